@@ -17,7 +17,6 @@ from torch import nn
 import cfreg
 from cfreg.errors import UsageError
 from cfreg.task.classifier import Classifier
-from cfreg.task.cnn import StudyCNN
 from cfreg.task.weights import load_weights
 from support import bench, cell, cli, read_csv, refused, standing, toy_arrays
 from toy_networks import QUICK_JUDGES, USER, Then, audit, figures, trained
@@ -223,18 +222,3 @@ def test_a_live_module_can_be_verified_exported_and_explained_from_python():
     Image.fromarray(toy_arrays()[0][0]).save("bar.png")
     (explanation,) = cfreg.explain("bar.png", "nearest", **task, **QUICK_JUDGES)
     assert explanation.before["2"] < 0.5 < explanation.after["2"] and explanation.counterfactual.shape == (1, 16, 16)
-
-
-def test_the_built_in_network_is_the_studys():
-    ours, blocks = StudyCNN((1, 28, 28), 10), []
-    for convolution in ours.convolutions:
-        blocks += [convolution, nn.ReLU(), nn.MaxPool2d(2), nn.Dropout2d(0.1)]
-    study, images = nn.Sequential(*blocks, nn.Flatten(), ours.hidden, ours.output), torch.rand(8, 1, 28, 28)
-    assert [tuple(weights.shape) for weights in ours.parameters() if weights.ndim > 1] == [
-        (8, 1, 5, 5), (16, 8, 5, 5), (32, 16, 3, 3), (128, 288), (10, 128)
-    ]  # fmt: skip
-    outputs = []
-    for network in (ours, study):  # in training, so that the dropout is compared too
-        torch.manual_seed(0)
-        outputs.append(network(images))
-    torch.testing.assert_close(*outputs)

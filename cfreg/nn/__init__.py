@@ -3,5 +3,17 @@
 from cfreg.nn.networks import Decoder, Encoder, UNet
 from cfreg.nn.training import Optimizer, discriminator_loss, frozen, randn
 from cfreg.nn.vae import VAE, lost_detail
+from cfreg.task.precision import mixed_precision
 
-__all__ = ["VAE", "Decoder", "Encoder", "Optimizer", "UNet", "discriminator_loss", "frozen", "lost_detail", "randn"]
+__all__ = [
+    "VAE",
+    "Decoder",
+    "Encoder",
+    "Optimizer",
+    "UNet",
+    "discriminator_loss",
+    "frozen",
+    "lost_detail",
+    "mixed_precision",
+    "randn",
+]

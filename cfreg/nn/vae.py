@@ -10,6 +10,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 from cfreg.nn.networks import Decoder, Encoder
 from cfreg.nn.training import Optimizer
 from cfreg.task.images import Images
+from cfreg.task.precision import mixed_precision
 
 
 class VAE(nn.Module):
@@ -26,16 +27,17 @@ class VAE(nn.Module):
 
     def decode(self, codes: Tensor) -> Tensor:
         """Images in [0, 1]."""
-        return self.decoder(codes).sigmoid()
+        return self.decoder(codes).float().sigmoid()
 
     def fit(self, data: Images, steps: int, kl_weight: float = 1.0) -> Self:
         """Train on batches of 64, on the data's device."""
         self.to(data.labels.device)
         optimizer = Optimizer(self, rate=3e-3, steps=steps)
         for step, (images, _) in enumerate(data.batches(steps, 64)):
-            mean, log_variance = self.encoder(images).chunk(2, 1)
-            log_variance = log_variance.clamp(-12, 4)
-            logits = self.decoder(mean + torch.randn_like(mean) * (log_variance / 2).exp())
+            with mixed_precision(images.device):
+                mean, log_variance = self.encoder(images).float().chunk(2, 1)
+                log_variance = log_variance.clamp(-12, 4)
+                logits = self.decoder(mean + torch.randn_like(mean) * (log_variance / 2).exp()).float()
             error = binary_cross_entropy_with_logits(logits, images, reduction="sum")
             divergence = (mean.square() + log_variance.exp() - log_variance - 1).sum() / 2
             # Phasing the prior in keeps latents from collapsing before the decoder can use them.

@@ -12,20 +12,13 @@ from cfreg.steps.facts import ChangeFacts
 from cfreg.task.classifier import Classifier
 
 
-def _assigned(classifier: Classifier, images: Tensor, wanted: Tensor | int) -> Tensor:
-    """For `[..., C, H, W]`: whether each image is finite and classified as `wanted`."""
-    flat = images.flatten(0, -4)
-    probabilities = classifier.probabilities(flat.nan_to_num())
-    finite = flat.isfinite().flatten(1).all(1) & probabilities.isfinite().all(1)
-    return torch.where(finite, probabilities.argmax(1), -1).view(images.shape[:-3]) == wanted
-
-
 def _predictions(classifier: Classifier, images: Tensor, target: int) -> Tensor:
     """For `[..., C, H, W]`: `[..., 3]`, the class, its probability and the target's. NaN for a missing image."""
     flat = images.flatten(0, -4)
     probabilities = classifier.probabilities(flat.nan_to_num())
     found = torch.stack([probabilities.argmax(1), probabilities.amax(1), probabilities[:, target]], 1).float()
-    return torch.where(flat.isfinite().flatten(1).all(1)[:, None], found, torch.nan).view(*images.shape[:-3], 3).cpu()
+    finite = flat.isfinite().flatten(1).all(1) & probabilities.isfinite().all(1)
+    return torch.where(finite[:, None], found, torch.nan).view(*images.shape[:-3], 3).cpu()
 
 
 def validate(action: Validate, context: Context) -> Result:
@@ -40,32 +33,32 @@ def validate(action: Validate, context: Context) -> Result:
     valid_after, kept = torch.zeros(shape, dtype=torch.bool), torch.ones(shape, dtype=torch.bool)
     predictions = torch.full((*shape[:2], 2, 3), torch.nan)
 
-    def images(role: str) -> Tensor:
-        return context.load(role)["images"]
+    def predicted(role: str, model: Classifier = classifier) -> Tensor:
+        """`[N, levels, draws, 3]`"""
+        return _predictions(model, context.load(role)["images"], target)
 
     blocks = [(number, slice(*block)) for number, block in enumerate(action.blocks)]
     for number, rows in blocks:
-        valid[rows] = _assigned(classifier, images(f"before/{number}"), target).flatten()
-        if site == "none":
-            valid_after[rows, 0, 0] = valid[rows]
-        elif site != "model":
-            valid_after[rows] = _assigned(classifier, images(f"after/{number}"), target)
+        before = predicted(f"before/{number}")
+        valid[rows] = before[:, 0, 0, 0] == target
+        if site == "model":
+            continue
+        after = before if site == "none" else predicted(f"after/{number}")
+        valid_after[rows] = after[..., 0] == target
+        factuals = context.factuals(rows.start, rows.stop)
         if site == "input":
-            labels = context.read("factuals", "labels", rows).to(context.device)
-            kept[rows] = _assigned(classifier, images(f"inputs/{number}"), labels[:, None, None])
-        if site != "model":
-            factuals = context.factuals(rows.start, rows.stop).images[:, None]
-            inputs = images(f"inputs/{number}")[:, :, 0] if site == "input" else factuals
-            answers = images(f"{'before' if site == 'none' else 'after'}/{number}")[:, :, 0]
-            for side, shown in enumerate((inputs, answers)):
-                predictions[rows, :, side] = _predictions(classifier, shown, target)
+            inputs = predicted(f"inputs/{number}")
+            kept[rows] = inputs[..., 0] == factuals.labels.cpu()[:, None, None]
+        else:
+            inputs = _predictions(classifier, factuals.images[:, None, None], target)
+        predictions[rows, :, 0], predictions[rows, :, 1] = inputs[:, :, 0], after[:, :, 0]
     if site == "model":
         for place, draw in product(range(len(action.levels)), range(action.draws)):
             role = f"model/{place}/{draw}"
             changed, accuracy = context.classifier(role), context.job.inputs[role].facts(ChangeFacts).accuracy
             kept[:, place, draw] = accuracy is None or still_works(context.classifier_facts.accuracy, accuracy)
             for number, rows in blocks:
-                valid_after[rows, place, draw] = _assigned(changed, images(f"before/{number}"), target).flatten()
+                valid_after[rows, place, draw] = predicted(f"before/{number}", changed)[:, 0, 0, 0] == target
     return Result({"valid": valid, "valid_after": valid_after, "kept": kept, "predictions": predictions})
 
 

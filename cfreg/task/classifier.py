@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from cfreg.errors import Skip
+from cfreg.task.cnn import StudyCNN
 from cfreg.task.images import batch_rows
 from cfreg.task.outputs import logits_of
 from cfreg.task.trunk import trunk_layers
@@ -71,6 +72,9 @@ class Classifier(nn.Module):
         return images if self._normalizes else images.clone()
 
     def _raw(self, images: Tensor) -> Any:
+        if torch.is_autocast_enabled("cpu") and not isinstance(self.network, StudyCNN):
+            with torch.autocast("cpu", enabled=False):  # nobody knows how a user's network bears fewer digits
+                return self._raw(images.float())
         if not (self._in_place and images.requires_grad):
             return self.network(self._network_input(images))
         # The backward pass needs tensors as they were before the network overwrote them.

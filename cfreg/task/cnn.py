@@ -4,9 +4,10 @@ import math
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy, dropout2d, max_pool2d
+from torch.nn.functional import conv2d, cross_entropy, dropout2d, max_pool2d, pad, pixel_unshuffle
 
 from cfreg.task.images import Images
+from cfreg.task.precision import mixed_precision
 
 BATCH = 64
 DROPOUT = 0.1
@@ -22,6 +23,32 @@ def _pool(grid: Tensor) -> Tensor:
     return torch.maximum(grid[..., ::2], grid[..., 1::2])
 
 
+class _PooledConvolution(nn.Conv2d):
+    """A same-padded convolution, and a 2×2 max-pool."""
+
+    def forward(self, images: Tensor) -> Tensor:
+        is_first = self.in_channels <= 3 and self.kernel_size == (5, 5)
+        if is_first and images.requires_grad and images.shape[2] % 4 == images.shape[3] % 4 == 0:
+            return self._on_patches(images)
+        return _pool(super().forward(images))
+
+    def _on_patches(self, images: Tensor) -> Tensor:
+        """The same values, computed for each 4×4 patch at once.
+
+        A CPU is slow at a gradient with respect to so few channels, and every search needs that gradient.
+        """
+        assert self.bias is not None
+        # The 5×5 kernel at each of its 16 places in an 8×8 one, ordered by the place within a pool's window first.
+        placed = pad(self.weight, (3, 3, 3, 3)).unfold(2, 8, 1).unfold(3, 8, 1).flip(2, 3)
+        kernels = placed.unflatten(3, (2, 2)).unflatten(2, (2, 2)).permute(3, 5, 2, 4, 0, 1, 6, 7).flatten(0, 4)
+        patches = pixel_unshuffle(pad(images, (2, 2, 2, 2)), 4).contiguous(memory_format=torch.channels_last)
+        grid = conv2d(patches, pixel_unshuffle(kernels, 4), self.bias.repeat(16)).permute(0, 2, 3, 1)
+        count, rows, columns, _ = grid.shape
+        windows = grid.reshape(count, rows * columns, 4, -1).permute(0, 3, 1, 2)
+        pooled = max_pool2d(windows, (1, 4)).permute(0, 2, 3, 1).reshape(count, rows, columns, 2, -1)
+        return pooled.transpose(2, 3).reshape(count, 2 * rows, 2 * columns, -1).permute(0, 3, 1, 2)
+
+
 class StudyCNN(nn.Module):
     def __init__(self, shape: tuple[int, int, int], classes: int, dense_relu: bool = False) -> None:
         """The study has no activation between its dense layers. The networks in runs of format 1 have one."""
@@ -29,7 +56,7 @@ class StudyCNN(nn.Module):
         self._activation = nn.ReLU() if dense_relu else nn.Identity()
         channels, height, width = shape
         self.convolutions = nn.ModuleList(
-            nn.Conv2d(before, after, kernel, padding=kernel // 2)
+            _PooledConvolution(before, after, kernel, padding=kernel // 2)
             for before, after, kernel in ((channels, 8, 5), (8, 16, 5), (16, 32, 3))
         )
         self.hidden = nn.Linear(32 * (height // 8) * (width // 8), 128)
@@ -38,7 +65,7 @@ class StudyCNN(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         for convolution in self.convolutions:
             # ReLU and max-pool commute, and ReLU is cheaper on the pooled grid.
-            images = _pool(convolution(images)).relu()
+            images = convolution(images).relu()
             images = dropout2d(images, DROPOUT, self.training)
         logits: Tensor = self.output(self._activation(self.hidden(images.flatten(1))))
         return logits
@@ -64,6 +91,8 @@ def train_cnn(data: Images, classes: int, epochs: int, min_steps: int, rate: flo
         scale = min(done / 0.2, (1 - done) / 0.8) if schedule == "one-cycle" else 1.0
         optimizer.param_groups[0]["lr"] = rate * scale
         optimizer.zero_grad()
-        cross_entropy(network(images), labels).backward()
+        with mixed_precision(images.device):
+            loss = cross_entropy(network(images), labels)
+        loss.backward()
         optimizer.step()
     return network

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import cache
 from typing import Any
 
 import torch
@@ -57,3 +58,19 @@ def precision_restored() -> Iterator[None]:
         undo.callback(torch.set_num_threads, torch.get_num_threads())
         undo.callback(torch.set_grad_enabled, torch.is_grad_enabled())
         yield
+
+
+@cache
+def _has_fast_bfloat16() -> bool:
+    """Elsewhere bfloat16 is emulated, and slower. A cap on the instructions that torch may use counts too."""
+    has_it = torch.cpu.get_capabilities().get("avx512_bf16") and torch.backends.cpu.get_cpu_capability() == "AVX512"
+    return bool(has_it) and torch.backends.mkldnn.is_available() and bool(torch.ops.mkldnn._is_mkldnn_bf16_supported())
+
+
+def mixed_precision(device: torch.device) -> torch.autocast:
+    """Within this block, convolutions and dense layers compute in bfloat16 on a CPU that has it.
+
+    Weights stay float32, and a user's classifier computes in float32 even here.
+    """
+    # The cache of converted weights would go stale in a block that trains.
+    return torch.autocast("cpu", torch.bfloat16, device.type == "cpu" and _has_fast_bfloat16(), cache_enabled=False)

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy, l1_loss, softplus
+from torch.nn.functional import cross_entropy, l1_loss, leaky_relu, softplus
 
 import cfreg
 from cfreg.nn import Optimizer, frozen, lost_detail
@@ -55,20 +55,24 @@ class Training(cfreg.Settings):
     """Add back what the decoder cannot draw of the input. By default on for colour images and those over 32 pixels."""
 
 
+def _layers(count: int, inputs: int, outputs: int) -> nn.ParameterList:
+    """The weights and biases of `count` dense layers, drawn as torch draws one's."""
+    shapes = ((count, inputs, outputs), (count, 1, outputs))
+    return nn.ParameterList(torch.empty(shape).uniform_(-1, 1) / inputs**0.5 for shape in shapes)
+
+
 class Mappers(nn.Module):
-    """One small network for each source class."""
+    """Several small networks, of which each code takes one."""
 
-    def __init__(self, sources: int, latent: int, hidden: int) -> None:
+    def __init__(self, count: int, latent: int, hidden: int) -> None:
         super().__init__()
-        self.networks = nn.ModuleList(
-            nn.Sequential(nn.Linear(latent, hidden), nn.LeakyReLU(0.2), nn.Linear(hidden, latent))
-            for _ in range(sources)
-        )
+        self.first, self.second = _layers(count, latent, hidden), _layers(count, hidden, latent)
 
-    def forward(self, codes: Tensor, source: Tensor) -> Tensor:
+    def forward(self, codes: Tensor, which: Tensor) -> Tensor:
         """One residual step that keeps the code's norm, in training and at inference alike."""
-        steps = torch.stack([network(codes) for network in self.networks])
-        moved = codes + steps[source, torch.arange(len(codes))]
+        hidden = leaky_relu(codes @ self.first[0] + self.first[1], 0.2)
+        steps = hidden @ self.second[0] + self.second[1]
+        moved = codes + steps[which, torch.arange(len(codes))]
         scaled: Tensor = moved * codes.norm(dim=1, keepdim=True) / moved.norm(dim=1, keepdim=True).add(1e-8)
         return scaled
 
@@ -93,28 +97,30 @@ class C3LT(cfreg.Explainer):
         return {"gan": (self.pretraining.prior, self.pretraining.model_dump(exclude={"prior"}))}
 
     def _new_mappers(self) -> Mappers:
-        return Mappers(len(self.task.sources), self.used["gan"].latent, self.training.hidden)
+        """One from each source class to the target, and then one for each way back."""
+        return Mappers(2 * len(self.task.sources), self.used["gan"].latent, self.training.hidden)
 
     def fit(self) -> Mapping[str, Tensor]:
         task, budget = self.task, self.training
-        there, back = self._new_mappers().to(task.device), self._new_mappers().to(task.device)
-        optimizer = Optimizer(there, back, rate=5e-3, steps=budget.steps)
+        mappers = self._new_mappers().to(task.device)
+        optimizer = Optimizer(mappers, rate=5e-3, steps=budget.steps)
         targets, sources = task.train.of_class(task.target), torch.tensor(task.sources, device=task.device)
         for images, labels in task.train.of_class(*task.sources).batches(budget.steps, budget.batch):
-            source = (labels[:, None] == sources).int().argmax(1)
-            forward = self._loss(images, torch.full_like(labels, task.target), source, there, back)
-            backward = self._loss(targets.sample(len(images)), labels, source, back, there)
-            optimizer.step((forward + backward) / 2)
-        return there.state_dict()
+            there = (labels[:, None] == sources).int().argmax(1)
+            back = there + len(sources)
+            both = torch.cat([images, targets.sample(len(images))])
+            wanted = torch.cat([torch.full_like(labels, task.target), labels])
+            optimizer.step(self._loss(both, wanted, mappers, torch.cat([there, back]), torch.cat([back, there])))
+        return mappers.state_dict()
 
     def _detail(self, images: Tensor, codes: Tensor) -> Tensor:
         return lost_detail(images, self.used["gan"].decode(codes), self.training.keep_detail)
 
-    def _loss(self, images: Tensor, wanted: Tensor, source: Tensor, there: Mappers, back: Mappers) -> Tensor:
+    def _loss(self, images: Tensor, wanted: Tensor, mappers: Mappers, there: Tensor, back: Tensor) -> Tensor:
         gan, classifier, weights = self.used["gan"], self.task.classifier, self.training
         codes = gan.encode(images)
-        moved = there(codes, source)
-        returned = back(moved, source)
+        moved = mappers(codes, there)
+        returned = mappers(moved, back)
         generated = gan.decode(torch.cat([moved, returned]))
         counterfactuals, round_trip = (generated.unflatten(0, (2, -1)) + self._detail(images, codes)).clamp(0, 1)
         cycle = (

@@ -7,7 +7,7 @@ from typing import Literal
 import torch
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor, nn
-from torch.nn.functional import avg_pool2d, l1_loss, mse_loss, pad, softplus
+from torch.nn.functional import l1_loss, mse_loss, pad, softplus
 
 import cfreg
 from cfreg.nn import Encoder, Optimizer, UNet, discriminator_loss, frozen
@@ -61,10 +61,20 @@ class Generator(nn.Module):
     def logits(self, images: Tensor) -> Tensor:
         """Of the mask and the paint, smoothed so that neither can change single pixels."""
         logits = self.network(torch.cat([2 * images - 1, torch.ones_like(images[:, :1])], 1))
-        return avg_pool2d(avg_pool2d(pad(logits, (1, 1, 1, 1), "replicate"), 2, 1), 2, 1)
+        return smoothed(logits)
 
     def forward(self, images: Tensor) -> Tensor:
         return painted(images, self.logits(images))
+
+
+def smoothed(images: Tensor) -> Tensor:
+    """By the kernel [1, 2, 1] / 4, down and across. As products of matrices, that is far faster than pooling."""
+
+    def matrix(size: int) -> Tensor:
+        rows = torch.eye(size, device=images.device)
+        return (torch.cat([rows[:1], rows[:-1]]) + 2 * rows + torch.cat([rows[1:], rows[-1:]])) / 4
+
+    return matrix(images.shape[2]) @ images @ matrix(images.shape[3])
 
 
 def painted(images: Tensor, logits: Tensor) -> Tensor:

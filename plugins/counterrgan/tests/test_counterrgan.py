@@ -1,7 +1,7 @@
 import torch
 
 from cfreg.testing import check_plugin, fitted
-from cfreg_counterrgan.explainer import painted
+from cfreg_counterrgan.explainer import painted, smoothed
 
 
 def test_it_keeps_the_contract():
@@ -25,3 +25,10 @@ def test_the_black_box_variant_keeps_the_contract_and_draws_real_images_by_their
     task, drawn = explainer.task, explainer._real_images()(200)
     assert not explainer.needs_gradients
     assert (task.classifier(drawn).argmax(1) == task.target).float().mean() > 0.8
+
+
+def test_smoothing_spreads_a_pixel_by_one_two_one_and_keeps_the_edges_bright():
+    spot = torch.zeros(1, 1, 5, 4)
+    spot[0, 0, 2, 1] = 16
+    assert smoothed(spot)[0, 0, 1:4, :3].tolist() == [[1, 2, 1], [2, 4, 2], [1, 2, 1]]
+    assert torch.equal(smoothed(torch.ones(2, 3, 5, 4)), torch.ones(2, 3, 5, 4))

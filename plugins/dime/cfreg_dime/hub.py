@@ -14,6 +14,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 import cfreg
+from cfreg.nn import mixed_precision
 
 FILES = ["*.json", "*diffusion_pytorch_model.safetensors"]
 
@@ -104,8 +105,7 @@ class HubPrior(cfreg.Prior):
             raise cfreg.Skip("the model is grey, and the images are in colour")
         sample = signal**0.5 * (2 * noisy - 1).expand(-1, wanted, -1, -1)
         sample = pad(sample, (0, -width % unit, 0, -height % unit), "reflect")
-        fast = noisy.device.type == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
-        with torch.autocast("cpu", torch.bfloat16, enabled=fast):
+        with mixed_precision(noisy.device):
             output = network(sample.contiguous(memory_format=torch.channels_last), time).sample[:, :wanted].float()
         clean: Tensor = {
             "epsilon": (sample - (1 - signal) ** 0.5 * output) / signal**0.5,

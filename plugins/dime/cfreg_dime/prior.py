@@ -9,7 +9,7 @@ from pydantic import Field, PositiveFloat, PositiveInt
 from torch import Tensor
 
 import cfreg
-from cfreg.nn import Optimizer, frozen
+from cfreg.nn import Optimizer, frozen, mixed_precision
 from cfreg_dime.denoiser import SPREAD, Denoiser
 
 BATCH = 32
@@ -52,14 +52,13 @@ class DiffusionPrior(cfreg.Prior):
         steps = min(budget.steps, budget.max_epochs * math.ceil(crops / BATCH))
         network = self._new_network().to(task.device)
         optimizer = Optimizer(network, rate=3e-3, steps=steps)
-        fast = task.device.type == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
         for images, labels in task.train.batches(steps, BATCH):
             clean = _cropped(images, budget.crop)
             # Log-uniform, but for a lean toward strong noise, where shapes are decided.
             deviations = LEAST_NOISE * (budget.most_noise / LEAST_NOISE) ** (torch.rand_like(clean[:, 0, 0, 0]) ** 0.7)
             labels = labels.where(torch.rand_like(deviations) > UNLABELLED, len(task.classes))
             noisy = clean + deviations.view(-1, 1, 1, 1) * torch.randn_like(clean)
-            with torch.autocast("cpu", torch.bfloat16, enabled=fast):
+            with mixed_precision(task.device):
                 errors = (network(noisy, deviations, labels) - clean).square().mean((1, 2, 3))
             optimizer.step((errors * (1 / deviations**2 + 1 / SPREAD**2)).mean())
         return network.state_dict()

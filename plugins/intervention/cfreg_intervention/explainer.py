@@ -75,7 +75,11 @@ class Intervention(cfreg.Explainer):
     training: Training
     settings: Search
     needs_gradients = True
-    presets = {"check": {"steps": 40, "flips": 3}, "smoke": {"steps": 400}, "paper": {"steps": 2500}}
+    presets = {
+        "check": {"steps": 40, "flips": 3},
+        "smoke": {"steps": 700, "confidence": 0.99},
+        "paper": {"steps": 2500},
+    }
 
     def _layer(self, images: Tensor) -> Tensor:
         layer = self.task.classifier.features(images, self.training.depth)

@@ -1,7 +1,7 @@
 """Whether networks that no explainer has seen agree that a counterfactual shows the target."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 
 import torch
@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, interpolate
 
 import cfreg
-from cfreg.nn import Optimizer, frozen
+from cfreg.nn import Optimizer, frozen, mixed_precision
 from cfreg_metrics.fakes import augmented, fakes
 
 MOST_PIXELS = 64
@@ -61,23 +61,24 @@ class Confirmed(cfreg.Metric):
 
     def pretrain(self) -> Mapping[str, Tensor]:
         torch.manual_seed(torch.initial_seed() + self.pretraining.seed)
-        judges = self._new_judges().to(self.task.device)
-        for judge in judges:
-            self._train(judge)
+        judges, steps = self._new_judges().to(self.task.device), self.pretraining.steps
+        optimizer = Optimizer(judges, rate=4e-3, steps=steps)
+        for images, labels in self._batches():  # making one costs as much as a judge's step, so they share it
+            with mixed_precision(self.task.device):
+                losses = [cross_entropy(judge(images), labels) for judge in judges]
+            optimizer.step(torch.stack(losses).sum())
         return judges.state_dict()
 
-    def _train(self, judge: nn.Module) -> None:
+    def _batches(self) -> Iterator[tuple[Tensor, Tensor]]:
         data, steps = self.task.train, self.pretraining.steps
         none_of_these = data.labels.new_full((FAKES,), len(self.task.all_classes))
         # Every class is drawn equally often, or a judge would never confirm a rare target.
         rarity = 1 / data.labels.bincount()[data.labels].cpu()
         balanced = data.subset(torch.multinomial(rarity, steps * REALS, replacement=True))
-        optimizer = Optimizer(judge, rate=4e-3, steps=steps)
         for images, labels in balanced.batches(steps, REALS):
             reals = augmented(as_seen(images))
             batch = torch.cat([reals, fakes(reals[torch.randperm(REALS)[:FAKES]], as_seen(data.sample(FAKES)))])
-            logits = judge(batch.contiguous(memory_format=torch.channels_last))
-            optimizer.step(cross_entropy(logits, torch.cat([labels, none_of_these])))
+            yield batch.contiguous(memory_format=torch.channels_last), torch.cat([labels, none_of_these])
 
     @cached_property
     def judges(self) -> nn.ModuleList:

@@ -1,5 +1,7 @@
+from collections.abc import Iterator, Sequence
+
 import torch
-from pydantic import PositiveFloat, PositiveInt
+from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor
 
 import cfreg
@@ -7,6 +9,8 @@ from cfreg.nn import randn
 
 BATCH = 256
 MOST_VALUES = 2**22
+FIRST_POINTS = 100
+"""Those from which a figure's standard error is estimated."""
 
 
 class Sampling(cfreg.Settings):
@@ -14,28 +18,48 @@ class Sampling(cfreg.Settings):
     """k, the points drawn around each counterfactual."""
     variance: PositiveFloat = 0.001
     """σ² of those points, which are not clipped."""
+    tolerance: NonNegativeFloat = 0.0
+    """A model skips the other points if the first 100 give its figure with a smaller standard error than this."""
 
 
 class RelaxedStability(cfreg.Metric):
     """The mean over cᵢ ~ N(c, σ²I) of m(cᵢ) − |m(c) − m(cᵢ)|, where m is the target's probability."""
 
     settings: Sampling
-    presets = {"paper": {"samples": 1000}}
+    presets = {"paper": {"samples": 1000, "tolerance": 2e-5}}
+
+    def _points(self, centres: Tensor, seeds: Sequence[int]) -> Iterator[Tensor]:
+        """`[N, points, C, H, W]`, in parts that fit in memory."""
+        samples, most = self.settings.samples, max(1, MOST_VALUES // centres[0].numel())
+        for start in range(0, samples, most):
+            noise = randn(seeds, centres[:, None].expand(-1, min(most, samples - start), -1, -1, -1), start)
+            points = centres[:, None] + self.settings.variance**0.5 * noise
+            yield from (
+                points.tensor_split([FIRST_POINTS], 1) if start == 0 and points.shape[1] > FIRST_POINTS else [points]
+            )
+
+    def _stability(self, centres: Tensor, seeds: Sequence[int], models: Sequence[cfreg.Classifier]) -> Tensor:
+        """`[N, models]`. One set of points serves every model."""
+        target, values = self.task.target, [centres.new_empty(len(centres), 0) for _ in models]
+        at_centres = [model.probabilities(centres)[:, target, None] for model in models]
+        for points in self._points(centres, seeds):
+            for place, model in enumerate(models):
+                if not self._is_settled(values[place]):
+                    m = model.probabilities(points.flatten(0, 1))[:, target].view(points.shape[:2])
+                    values[place] = torch.cat([values[place], m - (at_centres[place] - m).abs()], 1)
+        return torch.stack([found.mean(1) for found in values], 1)
+
+    def _is_settled(self, values: Tensor) -> bool:
+        """Far from the boundary every point gives nearly 1, and more of them would change nothing."""
+        count = values.shape[1]
+        return count >= FIRST_POINTS and float(values.std(1).max()) < self.settings.tolerance * count**0.5
 
     def score(self, record: cfreg.Record) -> Tensor:
-        samples, deviation = self.settings.samples, self.settings.variance**0.5
-        most = max(1, MOST_VALUES // record.counterfactuals[0].numel())
-        together = max(1, min(most, BATCH) // (samples + 1))
+        most = min(BATCH, MOST_VALUES // record.counterfactuals[0].numel())
         scores, valid = torch.full(record.counted.shape, torch.nan), record.valid.nonzero()[:, 0].tolist()
+        together = max(1, most // self.settings.samples)
         for first in range(0, len(valid), together):
-            rows, values = valid[first : first + together], []
-            centres, seeds = record.counterfactuals[rows, None], [record.seeds[row] for row in rows]
-            for start in range(0, samples, most):
-                # One set of points serves every model.
-                noise = randn(seeds, centres.expand(-1, min(most, samples - start), -1, -1, -1), start)
-                points = torch.cat([centres, centres + deviation * noise], 1)
-                m = torch.stack([model.probabilities(points.flatten(0, 1)) for model in record.classifiers_after])
-                m = m[..., self.task.target].unflatten(1, points.shape[:2])
-                values.append(m[..., 1:] - (m[..., :1] - m[..., 1:]).abs())
-            scores[rows] = torch.cat(values, 2).mean(2).T.cpu()
+            rows = valid[first : first + together]
+            seeds = [record.seeds[row] for row in rows]
+            scores[rows] = self._stability(record.counterfactuals[rows], seeds, record.classifiers_after).cpu()
         return scores

@@ -241,3 +241,24 @@ def test_judges_confirm_real_targets_and_neither_sources_nor_junk():
 def test_another_seed_gives_other_judges():
     first, second = (fitted("confirmed", {"seed": seed}).pretrained["0.0.weight"] for seed in (0, 1))
     assert not torch.allclose(first, second, atol=0.05)
+
+
+def test_relaxed_stability_skips_points_only_where_they_would_change_nothing():
+    seen = []
+
+    def counting(model):
+        return SimpleNamespace(
+            probabilities=lambda images: seen.append((model, len(images))) or model.probabilities(images)
+        )
+
+    sure, unsure = linear([1], 11), linear([10], -4)
+    models = [counting(sure), counting(unsure)]
+    given = record(pixels([0]), pixels([0.5]), classifiers_after=models, counted=torch.ones(1, 2, dtype=torch.bool))
+    scores = []
+    for tolerance in (0, 2e-5):
+        metric = fitted("relaxed-stability", {"samples": 1000, "tolerance": tolerance})
+        metric.task = SimpleNamespace(target=1)
+        seen.clear()
+        scores.append(metric.score(given)[0].tolist())
+    assert [sum(count for model, count in seen if model is one) for one in (sure, unsure)] == [101, 1001]
+    assert scores[1] == [pytest.approx(scores[0][0], abs=1e-6), scores[0][1]]

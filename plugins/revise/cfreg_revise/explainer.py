@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 import cfreg
-from cfreg.nn import lost_detail
+from cfreg.nn import lost_detail, mixed_precision
 
 MNIST_VALUES = 784
 
@@ -83,11 +83,13 @@ class Revise(cfreg.Explainer):
         search, target, vae = self.settings, self.task.target, self.used["vae"]
         best, best_loss = torch.full_like(images, torch.nan), images.new_full((len(images),), torch.inf)
         codes = vae.encode(images).clone().requires_grad_()
-        detail = lost_detail(images, vae.decode(codes), search.keep_detail)
+        with mixed_precision(images.device):
+            detail = lost_detail(images, vae.decode(codes), search.keep_detail)
         optimizer = torch.optim.Adam([codes], betas=(0.7, 0.9))
         for step in range(search.steps):
-            candidates = (vae.decode(codes) + detail).clamp(0, 1)
-            logits = self.task.classifier(candidates)
+            with mixed_precision(images.device):
+                candidates = (vae.decode(codes) + detail).clamp(0, 1)
+                logits = self.task.classifier(candidates).float()
             distance = (candidates - images).abs().flatten(1).mean(1) * MNIST_VALUES
             loss = distance_weight * distance + self.class_loss(logits)
             (gradient,) = torch.autograd.grad(loss.sum(), codes)
@@ -99,4 +101,6 @@ class Revise(cfreg.Explainer):
                 optimizer.param_groups[0]["lr"] = search.rate * (1 - step / search.steps)
                 optimizer.step()
                 codes.renorm_(2, 0, search.radius * vae.typical_norm)
+        # Near the boundary, float32 may decide otherwise than the search did.
+        best[self.task.classifier.probabilities(best.nan_to_num()).argmax(1) != target] = torch.nan
         return best
