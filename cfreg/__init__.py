@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from cfreg.errors import Skip, UsageError
 from cfreg.plugin.hookspecs import hookimpl
-from cfreg.plugin.specs import ExplainerSpec, MetricSpec, PerturbationSpec, PriorSpec
+from cfreg.plugin.specs import ExplainerSpec, MetricSpec, PerturbationSpec, PriorSpec, SuiteSpec
 
 if TYPE_CHECKING:
     from cfreg.api import bench, explain, export, verify
@@ -35,6 +35,7 @@ __all__ = [
     "Run",
     "Settings",
     "Skip",
+    "SuiteSpec",
     "Task",
     "UsageError",
     "bench",

@@ -5,16 +5,18 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from cfreg.commands import exchange
 from cfreg.commands import explain as explaining
+from cfreg.commands import export as exporting
 from cfreg.commands import verify as verifying
 from cfreg.commands.bench import run_bench
 from cfreg.commands.request import Request, check_request
+from cfreg.commands.verify_submission import verify_submissions
 from cfreg.errors import UsageError
 from cfreg.plugin.registry import KINDS, SELECTED_KINDS, Offer
 from cfreg.plugin.specs import ExplainerSpec, Spec
 from cfreg.report.run import Run
 from cfreg.settings.config import resolve
+from cfreg.suite.submission import is_submission
 
 File = str | PathLike[str]
 
@@ -44,7 +46,7 @@ def _split_objects(kind: str, given: Any) -> tuple[Any, list[Offer]]:
     return names + [offer.spec.name for offer in offers], offers
 
 
-def _request(config: File | None, quiet: bool, settings: dict[str, Any]) -> Request:
+def _request(config: File | None, quiet: bool, settings: dict[str, Any], fixed: Mapping[str, Any] = {}) -> Request:
     settings = {name: value for name, value in settings.items() if value is not None}
     unpackaged, live = [], {}
     for kind in SELECTED_KINDS:
@@ -56,7 +58,7 @@ def _request(config: File | None, quiet: bool, settings: dict[str, Any]) -> Requ
             live[name], settings[name] = settings[name], f"<{type(settings[name]).__name__}>"
     if isinstance(settings.get("imports"), Mapping):
         settings["imports"] = {name: str(file) for name, file in settings["imports"].items()}
-    resolved = resolve(Path(config) if config else None, settings)
+    resolved = resolve(Path(config) if config else None, settings, fixed)
     return check_request(resolved, live=live, unpackaged=unpackaged, quiet=quiet)
 
 
@@ -67,7 +69,8 @@ def bench(*, config: File | None = None, quiet: bool = False, **settings: Any) -
     `explainers` may hold functions and classes, or dicts that name them; all three kinds may hold specs.
     `classifier` may be an `nn.Module`, `train` a function, and `scheduler` a Dask `Client`.
     """
-    return run_bench(_request(config, quiet, settings))
+    benched = run_bench(_request(config, quiet, settings))
+    return Run(benched.report, benched.path, benched.board)
 
 
 def explain(
@@ -82,9 +85,12 @@ def explain(
 
 def export(out: File, *, config: File | None = None, quiet: bool = False, **settings: Any) -> None:
     """Write a task's inputs and classifier into a new or empty folder, for a method that runs elsewhere."""
-    exchange.export(_request(config, quiet, settings | exchange.SETTINGS), Path(out))
+    own = {name: value for name, value in settings.items() if name not in exporting.SETTINGS}
+    exporting.export(_request(config, quiet, own, exporting.SETTINGS), Path(out))
 
 
 def verify(run: File, *, classifier: Any = None, workers: int | None = None) -> list[str]:
-    """Recompute a run from its evidence, and return what disagrees: nothing, if it is sound."""
+    """Recompute a run from its evidence, or a submission on its suite, and return what disagrees, if anything."""
+    if is_submission(Path(run)):
+        return verify_submissions([Path(run)], {"workers": workers}).problems
     return verifying.verify(Path(run), classifier, workers).problems

@@ -86,6 +86,8 @@ class ExplainerLog(BaseModel):
     seconds_per_image: float | None = None
     outside_share: float = 0.0
     """Of the pixel values that it returned, the share outside [0, 1]."""
+    only_first: int | None = None
+    """On a suite's board, how many factuals a row of the small tier answered."""
 
 
 class TaskLog(BaseModel):

@@ -16,9 +16,9 @@ from support import ROOT, bench, cell, cli, read_csv
 
 PUBLIC = {
     "cfreg": "Classifier Explainer ExplainerSpec Images Metric MetricSpec Perturbation PerturbationSettings "
-    "PerturbationSpec Prior PriorSpec Record Run Settings Skip Task UsageError "
+    "PerturbationSpec Prior PriorSpec Record Run Settings Skip SuiteSpec Task UsageError "
     "bench explain export hookimpl load_run verify",
-    "cfreg.nn": "VAE Decoder Encoder Optimizer UNet discriminator_loss frozen lost_detail randn",
+    "cfreg.nn": "VAE Decoder Encoder Optimizer UNet discriminator_loss frozen lost_detail mixed_precision randn",
     "cfreg.testing": "check_plugin fitted",
 }
 

@@ -11,7 +11,7 @@ import click
 from cfreg.engine.pipes import outlive_reader_of_messages
 from cfreg.errors import RunError, UsageError, unknown
 
-COMMANDS = ("list", "bench", "report", "verify", "explain", "export", "cache", "new", "check")
+COMMANDS = ("list", "bench", "report", "verify", "explain", "export", "freeze", "cache", "new", "check")
 
 
 class _Commands(click.Group):

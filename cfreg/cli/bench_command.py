@@ -2,7 +2,7 @@ from typing import Any
 
 import click
 
-from cfreg.cli.options import configure, pair, setting_options
+from cfreg.cli.options import SUITE, configure, pair, setting_options
 from cfreg.commands.bench import preview, run_bench
 from cfreg.commands.request import check_request
 from cfreg.errors import UsageError, unknown
@@ -12,6 +12,7 @@ from cfreg.terminal import printable
 @click.command("bench")
 @setting_options(
     explainers="NAMES",
+    **SUITE,
     perturbations="NAMES",
     metrics="NAMES",
     factuals="N",
@@ -21,13 +22,19 @@ from cfreg.terminal import printable
     train="FILE.py:NAME",
     out="DIR",
 )
-@click.option("--import", "files", multiple=True, metavar="NAME=FILE.npz", help="Score counterfactuals made elsewhere.")
+@click.option(
+    "--import",
+    "files",
+    multiple=True,
+    metavar="NAME=PATH",
+    help="Score counterfactuals made elsewhere: an .npz file, a folder of images or a submission.",
+)
 @click.option("--sort", metavar="METRIC", help="Order the printed leaderboard by one metric.")
 @click.option("--full", is_flag=True, help="Print every table, not only the leaderboard.")
 @click.option("--dry-run", is_flag=True, help="Show what would run, what is cached and what is skipped.")
 def command(files: tuple[str, ...], sort: str | None, full: bool, dry_run: bool, **options: Any) -> int:
     """Run the benchmark, print the leaderboard and write a run folder."""
-    imports = dict(pair(text, "--import", "NAME=FILE.npz") for text in files)
+    imports = dict(pair(text, "--import", "NAME=FILE.npz or NAME=FOLDER") for text in files)
     if len(imports) != len(files):
         raise UsageError("two files of --import have the same name; rename one")
     request = check_request(configure(options, **({"imports": imports} if imports else {})))
@@ -38,11 +45,16 @@ def command(files: tuple[str, ...], sort: str | None, full: bool, dry_run: bool,
         click.echo(preview(request))
         return 0
     run = run_bench(request)
-    click.echo(run.render(sort=sort, headline=not full), nl=False)
+    if len(run.submissions) < len(run.report.log.tasks[0].explainers):  # only its own tables say why a row has none
+        click.echo(run.report.render(sort=sort, headline=not full), nl=False)
+    if run.board:
+        click.echo(run.board.render(sort=sort, headline=not full), nl=False)
     click.echo(
         printable(f"\nThe run is in {run.path}; open report.html there, or print every table with --full."), err=True
     )
-    if run.failed:
+    for file in run.submissions:
+        click.echo(printable(f"To publish a row, submit {file}"), err=True)
+    if run.report.log.failed:
         advice = "Some plugins failed: the notes under each table say why, and errors/ holds the tracebacks."
         click.echo(advice, err=True)
-    return int(run.failed)
+    return int(run.report.log.failed)

@@ -41,7 +41,7 @@ def command(context: click.Context) -> None:
 @click.option("--kind", "kinds", multiple=True, metavar="KIND", help="Only entries of this kind.")
 def prune(older_than: float, everything: bool, kinds: tuple[str, ...]) -> None:
     """Delete cache entries. Run folders do not depend on them."""
-    known = (*KINDS, "data", "figures", "judge")  # an earlier release wrote the last
+    known = (*KINDS, "data", "figures", "suite", "judge")  # an earlier release wrote the last
     for kind in kinds:
         if kind not in known:
             raise UsageError(unknown("kind", kind, known))

@@ -1,6 +1,7 @@
 import click
 
 from cfreg.cli.options import assignments_of
+from cfreg.errors import UsageError
 from cfreg.plugin.registry import Registry
 from cfreg.terminal import printable
 
@@ -11,6 +12,10 @@ from cfreg.terminal import printable
 def command(name: str, assignments: tuple[str, ...]) -> int:
     """Check that an installed plugin keeps its contract."""
     offer = Registry().find(name)
+    if offer.spec.kind == "suite":
+        raise UsageError(
+            f"{offer.spec.name} is a suite, which has no code to check; its checksums are checked in every run"
+        )
     settings = {key.rpartition(".")[2]: value for key, value in assignments_of(assignments).items()}
     from cfreg.testing.checks import run_checks
 

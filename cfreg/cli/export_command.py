@@ -3,23 +3,23 @@ from typing import Any
 
 import click
 
-from cfreg.cli.options import configure, setting_options
-from cfreg.commands.exchange import SETTINGS, export
+from cfreg.cli.options import SUITE, configure, empty_folder_option, setting_options
+from cfreg.commands.export import SETTINGS, export
 from cfreg.commands.request import check_request
 
 
 @click.command("export")
-@click.option(
-    "--out",
-    "folder",
-    required=True,
-    type=click.Path(path_type=Path, file_okay=False),
-    metavar="DIR",
-    help="A new or empty folder.",
-)
-@setting_options(perturbations="NAMES", factuals="N")
+@empty_folder_option
+@setting_options(**SUITE, perturbations="NAMES", factuals="N")
 def command(folder: Path, **options: Any) -> None:
-    """Write one task's inputs, training images and classifier, for a method that runs elsewhere."""
-    count = export(check_request(configure(options, **SETTINGS)), folder)
-    click.echo(f"Wrote {count} inputs to {folder / 'inputs.npz'}. Score the answers with the same options:")
-    click.echo("\n    cfreg bench OPTIONS --explainers none --import NAME=answers.npz")
+    """Write the inputs, training images and classifier of a task or a suite, for a method that runs elsewhere."""
+    request = check_request(configure(options, **SETTINGS))
+    count, settings = export(request, folder), request.config.run
+    if not settings.suite:
+        click.echo(f"Wrote {count} inputs to {folder / 'inputs.npz'}. Score the answers with the same options:")
+        click.echo("\n    cfreg bench OPTIONS --explainers none --import NAME=answers.npz")
+        return
+    tier = " --tier small" if settings.tier == "small" else ""
+    click.echo(f"Wrote {count} inputs to {folder}, in a folder for each task.")
+    click.echo("Save each counterfactual under its input's file name, in a folder of your own, and score them with:")
+    click.echo(f"\n    cfreg bench --suite {settings.suite}{tier} --import NAME=FOLDER")

@@ -7,7 +7,7 @@ import click
 from cfreg.plugin.registry import HOW_TO_GET_PLUGINS, KINDS, Offer, Registry
 from cfreg.terminal import paragraph, plain_table, printable
 
-_COLUMNS = {"explainer": "family", "perturbation": "site", "metric": "sites", "prior": "kind"}
+_COLUMNS = {"explainer": "family", "perturbation": "site", "metric": "sites", "prior": "kind", "suite": "kind"}
 
 
 def _row(offer: Offer) -> list[str]:
@@ -24,7 +24,7 @@ def _row(offer: Offer) -> list[str]:
 @click.command("list")
 @click.option("--json", "as_json", is_flag=True, help="Print every field of each spec, as JSON.")
 def command(as_json: bool) -> None:
-    """Show the installed explainers, perturbations, metrics and priors."""
+    """Show the installed explainers, perturbations, metrics, priors and suites."""
     registry = Registry()
     usable = {kind: [offer for offer in registry.of_kind(kind) if not offer.problem] for kind in KINDS}
     broken = registry.broken + [offer.as_broken() for offer in registry.offers if offer.problem]

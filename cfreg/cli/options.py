@@ -44,7 +44,18 @@ TASK = {
     "timeout": "SECONDS",
     "scheduler": "ADDRESS",
 }
+SUITE = {"suite": "NAME", "tier": "full|small"}
 _LISTS = ("explainers", "perturbations", "metrics", "tasks", "source")
+
+
+empty_folder_option = click.option(
+    "--out",
+    "folder",
+    required=True,
+    type=click.Path(path_type=Path, file_okay=False),
+    metavar="DIR",
+    help="A new or empty folder.",
+)
 
 
 def setting_options(**metavars: str) -> Callable[[F], F]:
@@ -99,4 +110,4 @@ def configure(options: Mapping[str, Any], **fixed: Any) -> Config:
     for name, value in options.items():
         if name in RunSettings.model_fields and value not in (None, ()):
             given[name] = ",".join(value) if name in _LISTS else value
-    return resolve(options["config"], given | fixed)
+    return resolve(options["config"], given, fixed)

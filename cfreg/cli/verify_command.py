@@ -4,25 +4,59 @@ import click
 
 from cfreg.commands.log_check import UNVERIFIABLE
 from cfreg.commands.verify import verify
-from cfreg.terminal import printable
+from cfreg.commands.verify_submission import Options, verify_submissions, with_other_judges
+from cfreg.errors import UsageError
+from cfreg.report.report import Report
+from cfreg.suite.submission import is_submission
+from cfreg.terminal import plain_table, printable
 
 MOST_SHOWN = 40
 
 
-@click.command("verify")
-@click.argument("run", type=click.Path(path_type=Path))
-@click.option("--classifier", metavar="FILE.py:NAME", help="Your own network, as the run had it.")
-@click.option("--workers", type=click.IntRange(min=0), metavar="N", help="Processes to use; 0 stays in this one.")
-def command(run: Path, classifier: str | None, workers: int | None) -> int:
-    """Recompute a run's results and ranking from its images and models."""
-    verification = verify(run, classifier, workers)
-    problems = verification.problems
+def _show(problems: list[str], if_none: str) -> None:
     if len(problems) > MOST_SHOWN:
         half = MOST_SHOWN // 2
         problems = [*problems[:half], f"... and {len(problems) - MOST_SHOWN} more ...", *problems[-half:]]
-    click.echo(
-        printable("\n".join(problems))
-        or f"All {verification.figures} results and the ranking follow from the evidence."
-    )
+    click.echo(printable("\n".join(problems)) or if_none)
+
+
+def _judges_compared(frozen: Report, other: Report) -> str:
+    rows = []
+    for boards in zip(frozen.boards, other.boards, strict=True):
+        for whose, board in zip(("the suite's", "new"), boards, strict=True):
+            for card in board.leaderboard.cards.values():
+                figures = [f"{card.score.mean:.1f}", f"{card.parts['confirmed']:.2f}", f"{board.real_share:.2f}"]
+                rows.append([board.task.name, whose, *figures])
+    return plain_table(["task", "judges", "score", "confirmed", "real images confirmed"], rows)
+
+
+def _verify_submission(file: Path, options: Options, judges_seed: int | None) -> int:
+    found = verify_submissions([file], options)
+    _show(found.problems, f"Every score follows from the images, on the suite {found.report.log.settings['suite']}.")
+    click.echo("Not checked: how the images were made, the plugin's settings and the seconds per image.", err=True)
+    if judges_seed is not None and not found.problems:
+        click.echo(f"\n{_judges_compared(found.report, with_other_judges([file], judges_seed, options))}")
+    return int(bool(found.problems))
+
+
+@click.command("verify")
+@click.argument("run", metavar="RUN|SUBMISSION.json", type=click.Path(path_type=Path))
+@click.option("--classifier", metavar="FILE.py:NAME", help="Your own network, as the run had it.")
+@click.option(
+    "--judges-seed",
+    type=click.IntRange(min=0),
+    metavar="N",
+    help="Also score a submission with new judges from this seed.",
+)
+@click.option("--data", metavar="PATH", help="Your copy of a suite's data, if cfreg does not know it by name.")
+@click.option("--workers", type=click.IntRange(min=0), metavar="N", help="Processes to use; 0 stays in this one.")
+def command(run: Path, classifier: str | None, judges_seed: int | None, data: str | None, workers: int | None) -> int:
+    """Recompute a run's results and ranking from its images and models, or a submission's on its suite."""
+    if is_submission(run):
+        return _verify_submission(run, {"workers": workers, "data": data}, judges_seed)
+    if judges_seed is not None or data:
+        raise UsageError("--judges-seed and --data are for a submission, such as RUN/submissions/NAME.json")
+    verification = verify(run, classifier, workers)
+    _show(verification.problems, f"All {verification.figures} results and the ranking follow from the evidence.")
     click.echo(UNVERIFIABLE, err=True)
-    return int(bool(problems))
+    return int(bool(verification.problems))

@@ -13,6 +13,7 @@ from cfreg.commands.prepare import prepare
 from cfreg.commands.request import Request
 from cfreg.data.dataset import Arrays, Pixels
 from cfreg.data.image_files import SUFFIXES, read_header, read_image
+from cfreg.data.pixels import as_bytes
 from cfreg.engine.engine import Engine
 from cfreg.engine.job import Step
 from cfreg.errors import RunError, UsageError
@@ -88,6 +89,8 @@ def _confirmed(plan: Plan, engine: Engine, counterfactuals: StepId) -> list[floa
 
 
 def explain_files(request: Request, paths: Sequence[Path]) -> list[Explanation]:
+    if request.suite:
+        raise UsageError("a suite has its own images, so it does not go with cfreg explain")
     request.require_one_task("cfreg explain")
     files = list(_image_files(paths))
     if len(request.plugins) != 1 or not files:
@@ -113,7 +116,7 @@ def explain_files(request: Request, paths: Sequence[Path]) -> list[Explanation]:
         engine.run(with_costs(plan, engine.history.required(trial.classifier_id).seconds))
         made = np.concatenate([engine.history.required(id).arrays()["images"][:, 0, 0] for id in steps])
         # The probabilities are those of the file that is written, after rounding to 8 bits.
-        pixels = (np.nan_to_num(made).clip(0, 1) * 255).round().astype(np.uint8)
+        pixels = as_bytes(made)
         after = _as_factuals(engine, trial, StepId("counterfactuals"), pixels)
         confirmed = _confirmed(plan, engine, StepId("counterfactuals"))
     explanations = []

@@ -7,6 +7,7 @@ from cfreg.commands.describe import describe_plugins
 from cfreg.commands.loading import load_data
 from cfreg.commands.preflight import show_classifier
 from cfreg.commands.request import Request
+from cfreg.commands.thaw import thaw
 from cfreg.engine.engine import Engine
 from cfreg.engine.workers import LocalPool
 from cfreg.errors import UsageError
@@ -64,6 +65,8 @@ def prepare(request: Request, engine: Engine, dry_run: bool = False) -> Prepared
     gpus = _use_devices(request, engine)
     data = load_data(request, engine)
     trials = lay_out_trials(config, request.goals, request.data.classes, data, request.user_code)
+    if request.suite:
+        thaw(request.suite, trials, engine)
     engine.run([classifier_step(t, config) for t in trials], cached_only=dry_run and not config.run.classifier)
     trials = [_with_classifier(trial, engine) for trial in trials]
     for trial in trials:

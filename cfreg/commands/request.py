@@ -17,6 +17,8 @@ from cfreg.planning.trials import UserCode
 from cfreg.plugin.registry import Offer, Registry
 from cfreg.settings.config import Config
 from cfreg.settings.goals import Goal, resolve_goals
+from cfreg.suite.frozen import Suite, open_suite
+from cfreg.suite.protocol import on_suite
 from cfreg.task.hub_files import PREFIX, is_hub_name, model_folder
 from cfreg.task.sources import own_imports
 
@@ -32,6 +34,7 @@ class Request:
     scheduler: Any
     """The address or file of a Dask scheduler, a Dask client, or None."""
     quiet: bool
+    suite: Suite | None = None
 
     def require_one_task(self, what: str) -> None:
         if len(self.goals) > 1 or self.config.run.repeats > 1:
@@ -69,7 +72,10 @@ def check_request(
     config: Config, *, live: Mapping[str, Any] = {}, unpackaged: Sequence[Offer] = (), quiet: bool = False
 ) -> Request:
     """`live` holds the objects that were given in place of names."""
-    settings, registry = config.run, Registry()
+    registry = Registry()
+    suite = open_suite(config.run.suite, registry) if config.run.suite else None
+    config = on_suite(config, suite, registry) if suite else config
+    settings = config.run
     plugins = choose(config, registry, unpackaged)
     given = {name: live.get(name, getattr(settings, name)) for name in ("classifier", "train")}
     user_code = UserCode(given, {name: user_code_digest(function, f"--{name}") for name, function in given.items()})
@@ -87,4 +93,5 @@ def check_request(
         user_code = UserCode(given | {"classifier": f"{PREFIX}{folder}"}, {**user_code.digests, "classifier": code})
     data = open_data(settings.model_copy(update={"classes": names}))
     goals = resolve_goals(settings, data)
-    return Request(config, registry, plugins, user_code, data, goals, live.get("scheduler", settings.scheduler), quiet)
+    scheduler = live.get("scheduler", settings.scheduler)
+    return Request(config, registry, plugins, user_code, data, goals, scheduler, quiet, suite)

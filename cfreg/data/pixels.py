@@ -18,6 +18,11 @@ def to_bytes(values: NDArray[Any], low: float, high: float) -> Pixels:
     return pixels
 
 
+def as_bytes(images: Any) -> Pixels:
+    """From floats in [0, 1]. A missing image turns black."""
+    return to_bytes(np.nan_to_num(images), 0, 1)
+
+
 def _fitted(image: Image.Image, size: Sequence[int], settings: DataSettings) -> Image.Image:
     """Resize and then crop, with the rounding of torchvision, so that a network gets the very pixels it expects."""
     height, width = (math.floor(side / settings.crop_share) for side in size)

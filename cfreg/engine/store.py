@@ -106,7 +106,7 @@ class Store:
         return entry
 
     def put(
-        self, kind: str, key: str, save: Callable[[Path], None], facts: BaseModel | None, seconds: float = 0.0
+        self, kind: str, key: str, save: Callable[[Path], object], facts: BaseModel | None, seconds: float = 0.0
     ) -> Entry:
         meta = facts.model_dump(mode="json") if facts else {}
         folder, partial = self._written / kind, self.scratch / uuid.uuid4().hex

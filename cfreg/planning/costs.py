@@ -30,8 +30,11 @@ def _cost(plan: Plan, id: StepId, step: Step, pass_seconds: float) -> Cost:
         guess = 30 * size**0.5
     elif isinstance(action, actions.Fit):
         guess = 15 * size**0.5 + TRAINING_PASSES * pass_seconds if searches else 1.0
+    elif isinstance(action, actions.TrainTogether):
+        units, guess = len(action.seeds), TRAINING_PASSES * pass_seconds
     elif isinstance(action, actions.Change):
-        guess = (TRAINING_PASSES if action.recipe else TESTING_PASSES) * pass_seconds
+        trains = action.recipe and "together" not in step.inputs
+        guess = (TRAINING_PASSES if trains else TESTING_PASSES) * pass_seconds
     elif isinstance(action, actions.Explain):
         units, guess = _images(plan, id, action), search_seconds
     elif isinstance(action, actions.Perturb) and action.adaptive:
@@ -41,7 +44,7 @@ def _cost(plan: Plan, id: StepId, step: Step, pass_seconds: float) -> Cost:
     alike = action.model_dump(mode="json", include={"data", "settings", "uses", "recipe"})
     plugin = step.live.plugin.spec.name if step.live and step.live.plugin else ""
     whose = id.explainer if isinstance(action, actions.Perturb) else ""
-    family = digest(action.kind, plugin, whose, alike, plan.trial.user_code.digests)[:16]
+    family = digest(action.kind, plugin, whose, alike, "together" in step.inputs, plan.trial.user_code.digests)[:16]
     return Cost(family, units, guess, once=digest(family, step.seed) if isinstance(action, actions.Pretrain) else "")
 
 

@@ -85,10 +85,14 @@ def judge_test(plan: Plan, metric: Chosen) -> StepId:
     return judged(plan, metric, plan.add(StepId("real-targets", plan.trial.name), choose, {"data": DATA}), name="")
 
 
+def judge_tests(plan: Plan) -> list[StepId]:
+    judges = [one for one in plan.of_kind("metric") if one.spec.role == "confirmed" and not plan.problem(one)]
+    return [judge_test(plan, metric) for metric in judges]
+
+
 def join(plan: Plan) -> Joined:
     series: list[PlannedSeries] = []
     for explainer in plan.of_kind("explainer"):
         for perturbation in (None, *plan.of_kind("perturbation")):
             series += _series_under(plan, explainer, perturbation)
-    judges = [one for one in plan.of_kind("metric") if one.spec.role == "confirmed" and not plan.problem(one)]
-    return Joined(plan, series, [judge_test(plan, metric) for metric in judges])
+    return Joined(plan, series, judge_tests(plan))

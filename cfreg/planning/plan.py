@@ -12,6 +12,8 @@ from cfreg.steps import actions
 from cfreg.steps.actions import Live
 from cfreg.steps.ids import DATA, StepId
 
+TRAINED_TOGETHER = 4
+"""Built-in classifiers in one group. Larger groups are no faster."""
 Inputs = dict[str, StepId]
 
 
@@ -19,7 +21,7 @@ class Plan:
     """Each method adds the steps that it names, and all that they need, to `steps`."""
 
     def __init__(self, trial: Trial, plugins: Mapping[str, Chosen], settings: RunSettings) -> None:
-        self.trial, self._plugins, self._settings = trial, plugins, settings
+        self.trial, self._plugins, self.settings = trial, plugins, settings
         self.steps: dict[StepId, Step] = {}
         self.task_inputs = {"classifier": trial.classifier_id, "factuals": trial.factuals_id}
 
@@ -47,7 +49,7 @@ class Plan:
         seed = seed or self.trial.seed_for(action.kind, plugin.spec.name if plugin else "")
         step = Step(id, action, inputs, seed, live=Live(user_code=user_code))
         if plugin:
-            live, timeout = plugin.live(user_code), self._settings.timeout
+            live, timeout = plugin.live(user_code), self.settings.timeout
             step = replace(step, code=plugin.all_code, live=live, owner=plugin.name, timeout=timeout)
         self.steps[id] = step
         return id
@@ -110,7 +112,7 @@ class Plan:
                 levels=perturbation.facts.levels,
                 draws=perturbation.facts.draws,
                 block=block,
-                clip=self._settings.clip,
+                clip=self.settings.clip,
                 adaptive=perturbation.spec.adaptive,
             )
             given = {"images": counterfactuals[number]} if counterfactuals else {}
@@ -120,7 +122,7 @@ class Plan:
 
     def explained(self, explainer: Chosen, perturbation: Chosen | None = None) -> list[StepId]:
         """A step for each block that explains its factuals, or their perturbed copies."""
-        trial, under = self.trial, perturbation.name if perturbation else "none"
+        trial, settings, under = self.trial, self.settings, perturbation.name if perturbation else "none"
         ids = [StepId("explain", trial.name, explainer.name, under, numbers=(n,)) for n in range(len(trial.blocks))]
         perturbed = self.perturbed(perturbation, explainer) if perturbation else None
         if explainer.imported:  # the engine is handed these
@@ -128,13 +130,28 @@ class Plan:
         inputs = self._image_inputs(explainer) | self.trained(explainer)
         for number, (id, block) in enumerate(zip(ids, trial.blocks, strict=True)):
             given = {"images": perturbed[number]} if perturbed else {}
-            action = actions.Explain(**self.parameters(explainer), block=block, clip=self._settings.clip)
+            action = actions.Explain(
+                **self.parameters(explainer), block=block, clip=settings.clip, eight_bit=bool(settings.suite)
+            )
             self.add(id, action, inputs | given, explainer)
             # If the explainer fails, the block's rows are invalid, not dropped.
             unanswered = actions.LeaveUnanswered(data=trial.data, goal=trial.aim, block=block)
             fallback = Step(id, unanswered, {"factuals": trial.factuals_id} | given)
             self.steps[id] = replace(self.steps[id], fallback=fallback)
         return ids
+
+    def _trained_together(self, perturbation: Chosen, place: int, draw: int, inputs: Inputs) -> Inputs:
+        """The step that trains a draw's classifier beside those of its neighbours, if one does."""
+        trial, facts, first = self.trial, perturbation.facts, draw - draw % TRAINED_TOGETHER
+        draws, level = range(first, min(first + TRAINED_TOGETHER, facts.draws)), facts.levels[place]
+        if not facts.needs_recipe or self.settings.classifier or self.settings.suite or len(draws) == 1:
+            return {}
+        seeds = {number: trial.seed_for(perturbation.name, level, number) for number in draws}
+        action = actions.TrainTogether(
+            **self.parameters(perturbation), level=level, seeds=seeds, recipe=trial.recipe or {}
+        )
+        id = StepId(action.kind, trial.name, plugin=perturbation.name, numbers=(place, first))
+        return {"together": self.add(id, action, inputs, perturbation)}
 
     def changed_models(self, perturbation: Chosen) -> Inputs:
         """A step for each level and draw of a perturbation of the classifier, by role."""
@@ -147,9 +164,10 @@ class Plan:
                     level=level,
                     draw=draw,
                     recipe=trial.recipe if facts.needs_recipe else None,
-                    weights_key=self._settings.weights_key,
+                    weights_key=self.settings.weights_key,
                 )
                 id = StepId("change", trial.name, plugin=perturbation.name, numbers=(place, draw))
                 seed = trial.seed_for(perturbation.name, level, draw)
-                models[f"model/{place}/{draw}"] = self.add(id, action, inputs, perturbation, seed)
+                together = self._trained_together(perturbation, place, draw, inputs)
+                models[f"model/{place}/{draw}"] = self.add(id, action, inputs | together, perturbation, seed)
         return models

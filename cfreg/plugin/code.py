@@ -12,7 +12,7 @@ from cfreg.hashing import digest, file_digest
 _CORE = Path(__file__).parent.parent
 # All else can change what a step computes, and so can any module that is added later.
 _NOT_COMPUTING = {"api.py", "cli", "commands", "data", "engine", "migrations.py", "planning", "report", "runfolder",
-                  "settings", "terminal.py", "testing"}  # fmt: skip
+                  "settings", "suite", "terminal.py", "testing"}  # fmt: skip
 
 
 def _files(path: Path) -> list[Path]:

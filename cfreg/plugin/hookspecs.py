@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import pluggy
 
-from cfreg.plugin.specs import ExplainerSpec, MetricSpec, PerturbationSpec, PriorSpec
+from cfreg.plugin.specs import ExplainerSpec, MetricSpec, PerturbationSpec, PriorSpec, SuiteSpec
 
 hookspec = pluggy.HookspecMarker("cfreg")
 hookimpl = pluggy.HookimplMarker("cfreg")
@@ -31,4 +31,10 @@ def cfreg_metrics() -> Sequence[MetricSpec]:
 @hookspec
 def cfreg_priors() -> Sequence[PriorSpec]:
     """Describe the priors that this plugin offers to others."""
+    return ()
+
+
+@hookspec
+def cfreg_suites() -> Sequence[SuiteSpec]:
+    """Describe the frozen benchmarks that this plugin offers."""
     return ()

@@ -15,9 +15,11 @@ from cfreg.errors import UsageError, one_line, unknown
 from cfreg.hashing import digest
 from cfreg.plugin import hookspecs
 from cfreg.plugin.code import missing_import, plugin_digest
-from cfreg.plugin.specs import ExplainerSpec, MetricSpec, PerturbationSpec, PriorSpec, Spec
+from cfreg.plugin.specs import ExplainerSpec, MetricSpec, PerturbationSpec, PriorSpec, Spec, SuiteSpec
 
-KINDS: dict[str, type[Spec]] = {spec.kind: spec for spec in (ExplainerSpec, PerturbationSpec, MetricSpec, PriorSpec)}
+KINDS: dict[str, type[Spec]] = {
+    spec.kind: spec for spec in (ExplainerSpec, PerturbationSpec, MetricSpec, PriorSpec, SuiteSpec)
+}
 SELECTED_KINDS = ("explainer", "perturbation", "metric")
 """Those of which a user chooses. A prior comes with the plugin that uses it."""
 

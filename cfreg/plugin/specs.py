@@ -112,3 +112,13 @@ class MetricSpec(Spec):
         _check_choice("better", self.better, ("lower", "higher"))
         _check_choice("counts", self.counts, get_args(Counts))
         _check_choice("role", self.role, get_args(Role))
+
+
+@dataclass(frozen=True, kw_only=True)
+class SuiteSpec(Spec):
+    """A frozen benchmark. Its `implementation` is `package:folder`, the folder that `cfreg freeze` wrote."""
+
+    kind = "suite"
+
+    checksum: str
+    """As `cfreg freeze` printed it. A suite that has changed since is refused."""

@@ -91,7 +91,11 @@ class Board:
         return ranking.own_fault(own, explainer)
 
     def _why_unranked(self, explainer: str) -> str:
+        few = self.task.explainers[explainer].only_first
         reasons = [
+            f"it answered the small tier, the first {few} of {len(self.task.repeats[0].factuals)} factuals"
+            if few
+            else "",
             self.fault(explainer),
             *(self._shut_gate(explainer, role) for role in ranking.GATES),
             ranking.missing_result(self.cells, self._needed, explainer),

@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Iterator
 from typing import Any
 
+from cfreg.data.named import NAMED_SETS
 from cfreg.plugin.registry import SELECTED_KINDS
 from cfreg.report.leaderboard import listed
 from cfreg.runlog import PluginLog, RunLog
@@ -12,7 +13,20 @@ from cfreg.settings.config import resolve
 from cfreg.settings.presets import PRESETS
 
 _ALWAYS = ("preset", "data", "factuals", "seed")
-_FLAGS = (*_ALWAYS, "tasks", "source", "target", "repeats", "size", "classifier", "weights", "train", "device")
+_FLAGS = (
+    *_ALWAYS,
+    "suite",
+    "tier",
+    "tasks",
+    "source",
+    "target",
+    "repeats",
+    "size",
+    "classifier",
+    "weights",
+    "train",
+    "device",
+)
 """Every other setting goes through `--set`."""
 _NOT_SETTINGS = ("cnn", "imports", "sweep", *(f"{kind}s" for kind in SELECTED_KINDS))
 _NO_EFFECT = ("workers", "timeout")
@@ -26,7 +40,20 @@ def _assignment(key: str, value: Any) -> str:
     return _option("set", f"{key}={value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)}")
 
 
+def _on_a_suite(log: RunLog) -> dict[str, Any]:
+    """The suite fixes all else."""
+    own = {key: value for key, value in (log.plugin_settings or {}).items() if not _measures(log, key.split(".")[0])}
+    data = {} if log.settings["data"] in NAMED_SETS else {"data": log.settings["data"]}
+    return {name: log.settings[name] for name in ("suite", "tier")} | data | own
+
+
+def _measures(log: RunLog, name: str) -> bool:
+    return name in log.plugins and log.plugins[name].kind != "explainer"
+
+
 def _changed_settings(log: RunLog) -> dict[str, Any]:
+    if log.settings.get("suite"):
+        return _on_a_suite(log)
     preset = log.settings["preset"]
     usual = resolve(None, {"preset": preset} if preset in PRESETS else {})
     defaults = usual.run.model_dump(mode="json") | {f"cnn.{k}": v for k, v in usual.cnn.model_dump().items()}
@@ -43,7 +70,8 @@ def _selector(name: str, plugin: PluginLog) -> str:
 
 def _options(log: RunLog) -> Iterator[str]:
     imports = {name.lower(): file for name, file in log.settings["imports"].items()}
-    for kind in SELECTED_KINDS:  # by name, since `all` means whatever is installed
+    kinds = ["explainer"] if log.settings.get("suite") else SELECTED_KINDS
+    for kind in kinds:  # by name, since `all` means whatever is installed
         plugins = {name: plugin for name, plugin in log.plugins.items() if plugin.kind == kind and name not in imports}
         yield _option(f"{kind}s", ",".join(dict.fromkeys(map(_selector, plugins, plugins.values()))) or "none")
     for name, file in imports.items():

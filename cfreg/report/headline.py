@@ -76,7 +76,10 @@ def _caption(board: Board) -> str:
     repeats, settings = board.task.repeats, board.log.settings
     accuracies = ", ".join(map(_accuracy, repeats))
     counts = ", ".join(dict.fromkeys(str(len(repeat.factuals)) for repeat in repeats))
-    return f"{settings['data']}, preset {settings['preset']}; {counts} factuals; classifier accuracy {accuracies}."
+    protocol = f"{settings['data']}, preset {settings['preset']}"
+    if suite := settings.get("suite"):
+        protocol = f"suite {suite}" + (", small tier" if settings["tier"] == "small" else "")
+    return f"{protocol}; {counts} factuals; classifier accuracy {accuracies}."
 
 
 def shows_scores(board: Board) -> bool:
@@ -107,11 +110,12 @@ def headline(board: Board, sort: str | None = None) -> Table:
 
 
 def legend(boards: list[Board]) -> str:
-    repeats = boards[0].log.settings["repeats"]
+    settings = boards[0].log.settings
+    repeats = settings["repeats"]
     covers = (
         f"cover {repeats} repeats of all training"
         if repeats > 1
-        else "do not cover training again from other seeds (see --repeats)"
+        else "do not cover training again from other seeds" + ("" if settings.get("suite") else " (see --repeats)")
     )
     sentences = []
     if any(map(shows_scores, boards)):

@@ -10,7 +10,7 @@ from cfreg.errors import UsageError
 from cfreg.runlog import RepeatLog, RunLog, TaskLog
 
 # The data and the classifier are compared by content instead, so their paths may differ.
-_PROTOCOL = ("preset", "seed", "repeats", "factuals", "clip", "threads", "min_validity", "min_specificity")
+_PROTOCOL = ("suite", "preset", "seed", "repeats", "factuals", "clip", "threads", "min_validity", "min_specificity")
 
 
 def _require_same(first: Mapping[str, Any], second: Mapping[str, Any], prefix: str = "") -> None:

@@ -16,8 +16,9 @@ from cfreg.runlog import RunLog, read_log, score_key
 class Run:
     """The results of a run. `bench` and `load_run` make one; printing it shows the leaderboard."""
 
-    def __init__(self, report: Report, path: Path | None = None) -> None:
-        self._report = report
+    def __init__(self, report: Report, path: Path | None = None, board: Report | None = None) -> None:
+        """`board` holds its rows among a suite's published ones."""
+        self._report, self._shown = report, board or report
         self.path = path
         """The run folder; None for merged runs."""
 
@@ -51,10 +52,10 @@ class Run:
         return self._report.render(format, sort=sort, headline=headline)
 
     def __str__(self) -> str:
-        return self.render(headline=True)
+        return self._shown.render(headline=True)
 
     def _repr_markdown_(self) -> str:
-        return self.render("markdown", headline=True)
+        return self._shown.render("markdown", headline=True)
 
 
 def _check_scores(log: RunLog, scores: Arrays, file: Path) -> None:

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from safetensors import safe_open
 
+from cfreg.data.pixels import as_bytes
 from cfreg.engine.history import History
 from cfreg.engine.store import Arrays, Entry
 from cfreg.report.board import Board
@@ -15,7 +16,6 @@ from cfreg.report.cases import MOST_EXACT_VALUES, Cases
 from cfreg.report.cells import levels_of, site_of
 from cfreg.report.layout import strongest_level
 from cfreg.report.per_image import worst_to_best
-from cfreg.runfolder.samples import as_bytes
 from cfreg.steps.ids import StepId
 
 PICTURE_BYTES = 5_500_000

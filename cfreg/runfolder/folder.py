@@ -3,7 +3,7 @@
 import shutil
 import tempfile
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from datetime import datetime
@@ -24,7 +24,8 @@ from cfreg.runfolder.evidence import copy_evidence, write_manifest
 from cfreg.runlog import read_log
 
 PAGES = ("leaderboard.md", "leaderboard.tex", "report.html")
-_SUBFOLDERS = ("figures", "evidence", "errors")
+SUBMISSIONS = "submissions"
+_SUBFOLDERS = ("figures", "evidence", "errors", SUBMISSIONS)
 _OURS = ("run.json", "scores.npz", "samples.npz", "results.csv", "ranking.csv", *PAGES, bibliography.FILE, *_SUBFOLDERS)
 
 
@@ -114,7 +115,7 @@ def _figures(report: Report, store: Store, folder: Path) -> dict[str, bytes]:
     return report.figures
 
 
-def _write_results(report: Report, history: History, store: Store, folder: Path) -> None:
+def _write_results(report: Report, more: Mapping[str, str], history: History, store: Store, folder: Path) -> None:
     report.samples |= pick_cases(report.boards, history)
     for name, arrays in {"scores.npz": report.scores, "samples.npz": report.samples}.items():
         np.savez_compressed(folder / name, **arrays)  # type: ignore[arg-type]
@@ -127,6 +128,7 @@ def _write_results(report: Report, history: History, store: Store, folder: Path)
         "leaderboard.tex": report.render("latex"),
         bibliography.FILE: report.render("bibtex"),
         "report.html": report.render("html"),
+        **more,
     }
     for id, outcome in history.outcomes.items():
         if outcome.traceback:
@@ -138,20 +140,21 @@ def _write_results(report: Report, history: History, store: Store, folder: Path)
         (folder / name).write_bytes(data)
 
 
-def _write(report: Report, history: History, store: Store, folder: Path) -> None:
+def _write(report: Report, more: Mapping[str, str], history: History, store: Store, folder: Path) -> None:
     with ThreadPoolExecutor(1) as background:
         copying = background.submit(copy_evidence, report.scores, history, folder)
-        _write_results(report, history, store, folder)
+        _write_results(report, more, history, store, folder)
     manifest = copying.result()
     manifest.pages = {name: file_digest(folder / name) for name in PAGES}
     write_manifest(manifest, folder)
 
 
-def write_run(report: Report, history: History, store: Store, out: Path | None) -> Path:
+def write_run(report: Report, more: Mapping[str, str], history: History, store: Store, out: Path | None) -> Path:
+    """`more` holds the texts of further files, by their place in the folder."""
     try:
         place = _place(out, report.log.failed)
         with _replacing(place.resolve()) as folder:
-            _write(report, history, store, folder)
+            _write(report, more, history, store, folder)
     except OSError as error:
         raise RunError(
             f"cannot write the run folder {out or 'in runs/'}: {error.strerror}. "

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from cfreg.data.pixels import as_bytes
 from cfreg.engine.history import History
 from cfreg.engine.store import Arrays
 from cfreg.planning.trials import Trial
@@ -17,11 +18,6 @@ from cfreg.steps.ids import StepId
 
 SHOWN = 5
 LEAST_STABLE = 3
-
-
-def as_bytes(images: Any) -> NDArray[np.uint8]:
-    pixels: NDArray[np.uint8] = (np.nan_to_num(images).clip(0, 1) * 255).round().astype(np.uint8)
-    return pixels
 
 
 class _Sampler:

@@ -23,6 +23,8 @@ class Config:
     """Each plugin's settings as they were given; its own models validate them."""
     folders: Mapping[str, Mapping[str, str]]
     """For those that came from a file, the folder from which a path counts."""
+    asked: tuple[str, ...] = ()
+    """The keys that the user set, in a file or directly."""
 
 
 def _flat(values: Mapping[str, Any]) -> dict[str, Any]:
@@ -72,14 +74,15 @@ def _named_rows(explainers: Any) -> set[str]:
     return {str(text).partition("=")[0].strip().lower() for text in split_list(explainers) if "=" in str(text)}
 
 
-def resolve(file: Path | None, given: Mapping[str, Any]) -> Config:
+def resolve(file: Path | None, given: Mapping[str, Any], fixed: Mapping[str, Any] = {}) -> Config:
+    """`fixed` is what a command needs, whatever the user set."""
     from_file, given = _read_file(file) if file else {}, _flat(given)
     preset = str(given.get("preset", from_file.get("preset", "quick"))).lower()
     if preset not in PRESETS:
         raise UsageError(unknown("preset", preset, PRESETS))
     sections: dict[str, dict[str, Any]] = defaultdict(dict)
     folders: dict[str, dict[str, str]] = defaultdict(dict)
-    for key, value in {**PRESETS[preset], **from_file, **given}.items():
+    for key, value in {**PRESETS[preset], **from_file, **given, **fixed}.items():
         owner, _, name = key.rpartition(".")
         sections[owner][name] = str(value) if isinstance(value, Path) else value
         if file and key in from_file and key not in given:
@@ -87,4 +90,6 @@ def resolve(file: Path | None, given: Mapping[str, Any]) -> Config:
     run = validate(RunSettings, sections.pop("", {}))
     for row in _named_rows(from_file.get("explainers", ())) - _named_rows(run.explainers):
         sections.pop(row, None)  # the caller chose other rows than the file's
-    return Config(run, validate(CnnSettings, sections.pop("cnn", {}), "cnn."), dict(sections), dict(folders))
+    cnn = validate(CnnSettings, sections.pop("cnn", {}), "cnn.")
+    asked = tuple(key for key in from_file | given if key not in fixed)
+    return Config(run, cnn, dict(sections), dict(folders), asked)

@@ -33,9 +33,13 @@ class RunSettings(ClassifierSettings, DataSettings):
     metrics: tuple[str, ...] = ("all",)
     """Names or `all`."""
     imports: dict[str, str] = {}
-    """Row names, and the `.npz` files of counterfactuals made elsewhere."""
+    """Row names, and counterfactuals made elsewhere: an `.npz` file, a folder of images or a submission."""
     sweep: dict[str, tuple[str, ...]] = {}
     """A row for each value of an explainer's setting, as in `revise.distance_weight=0.05,0.005`."""
+    suite: str | None = None
+    """A frozen benchmark, such as `mnist-1`. It fixes everything but the explainers."""
+    tier: Literal["full", "small"] = "full"
+    """How much of a suite to answer: full, or small for the first fifth of its factuals."""
     preset: Literal["smoke", "quick", "paper", "audit"] = "quick"
     """The budgets of the core and of every plugin."""
     tasks: tuple[Literal["binary", "multiclass"], ...] = ()
@@ -97,7 +101,7 @@ class RunSettings(ClassifierSettings, DataSettings):
             sweeps[f"{row}.{setting.replace('-', '_')}"] = list(dict.fromkeys(map(str, split_list(values))))
         return sweeps
 
-    @field_validator("preset", "ranking", "device", mode="before")
+    @field_validator("suite", "tier", "preset", "ranking", "device", mode="before")
     @classmethod
     def _lower_case(cls, value: Any) -> Any:
         return value.lower() if isinstance(value, str) else value
@@ -108,4 +112,6 @@ class RunSettings(ClassifierSettings, DataSettings):
             raise ValueError("--workers 0 stays in one process, so it goes with neither --timeout nor --scheduler")
         if self.imports and self.repeats > 1:
             raise ValueError("an imported file answers the inputs of one repeat, so --import needs --repeats 1")
+        if self.tier != "full" and not self.suite:
+            raise ValueError("--tier is a part of a suite, so it needs --suite")
         return self

@@ -170,11 +170,25 @@ class Explain(OnBlock, ByPlugin):
     urgency = 3
 
     clip: bool
+    eight_bit: bool = False
+    """On a suite every answer is rounded, so that a plugin and a folder of PNG files are judged alike."""
 
 
 class LeaveUnanswered(OnBlock):
     kind = "unanswered"
     urgency = 3
+
+
+class TrainTogether(OnTask, ByPlugin):
+    """Trains the built-in classifiers that several draws of a perturbation will ask for."""
+
+    kind = "train-together"
+    urgency = 5
+
+    level: float | None
+    seeds: dict[int, int]
+    """By draw."""
+    recipe: dict[str, Any]
 
 
 class Change(OnTask, ByPlugin):

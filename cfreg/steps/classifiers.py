@@ -16,7 +16,7 @@ from cfreg.steps.actions import LoadClassifier, TrainClassifier
 from cfreg.steps.context import Context, Result
 from cfreg.steps.facts import ClassifierFacts
 from cfreg.task.classifier import Classifier
-from cfreg.task.cnn import train_cnn
+from cfreg.task.cnn import Recipe, train_cnn
 from cfreg.task.images import Images, batch_rows
 from cfreg.task.outputs import MULTILABEL_ADVICE
 from cfreg.task.preprocessing import POOR_ACCURACY, better_preprocessing
@@ -63,7 +63,7 @@ def _tested(
 
 
 def train_classifier(action: TrainClassifier, context: Context) -> Result:
-    network = train_cnn(context.split("train"), len(action.data.keep), **action.recipe)
+    network = train_cnn(context.split("train"), len(action.data.keep), Recipe(**action.recipe))
     return _tested(context, network, {"channels_last": True}, accuracy_images(context, built_in=True), None)
 
 

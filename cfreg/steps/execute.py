@@ -15,7 +15,18 @@ from cfreg.engine.job import Action, Job, Outcome
 from cfreg.errors import RunError, Skip, UsageError, one_line
 from cfreg.plugin.instances import checked_state
 from cfreg.progress import progress_file, report_progress
-from cfreg.steps import actions, classifiers, describing, devices, fitting, producing, scoring, tasks, validating
+from cfreg.steps import (
+    actions,
+    changing,
+    classifiers,
+    describing,
+    devices,
+    fitting,
+    producing,
+    scoring,
+    tasks,
+    validating,
+)
 from cfreg.steps.actions import Live
 from cfreg.steps.context import Context, Result
 from cfreg.steps.seeding import known_state
@@ -31,7 +42,8 @@ FUNCTIONS: dict[type[Action], Callable[[Any, Context], Result]] = {
     actions.MakePortable: tasks.make_portable,
     actions.Pretrain: fitting.pretrain,
     actions.Fit: fitting.fit,
-    actions.Change: fitting.change,
+    actions.TrainTogether: changing.train_together,
+    actions.Change: changing.change,
     actions.Perturb: producing.perturb,
     actions.Explain: producing.explain,
     actions.LeaveUnanswered: producing.leave_unanswered,

@@ -67,7 +67,7 @@ def explain(action: Explain, context: Context) -> Result:
         rows, began = slice(start, start + size), time.perf_counter()
         results[rows] = checked_images(plugin.explain(images[rows].clone(), seeds[rows]), images[rows], "explain")
         seconds += time.perf_counter() - began
-    counts = admit(results.numpy(), action.clip)
+    counts = admit(results.numpy(), action.clip, action.eight_bit)
     return Result({"images": results.view(given.shape)}, counts, seconds)
 
 

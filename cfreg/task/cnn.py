@@ -1,6 +1,7 @@
 """The study's classifier and its training recipe."""
 
 import math
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
@@ -71,7 +72,7 @@ class StudyCNN(nn.Module):
         return logits
 
 
-def _in_balance(data: Images, count: int) -> Images:
+def in_balance(data: Images, count: int) -> Images:
     """With a rare class, the network would score well by never predicting it. Then all are drawn equally often."""
     labels = data.labels.cpu()
     class_sizes = labels.bincount()[labels]
@@ -80,16 +81,33 @@ def _in_balance(data: Images, count: int) -> Images:
     return data.subset(torch.multinomial(1 / class_sizes, count, replacement=True))
 
 
-def train_cnn(data: Images, classes: int, epochs: int, min_steps: int, rate: float, schedule: str) -> StudyCNN:
+@dataclass(frozen=True)
+class Recipe:
+    epochs: int
+    min_steps: int
+    rate: float
+    schedule: str
+
+    def steps(self, data: Images) -> int:
+        return max(self.min_steps, self.epochs * math.ceil(len(data) / BATCH))
+
+    def rate_at(self, step: int, steps: int) -> float:
+        done = (step + 1) / (steps + 1)
+        return self.rate * (min(done / 0.2, (1 - done) / 0.8) if self.schedule == "one-cycle" else 1.0)
+
+
+def new_cnn(data: Images, classes: int) -> StudyCNN:
     example = data[0]
     network = StudyCNN((example.shape[0], example.shape[1], example.shape[2]), classes).to(example.device)
     network.to(memory_format=torch.channels_last)
-    steps = max(min_steps, epochs * math.ceil(len(data) / BATCH))
+    return network
+
+
+def train_cnn(data: Images, classes: int, recipe: Recipe) -> StudyCNN:
+    network, steps = new_cnn(data, classes), recipe.steps(data)
     optimizer = torch.optim.Adam(network.parameters(), fused=True)
-    for step, (images, labels) in enumerate(_in_balance(data, steps * BATCH).batches(steps, BATCH)):
-        done = (step + 1) / (steps + 1)
-        scale = min(done / 0.2, (1 - done) / 0.8) if schedule == "one-cycle" else 1.0
-        optimizer.param_groups[0]["lr"] = rate * scale
+    for step, (images, labels) in enumerate(in_balance(data, steps * BATCH).batches(steps, BATCH)):
+        optimizer.param_groups[0]["lr"] = recipe.rate_at(step, steps)
         optimizer.zero_grad()
         with mixed_precision(images.device):
             loss = cross_entropy(network(images), labels)

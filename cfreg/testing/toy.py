@@ -9,7 +9,7 @@ import torch
 
 from cfreg.steps.seeding import known_state
 from cfreg.task.classifier import Classifier
-from cfreg.task.cnn import StudyCNN, train_cnn
+from cfreg.task.cnn import Recipe, StudyCNN, train_cnn
 from cfreg.task.images import Images
 from cfreg.task.view import Task
 from cfreg.task.weights import load_weights
@@ -34,7 +34,7 @@ def toy_images(shape: Shape, count: int, seed: int) -> Images:
 
 def _train(data: Images, seed: int, steps: int) -> Classifier:
     with known_state(seed):
-        return Classifier(train_cnn(data, 3, 1, steps, 1e-2, "one-cycle"), data[0].shape, channels_last=True)
+        return Classifier(train_cnn(data, 3, Recipe(1, steps, 1e-2, "one-cycle")), data[0].shape, channels_last=True)
 
 
 @cache

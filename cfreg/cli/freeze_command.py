@@ -1,0 +1,19 @@
+from pathlib import Path
+from typing import Any
+
+import click
+
+from cfreg.cli.options import configure, empty_folder_option, setting_options
+from cfreg.commands.freeze import SETTINGS, freeze
+from cfreg.commands.request import check_request
+from cfreg.terminal import printable
+
+
+@click.command("freeze")
+@empty_folder_option
+@setting_options(perturbations="NAMES", metrics="NAMES", factuals="N", train="MODULE:NAME")
+def command(folder: Path, **options: Any) -> None:
+    """Train the classifiers, changed models and judges of a new suite, and write them with its inputs."""
+    checksum = freeze(check_request(configure(options, **SETTINGS)), folder)
+    click.echo(printable(f"Wrote the suite to {folder}. Give its SuiteSpec this checksum:"))
+    click.echo(checksum)

@@ -1,0 +1,83 @@
+"""Hands the inputs of a task, or of all the tasks of a suite, to a method that runs elsewhere."""
+
+import csv
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from cfreg.commands.engines import open_engine
+from cfreg.commands.prepare import prepare, with_factuals
+from cfreg.commands.questions import Questions
+from cfreg.commands.request import Request
+from cfreg.data.pixels import as_bytes
+from cfreg.engine.engine import Engine
+from cfreg.engine.job import Step
+from cfreg.errors import RunError, UsageError
+from cfreg.planning.plan import Plan
+from cfreg.planning.trials import Trial
+from cfreg.steps.actions import MakePortable
+from cfreg.steps.facts import PortableFacts
+from cfreg.steps.ids import DATA, StepId
+
+SETTINGS: dict[str, Any] = {"explainers": "none", "metrics": "none", "imports": {}, "sweep": {}}
+"""What an export fixes, whatever a config file says."""
+
+
+def _write_arrays(questions: Questions, engine: Engine, folder: Path) -> None:
+    trial, ids = questions.plan.trial, np.array(questions.ids)
+    targets, seeds = np.full(len(ids), trial.goal.target), np.array(questions.seeds)
+    np.savez(folder / "inputs.npz", ids=ids, images=questions.images, targets=targets, seeds=seeds)
+    data = engine.history.required(DATA).arrays()
+    kept = np.isin(data["train_labels"], trial.goal.keep)
+    labels = np.searchsorted(trial.goal.keep, data["train_labels"][kept])
+    np.savez(folder / "train.npz", images=data["train_images"][kept], labels=labels, classes=trial.data.classes)
+
+
+def _write_image_files(questions: Questions, folder: Path) -> None:
+    """Only a suite's inputs have 8 bits, so only they lose nothing in a PNG."""
+    (folder / "images").mkdir()
+    for id, pixels in zip(questions.ids, as_bytes(questions.images), strict=True):
+        image = Image.fromarray(pixels[0] if len(pixels) == 1 else pixels.transpose(1, 2, 0))
+        image.save(folder / "images" / f"{id}.png")
+    target = questions.plan.trial.goal.target
+    with (folder / "inputs.csv").open("w", newline="") as file:
+        rows = [(f"images/{id}.png", target, seed) for id, seed in zip(questions.ids, questions.seeds, strict=True)]
+        csv.writer(file).writerows([("file", "target", "seed"), *rows])
+
+
+def _write_classifier(trial: Trial, engine: Engine, folder: Path) -> None:
+    action, inputs = MakePortable(data=trial.data), {"classifier": trial.classifier_id}
+    step = Step(StepId("portable", trial.name), action, inputs, live=trial.live)
+    engine.run([step])
+    program = engine.history.required(step.id)
+    if problem := program.facts(PortableFacts).problem:
+        note = f"note: no classifier.pt2 is written, for torch.export cannot trace the network: {problem}"
+        engine.resources.display.say(note)
+    else:
+        (folder / "classifier.pt2").write_bytes(program.arrays()["program"].tobytes())
+
+
+def export(request: Request, folder: Path) -> int:
+    """Write what an outside method needs, and return the number of inputs."""
+    if not request.suite:
+        request.require_one_task("cfreg export")
+    if folder.exists() and any(folder.iterdir()):
+        raise UsageError(f"--out {folder} is not empty, and export replaces nothing")
+    with open_engine(request) as engine:
+        prepared = prepare(request, engine)
+        plans = [Plan(trial, prepared.plugins, request.config.run) for trial in with_factuals(prepared.trials, engine)]
+        tasks = [Questions(plan, engine) for plan in plans]
+        for outcome in engine.history.outcomes.values():
+            if outcome.status == "failed":
+                raise RunError(f"{outcome.message}; leave that perturbation out with --perturbations")
+        for questions in tasks:
+            trial = questions.plan.trial
+            place = folder / trial.goal.name if request.suite else folder
+            place.mkdir(parents=True, exist_ok=True)
+            _write_arrays(questions, engine, place)
+            _write_classifier(trial, engine, place)
+            if request.suite:
+                _write_image_files(questions, place)
+    return sum(len(questions.ids) for questions in tasks)

@@ -1,0 +1,125 @@
+"""Trains all that rows are measured with, and writes it as a suite."""
+
+import json
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from safetensors.numpy import save
+
+from cfreg.commands.engines import open_engine
+from cfreg.commands.measure import Planned, measure
+from cfreg.commands.prepare import prepare, with_factuals
+from cfreg.commands.request import Request
+from cfreg.data.pixels import as_bytes
+from cfreg.engine.history import History
+from cfreg.errors import UsageError
+from cfreg.hashing import digest, file_digest
+from cfreg.planning.join import Joined, judge_tests
+from cfreg.planning.plan import Plan
+from cfreg.runlog import RunLog
+from cfreg.steps.facts import FactualFacts
+from cfreg.steps.ids import DATA
+from cfreg.suite.frozen import MANIFEST, FrozenFile, Manifest, content_digest
+
+SETTINGS: dict[str, Any] = {"explainers": "none", "imports": {}, "sweep": {}, "clip": True, "repeats": 1}
+"""What freezing fixes, whatever a config file says. A suite's images have 8 bits, so they must be clipped."""
+
+
+def _check(request: Request, folder: Path) -> None:
+    settings = request.config.run
+    if folder.exists() and any(folder.iterdir()):
+        raise UsageError(f"--out {folder} is not empty, and a suite is never replaced")
+    if request.suite:
+        raise UsageError(f"{request.suite.name} is frozen already")
+    if any(goal.nearest for goal in request.goals):
+        raise UsageError("a suite names its source classes, so it does not go with --source nearest:K")
+    if any(".py:" in (function or "") for function in (settings.classifier, settings.train)):
+        raise UsageError(
+            "others lack your files, so give --classifier and --train as module:name of the suite's package"
+        )
+
+
+def _without_rows(plan: Plan) -> Joined:
+    """Plans the steps that all explainers share."""
+    for plugin in (*plan.of_kind("perturbation"), *plan.of_kind("metric")):
+        problem = plan.problem(plugin)
+        reason = problem.reason if problem else "its settings name files" if plugin.files else ""
+        if reason or getattr(plugin.spec, "adaptive", False):
+            raise UsageError(
+                f"{plugin.name} cannot be frozen: {reason or 'it makes other inputs for each explainer'}; "
+                f"leave it out with --{plugin.spec.kind}s"
+            )
+        plan.trained(plugin)
+    for perturbation in plan.of_kind("perturbation"):
+        if perturbation.site == "input":
+            plan.perturbed(perturbation)
+        elif perturbation.site == "model":
+            plan.changed_models(perturbation)
+    return Joined(plan, [], judge_tests(plan))
+
+
+class _Writer:
+    def __init__(self, manifest: Manifest, history: History, folder: Path) -> None:
+        self._manifest, self._history, self._folder = manifest, history, folder
+        self._names: dict[bytes, str] = {}
+
+    def _file(self, step: str, content: bytes, meta: dict[str, Any]) -> FrozenFile:
+        """Tasks that share their judges share the file."""
+        name = self._names.setdefault(content, f"{step.replace('/', '-')}.safetensors")
+        (self._folder / name).write_bytes(content)
+        return FrozenFile(name=name, checksum=file_digest(self._folder / name), meta=meta)
+
+    def add_task(self, plan: Plan) -> None:
+        trial, manifest = plan.trial, self._manifest
+        for id in (trial.classifier_id, trial.factuals_id, *plan.steps):
+            entry = self._history.required(id)
+            holds_images = any(array.shape[1:] == trial.data.shape for array in entry.arrays().values())
+            if id.kind in ("factuals", "real-targets"):
+                manifest.picks[str(id)] = entry.facts(FactualFacts)
+            elif id.kind in ("pretrain", "fit") and holds_images:
+                manifest.remade[str(id)] = content_digest(entry.arrays())
+            elif id.kind in ("classifier", "change", "pretrain", "fit"):
+                manifest.weights[str(id)] = self._file(str(id), entry.path.read_bytes(), dict(entry.meta))
+        factuals = self._history.required(trial.factuals_id).arrays()["images"]
+        for perturbation in plan.of_kind("perturbation"):
+            if perturbation.site == "input":
+                blocks = [self._history.required(id).arrays()["images"] for id in plan.perturbed(perturbation)]
+                offsets = as_bytes(np.concatenate(blocks)) - factuals[:, None, None]
+                name = f"{trial.name}/{perturbation.name}"
+                manifest.offsets[name] = self._file(name, save({"offsets": offsets}), {})
+
+
+def _protocol(log: RunLog) -> RunLog:
+    """Without what only describes this one run, such as the path of weights that the suite now holds."""
+    names = {
+        f"{kind}s": [n for n, one in log.plugins.items() if one.kind == kind] for kind in ("perturbation", "metric")
+    }
+    settings = log.settings | names | {"weights": None, "weights_key": None, "workers": None, "timeout": None}
+    return log.model_copy(update={"settings": settings, "plugin_settings": {}, "steps": {}})
+
+
+def freeze(request: Request, folder: Path) -> str:
+    """Returns the suite's checksum."""
+    _check(request, folder)
+    with open_engine(request) as engine:
+        began, prepared = time.perf_counter(), prepare(request, engine)
+        trials = with_factuals(prepared.trials, engine)
+        plans = [_without_rows(Plan(trial, prepared.plugins, request.config.run)) for trial in trials]
+        log, scores = measure(request, Planned(prepared, plans), engine, began)
+        for id in (id for joined in plans for id in joined.plan.steps):
+            engine.history.required(id)
+        manifest = Manifest(
+            format=1,
+            log=_protocol(log),
+            data=content_digest(engine.history.required(DATA).arrays()),
+            real_scores={name: array.ravel().tolist() for name, array in scores.items()},
+        )
+        folder.mkdir(parents=True, exist_ok=True)
+        writer = _Writer(manifest, engine.history, folder)
+        for joined in plans:
+            writer.add_task(joined.plan)
+    fields = manifest.model_dump(mode="json")
+    (folder / MANIFEST).write_text(json.dumps(fields) + "\n")
+    return digest(fields)

@@ -1,0 +1,70 @@
+"""Hands the engine a suite's files, as the outputs of the steps that once made them."""
+
+import shutil
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from pydantic import RootModel
+from safetensors.numpy import load_file
+
+from cfreg.engine.engine import Engine
+from cfreg.engine.history import History
+from cfreg.engine.store import Arrays, Entry, Store
+from cfreg.errors import RunError, UsageError
+from cfreg.hashing import digest
+from cfreg.planning.trials import Trial
+from cfreg.steps.facts import FactualFacts
+from cfreg.steps.ids import DATA, StepId
+from cfreg.suite.frozen import Suite, content_digest
+
+
+def _picked(trial: Trial, data: Arrays, ids: list[int]) -> Arrays:
+    """`ids` count within the test images of the task's classes."""
+    rows = np.flatnonzero(np.isin(data["test_labels"], trial.goal.keep))[ids]
+    labels = np.searchsorted(trial.goal.keep, data["test_labels"][rows])
+    return {"images": data["test_images"][rows], "labels": labels, "ids": np.array(ids)}
+
+
+def _images(suite: Suite, trial: Trial, data: Arrays) -> Iterator[tuple[StepId, Arrays, FactualFacts | None]]:
+    picks, real = suite.manifest.picks, StepId("real-targets", trial.name)
+    if facts := picks.get(str(real)):
+        yield real, _picked(trial, data, facts.ids), facts
+    facts = picks[str(trial.factuals_id)]
+    facts = facts.model_copy(update={"ids": facts.ids[: trial.factuals]})
+    factuals = _picked(trial, data, facts.ids)
+    yield trial.factuals_id, factuals, facts
+    for perturbation in suite.manifest.log.plugins:
+        if frozen := suite.manifest.offsets.get(f"{trial.name}/{perturbation}"):
+            offsets = load_file(suite.file(frozen))["offsets"][: len(facts.ids)]
+            inputs = (factuals["images"][:, None, None] + offsets).astype(np.float32) / 255
+            for number, block in enumerate(replace(trial, factuals=len(facts.ids)).blocks):
+                id = StepId("perturb", trial.name, plugin=perturbation, numbers=(number,))
+                yield id, {"images": inputs[slice(*block)]}, None
+
+
+def _weights(suite: Suite, store: Store) -> Iterator[tuple[str, Entry]]:
+    """They go through the cache, which is all that a cluster's workers can see."""
+    for step, frozen in suite.manifest.weights.items():
+        copy, facts = partial(shutil.copyfile, suite.file(frozen)), RootModel[dict[str, Any]](frozen.meta)
+        yield step, store.put("suite", digest(suite.checksum, step), copy, facts)
+
+
+def thaw(suite: Suite, trials: Sequence[Trial], engine: Engine) -> None:
+    store, data = engine.resources.store, engine.history.required(DATA).arrays()
+    if content_digest(data) != suite.manifest.data:
+        raise UsageError(f"these are not the images and labels from which the suite {suite.name} was made")
+    engine.provided |= _weights(suite, store)
+    for trial in trials:
+        for id, arrays, facts in _images(suite, trial, data):
+            key = digest(suite.checksum, str(id), trial.factuals)
+            engine.provided[str(id)] = store.put_arrays("suite", key, arrays, facts)
+
+
+def require_remade_alike(suite: Suite, history: History) -> None:
+    made = {str(id): outcome.entry for id, outcome in history.outcomes.items()}
+    for step, wanted in suite.manifest.remade.items():
+        if (entry := made.get(step)) and content_digest(entry.arrays()) != wanted:
+            raise RunError(f"{step} no longer gives what it gave when the suite {suite.name} was made")

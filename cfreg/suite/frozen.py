@@ -1,0 +1,90 @@
+"""A suite's folder: `suite.json`, and the safetensors files that it lists."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from importlib import resources
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+from cfreg.engine.store import Arrays
+from cfreg.errors import UsageError, one_line
+from cfreg.hashing import digest, file_digest
+from cfreg.plugin.registry import Registry
+from cfreg.plugin.specs import SuiteSpec
+from cfreg.runlog import RunLog
+from cfreg.steps.facts import FactualFacts
+
+MANIFEST = "suite.json"
+SMALL_TIER_DIVISOR = 5
+
+
+class FrozenFile(BaseModel):
+    name: str
+    checksum: str
+    meta: dict[str, Any] = {}
+
+
+class Manifest(BaseModel):
+    """Keys are the ids of steps. A suite holds no image of its data set, only what picks or changes one."""
+
+    format: Literal[1]
+    log: RunLog
+    """That of a run without explainers. It holds the whole protocol."""
+    data: str
+    """The `content_digest` of the data set."""
+    weights: dict[str, FrozenFile] = {}
+    """Classifiers, changed models and what metrics have learnt."""
+    picks: dict[str, FactualFacts] = {}
+    """The factuals, and the real images by which the judges are tested."""
+    offsets: dict[str, FrozenFile] = {}
+    """For each `trial/perturbation`, the perturbed inputs less their factuals, as bytes that wrap around."""
+    remade: dict[str, str] = {}
+    """The `content_digest` of each state that holds training images, and is therefore made again."""
+    real_scores: dict[str, list[float]]
+    """What the judges say of the real images."""
+
+
+def content_digest(arrays: Arrays) -> str:
+    """It does not depend on how a library lays a file out."""
+    return digest({name: (array.shape, hashlib.sha256(array.tobytes()).hexdigest()) for name, array in arrays.items()})
+
+
+@dataclass(frozen=True)
+class Suite:
+    name: str
+    checksum: str
+    folder: Path
+    manifest: Manifest
+
+    def file(self, frozen: FrozenFile) -> Path:
+        path = self.folder / frozen.name
+        if not path.is_file() or file_digest(path) != frozen.checksum:
+            raise UsageError(f"{path} is not as the suite {self.name} was released; install its plugin again")
+        return path
+
+    def factuals(self, tier: str) -> int:
+        """How many a row of this tier answers in each task."""
+        count: int = self.manifest.log.settings["factuals"]
+        return count if tier == "full" else max(1, count // SMALL_TIER_DIVISOR)
+
+    @property
+    def published(self) -> list[Path]:
+        """They lie beside the folder, for they grow while the suite stays as it is."""
+        return sorted(self.folder.with_name(f"{self.folder.name}-submissions").glob("*.json"))
+
+
+def open_suite(name: str, registry: Registry) -> Suite:
+    offer = registry.find(name, "suite")
+    spec = offer.spec
+    assert isinstance(spec, SuiteSpec)
+    folder = Path(str(resources.files(offer.module))) / str(spec.implementation).partition(":")[2]
+    try:
+        fields = json.loads((folder / MANIFEST).read_bytes())
+        if digest(fields) != spec.checksum:
+            raise UsageError(f"{folder / MANIFEST} is not as the suite {spec.name} was released: its checksum differs")
+        return Suite(spec.name, spec.checksum, folder, Manifest.model_validate(fields))
+    except (OSError, ValueError) as error:
+        raise UsageError(f"cannot read the suite {spec.name}: {one_line(error)}") from None

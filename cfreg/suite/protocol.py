@@ -1,0 +1,67 @@
+"""The settings of a run on a suite: the suite's own, and the few that cannot change how a row is measured."""
+
+from dataclasses import replace
+from typing import Any
+
+from cfreg.data.named import NAMED_SETS
+from cfreg.errors import UsageError
+from cfreg.plugin.registry import Registry
+from cfreg.plugin.settings import validate
+from cfreg.settings.config import Config
+from cfreg.settings.run import CnnSettings, RunSettings
+from cfreg.suite.frozen import Suite
+
+FREE = {
+    "suite",
+    "tier",
+    "explainers",
+    "imports",
+    "sweep",
+    "device",
+    "workers",
+    "threads",
+    "timeout",
+    "scheduler",
+    "out",
+}
+
+
+def _free_settings(suite: Suite) -> set[str]:
+    """Data that has no name lies somewhere else on each machine. Its content is checked when it is read."""
+    return FREE if suite.manifest.log.settings["data"] in NAMED_SETS else FREE | {"data"}
+
+
+def _changes_protocol(key: str, config: Config, frozen: RunSettings, suite: Suite, registry: Registry) -> bool:
+    owner = key.rpartition(".")[0]
+    if not owner:
+        return key not in _free_settings(suite) and getattr(config.run, key) != getattr(frozen, key)
+    plugins, offer = suite.manifest.log.plugins, registry.lookup(owner)
+    fixed = {"cnn", *plugins, *(used for plugin in plugins.values() for used in plugin.uses.values())}
+    return (offer.spec.name if offer else owner) in fixed
+
+
+def _plugin_settings(suite: Suite) -> dict[str, dict[str, Any]]:
+    """All of them, so that a later change of a default changes nothing."""
+    sections: dict[str, dict[str, Any]] = {}
+    for name, plugin in suite.manifest.log.plugins.items():
+        sections[name] = {key: value for key, value in plugin.settings.items() if "." not in key}
+    return sections
+
+
+def on_suite(config: Config, suite: Suite, registry: Registry) -> Config:
+    settings = dict(suite.manifest.log.settings)
+    cnn = validate(CnnSettings, settings.pop("cnn"), "cnn.")
+    frozen = validate(RunSettings, settings)
+    for key in config.asked:
+        if _changes_protocol(key, config, frozen, suite, registry):
+            advice = (
+                "--tier small answers fewer factuals" if key == "factuals" else "leave it out, or run without --suite"
+            )
+            raise UsageError(f"the suite {suite.name} fixes {key}, so that all its rows are measured alike; {advice}")
+    own = {name: getattr(config.run, name) for name in _free_settings(suite)}
+    if "data" in own and "data" not in config.asked:
+        raise UsageError(f"the suite {suite.name} was made from {frozen.data}; say with --data where your copy is")
+    if "explainers" not in config.asked:  # the others have run already
+        own["explainers"] = ("none",)
+    run = frozen.model_copy(update=own | {"suite": suite.name, "factuals": suite.factuals(config.run.tier)})
+    return replace(config, run=run, cnn=cnn, plugins={**config.plugins, **_plugin_settings(suite)})

@@ -1,0 +1,118 @@
+"""A submission: one row's counterfactuals on a suite and their scores, as one JSON file."""
+
+import base64
+import json
+import lzma
+import math
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import AfterValidator, BaseModel, ConfigDict, NonNegativeFloat, NonNegativeInt, ValidationError
+
+from cfreg.data.pixels import as_bytes
+from cfreg.errors import UsageError
+from cfreg.plugin.specs import check_name
+from cfreg.runlog import PluginLog
+from cfreg.suite.frozen import Suite
+
+MOST_BYTES = 2**26
+
+
+class _Model(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+
+class Answers(_Model):
+    """A task's counterfactuals, in the order of its inputs."""
+
+    missing: list[NonNegativeInt]
+    relative: bool
+    """Whether the inputs were subtracted, which packs smaller for a method that keeps most pixels."""
+    packed: str
+    """Bytes, compressed with xz, in base64."""
+
+    @classmethod
+    def pack(cls, images: NDArray[Any], inputs: NDArray[Any]) -> Self:
+        pixels = as_bytes(images)
+        plain, relative = (lzma.compress(array.tobytes()) for array in (pixels, pixels - as_bytes(inputs)))
+        packed = base64.b64encode(min(plain, relative, key=len)).decode()
+        missing = np.flatnonzero(np.isnan(images).any((1, 2, 3))).tolist()
+        return cls(missing=missing, relative=len(relative) < len(plain), packed=packed)
+
+    def unpack(self, inputs: NDArray[Any], file: Path) -> NDArray[Any]:
+        try:
+            content = lzma.LZMADecompressor().decompress(base64.b64decode(self.packed), inputs.size + 1)
+            pixels = np.frombuffer(content, np.uint8).reshape(inputs.shape)
+            images = (pixels + as_bytes(inputs) if self.relative else pixels).astype(np.float32) / 255
+            images[self.missing] = np.nan
+        except (lzma.LZMAError, ValueError, IndexError):
+            raise UsageError(
+                f"{file} is damaged: its images do not answer the {len(inputs)} inputs of a task"
+            ) from None
+        return images
+
+
+def _a_name(name: str) -> str:
+    check_name(name)
+    return name
+
+
+Scores = list[list[list[float | None]]]
+"""`[levels, factuals, models]`, with None where a factual does not count."""
+
+
+def listed_scores(scores: NDArray[Any]) -> Scores:
+    return [[[None if math.isnan(v) else float(f"{v:.6g}") for v in row] for row in level] for level in scores.tolist()]
+
+
+class Submission(_Model):
+    format: Literal[1]
+    suite: str
+    checksum: str
+    """The suite's."""
+    tier: Literal["full", "small"]
+    row: Annotated[str, AfterValidator(_a_name)]
+    score: dict[str, float | None]
+    """For each task, to two decimals."""
+    seconds_per_image: dict[str, NonNegativeFloat | None]
+    plugin: PluginLog
+    scores: dict[str, Scores]
+    """For each `task/perturbation/metric`."""
+    answers: dict[str, Answers]
+    """For each task."""
+
+    def to_json(self) -> str:
+        """A line for each field, so that a reviewer sees the short ones at a glance."""
+        fields = self.model_dump(mode="json", exclude_defaults=True)
+        lines = [f' "{name}": {json.dumps(value, separators=(",", ":"))}' for name, value in fields.items()]
+        return "{\n" + ",\n".join(lines) + "\n}\n"
+
+    def require_suite(self, suite: Suite, file: Path) -> None:
+        if (self.suite, self.checksum) != (suite.name, suite.checksum):
+            raise UsageError(f"{file} was not made on the suite {suite.name} as it is installed here")
+        tasks = {task.name for task in suite.manifest.log.tasks}
+        if any(part.keys() != tasks for part in (self.score, self.seconds_per_image, self.answers)):
+            raise UsageError(f"{file} is damaged: it must cover the tasks {', '.join(sorted(tasks))}")
+
+
+def is_submission(path: Path) -> bool:
+    return path.suffix.lower() == ".json" and not path.is_dir()
+
+
+def read_submission(file: Path) -> Submission:
+    try:
+        if file.stat().st_size > MOST_BYTES:
+            raise UsageError(f"{file} is no submission: it is larger than {MOST_BYTES // 2**20} MiB")
+        submission = Submission.model_validate(json.loads(file.read_bytes()))
+    except OSError as error:
+        raise UsageError(f"cannot read {file}: {error.strerror}") from None
+    except ValidationError as error:
+        where, problem = ".".join(map(str, error.errors()[0]["loc"])), error.errors()[0]["msg"]
+        raise UsageError(f"{file} is no submission that this cfreg can read: {where or 'all'}: {problem}") from None
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"{file} is not JSON: {error}") from None
+    if submission.plugin.kind != "explainer":
+        raise UsageError(f"{file} is damaged: its plugin must be an explainer")
+    return submission
