@@ -3,7 +3,7 @@ BIN := .venv/bin
 PLUGINS := $(patsubst %/pyproject.toml,%,$(wildcard plugins/*/pyproject.toml))
 MAIN_JOB := revise,countergan,c3lt,wachter,nearest,identity,constant,random
 
-.PHONY: install bench bench-all lint test speed study docs
+.PHONY: install bench bench-all lint test speed study suite docs
 
 install: .venv/.installed
 
@@ -30,9 +30,15 @@ test: lint
 speed: install
 	$(BIN)/python benchmarks/speed.py
 
-# Runs the published study again, which takes long, and then rewrites the pages from it.
+# Measures every published table and figure again, which takes over an hour, and rewrites the pages.
+study: export CFREG_CACHE := $(CURDIR)/runs/study/cache
 study: install
-	$(BIN)/python docs/generate.py --rerun
+	for script in jobs speed growth digits junk photographs; do $(BIN)/python benchmarks/$$script.py --publish || exit; done
+	$(BIN)/python docs/generate.py
+
+# How mnist-1 was made. Training rounds differently elsewhere, so this writes a sibling and leaves the released one.
+suite: install
+	$(BIN)/cfreg freeze --config plugins/suites/mnist-1.toml --out runs/mnist-1
 
 docs: install
 	$(BIN)/python docs/generate.py

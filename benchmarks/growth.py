@@ -11,6 +11,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from publishing import show
+
 LOAD = """
 import sys
 from cfreg.data import open_data
@@ -31,7 +33,7 @@ def measured(*arguments, **environment):
     process = subprocess.Popen([sys.executable, *arguments], env=os.environ | environment, **quiet)
     _, status, usage = os.wait4(process.pid, 0)
     assert status == 0
-    return {"seconds": time.perf_counter() - began, "peak MB": usage.ru_maxrss / 1024}
+    return {"time": time.perf_counter() - began, "peak memory": usage.ru_maxrss / 1024}
 
 
 def loading(scratch, count):
@@ -52,20 +54,18 @@ def explaining(scratch, count):
     assert len(record["tasks"][0]["repeats"][0]["factuals"]) == count
     steps = record["steps"].items()
     seconds = {
-        f"{kind} seconds": sum(step.get("seconds", 0) for name, step in steps if f"/{kind}/" in name)
+        f"time to {kind}": sum(step.get("seconds", 0) for name, step in steps if f"/{kind}/" in name)
         for kind in ("explain", "score")
     }
-    return {**seconds, "peak MB": whole["peak MB"]}
+    return {**seconds, "peak memory": whole["peak memory"]}
 
 
 def main(scratch):
-    for measure, what, count in ((loading, "images", 2000), (explaining, "factuals", 45)):
+    rows = []
+    for measure, what, count in ((loading, "images of 64×64, loaded from folders", 2000), (explaining, "factuals", 45)):
         few, many = measure(scratch, count), measure(scratch, 10 * count)
-        for name in few:
-            print(
-                f"{count} → {10 * count} {what}: {name} {few[name]:.1f} → {many[name]:.1f} "
-                f"({many[name] / few[name]:.2f}×)"
-            )
+        rows += [[f"{count:,} → {10 * count:,} {what}: {name}", f"{many[name] / few[name]:.1f}×"] for name in few]
+    show("performance.md", "growth", ["Ten times the input", "Growth"], rows)
 
 
 if __name__ == "__main__":

@@ -17,11 +17,12 @@ from cfreg.data import open_data
 from cfreg.data.dataset import DataSettings
 from cfreg.plugin.instances import instantiate, resolve_settings
 from cfreg.task.classifier import Classifier
-from cfreg.task.cnn import train_cnn
+from cfreg.task.cnn import Recipe, train_cnn
 from cfreg.task.images import Images
 from cfreg_metrics.relaxed_stability import RelaxedStability
 from cfreg_revise.explainer import Revise
 from cfreg_revise.prior import VaePrior
+from publishing import show
 
 SOURCES, TARGET = (0, 3, 4, 5, 9), 8
 # Both searches get every image: among 20, one that ends in another local minimum moves the mean objective by 3%.
@@ -60,7 +61,11 @@ def plain(network):
 
 
 def plain_classifier(cnn):
-    blocks = [layer for convolution in cnn.convolutions for layer in (convolution, nn.ReLU(), nn.MaxPool2d(2))]
+    blocks = []
+    for own in cnn.convolutions:
+        convolution = nn.Conv2d(own.in_channels, own.out_channels, own.kernel_size, padding=own.padding)
+        convolution.load_state_dict(own.state_dict())
+        blocks += [convolution.requires_grad_(False), nn.ReLU(), nn.MaxPool2d(2)]
     return plain(nn.Sequential(*blocks, nn.Flatten(), cnn.hidden, cnn.output))
 
 
@@ -96,14 +101,14 @@ def compare_revise(task, reference, images):
     slow, slow_seconds = timed(lambda: torch.stack([plain_revise(revise, vae, reference, image) for image in images]))
     _, single_seconds = timed(lambda: [revise.explain(image[None], []) for image in images])
     fast_each, slow_each = fast_seconds / len(images), slow_seconds / len(images)
-    print(f"revise: {fast_each * 1e3:.1f} ms an image; plain: {slow_each * 1e3:.0f} ms")
-    print(f"revise speedup: {slow_each / fast_each:.1f}")
-    print(f"  of which batching alone, at cfreg's step count: {single_seconds / fast_seconds:.1f}")
-    for name, results in (("cfreg", fast), ("plain", slow)):
-        loss, valid = objective(reference, results, images, revise.settings)
-        print(f"  {name}: validity {valid.float().mean():.2f}, mean objective {loss.mean():.4f} (n={len(images)})")
-    print(f"  achieved: {flops(lambda: revise.explain(images, [])) / fast_seconds / 1e9:.1f} GFLOP/s")
-    return fast
+    results = []
+    for found in (fast, slow):
+        loss, valid = objective(reference, found, images, revise.settings)
+        results.append(f"validity {valid.float().mean():.2f}, mean objective {loss.mean():.4f}")
+    times = f"{fast_each * 1e3:.1f} ms against {slow_each * 1e3:,.0f} ms an image"
+    speedup = f"{slow_each / fast_each:.0f}× ({times}; batching alone gives {single_seconds / fast_seconds:.1f}×)"
+    rate = flops(lambda: revise.explain(images, [])) / fast_seconds / 1e9
+    return fast, [f"REVISE, {len(images)} images", speedup, f"{rate:.0f}", *results]
 
 
 def plain_stability(classifier, centre, samples, deviation):
@@ -115,7 +120,9 @@ def plain_stability(classifier, centre, samples, deviation):
 
 
 def compare_stability(task, reference, counterfactuals):
-    metric = instantiate(RelaxedStability, task=task, **resolve_settings(RelaxedStability, "", "paper", {}))
+    metric = instantiate(
+        RelaxedStability, task=task, **resolve_settings(RelaxedStability, "", "paper", {"tolerance": 0})
+    )
     few = counterfactuals[:STABILITY_FACTUALS]
     everything = torch.ones(len(few), 1, dtype=torch.bool)
     record = SimpleNamespace(
@@ -128,9 +135,26 @@ def compare_stability(task, reference, counterfactuals):
     fast, fast_seconds = timed(lambda: metric.score(record))
     samples, deviation = metric.settings.samples, metric.settings.variance**0.5
     slow, slow_seconds = timed(lambda: [plain_stability(reference, image, samples, deviation) for image in few])
-    print(f"relaxed-stability speedup: {slow_seconds / fast_seconds:.1f}")
-    print(f"  mean score: cfreg {fast.mean():.4f}, plain {sum(slow) / len(slow):.4f} (n={len(few)}, other draws)")
-    print(f"  achieved: {flops(lambda: metric.score(record)) / fast_seconds / 1e9:.1f} GFLOP/s")
+    rate = flops(lambda: metric.score(record)) / fast_seconds / 1e9
+    means = [f"mean {fast.mean():.4f}", f"mean {sum(slow) / len(slow):.4f}, from other draws"]
+    return [
+        f"`relaxed-stability`, {len(few)} images, all points",
+        f"{slow_seconds / fast_seconds:.1f}×",
+        f"{rate:.0f}",
+        *means,
+    ]
+
+
+def matrix_rate(dtype):
+    matrix = torch.rand(1024, 1024, dtype=dtype)
+    best = min(timed(lambda: matrix @ matrix)[1] for _ in range(20))
+    return [
+        f"a product of matrices in {str(dtype).removeprefix('torch.')}",
+        "",
+        f"{2 * 1024**3 / best / 1e9:.0f}",
+        "",
+        "",
+    ]
 
 
 def main():
@@ -140,15 +164,18 @@ def main():
     digits = Images(arrays["train_images"], arrays["train_labels"], torch.device("cpu"))
     order = torch.randperm(len(digits))
     train, held_out = digits.subset(order[400:]), digits.subset(order[:400])
-    cnn = train_cnn(train, 10, 1, 375, 6e-3, "one-cycle")
+    cnn = train_cnn(train, 10, Recipe(1, 375, 6e-3, "one-cycle"))
     classifier = Classifier(cnn, (1, 28, 28), channels_last=True)
     task = SimpleNamespace(train=train, classifier=classifier, target=TARGET, shape=(1, 28, 28))
 
     reference = plain_classifier(cnn)
-    compare_stability(task, reference, compare_revise(task, reference, held_out.of_class(*SOURCES)[:FACTUALS]))
-    matrix = torch.rand(1024, 1024)
-    best = min(timed(lambda: matrix @ matrix)[1] for _ in range(20))
-    print(f"matrix multiply on this thread: {2 * 1024**3 / best / 1e9:.1f} GFLOP/s")
+    counterfactuals, search = compare_revise(task, reference, held_out.of_class(*SOURCES)[:FACTUALS])
+    rows = [
+        search,
+        compare_stability(task, reference, counterfactuals),
+        *map(matrix_rate, (torch.float32, torch.bfloat16)),
+    ]
+    show("performance.md", "speed", ["Work", "Speedup", "GFLOP/s", "Result", "Plain result"], rows)
 
 
 if __name__ == "__main__":

@@ -5,11 +5,13 @@ from typing import NamedTuple
 import numpy as np
 
 from cfreg.report.cells import Column
+from cfreg.report.markdown import escape
 from cfreg.report.statistics import central_95
 from cfreg.report.tables import figure
 
 TASKS = ("binary", "multiclass")
 WAYS = ("ball", "gradient", "worst-case")
+PARTS = ("confirmed", "input", "model", "execution")
 LOW, HIGH = 0.0316, 0.1
 
 
@@ -108,13 +110,23 @@ def _table(header, rows):
     return "\n".join("| " + " | ".join(row) + " |" for row in (header, ["---"] * len(header), *rows))
 
 
+def _answer(run, pairs, suffix):
+    """`suffix` turns a method's name into that of one of its rows."""
+
+    def of_row(side):
+        return side._replace(explainer=side.explainer + suffix) if isinstance(side, Figure) else side
+
+    pairs = [list(map(of_row, pair)) for pair in pairs]
+    return "<br>".join(
+        f"**{_verdict(run, pair)}**: {' vs '.join(_shown(run, side) for side in pair)}" for pair in pairs
+    )
+
+
 def claims(run):
-    rows = []
-    for claim, published, pairs in CLAIMS:
-        compared = "<br>".join(" vs ".join(_shown(run, side) for side in pair) for pair in pairs)
-        verdicts = dict.fromkeys(_verdict(run, pair) for pair in pairs)
-        rows.append([claim, published, compared, "<br>".join(f"**{verdict}**" for verdict in verdicts)])
-    return _table(["Claim", "Published", "cfreg", "Verdict"], rows)
+    rows = [
+        [claim, published, _answer(run, pairs, ""), _answer(run, pairs, "-study")] for claim, published, pairs in CLAIMS
+    ]
+    return _table(["Claim", "Published", "With our defaults", "With the study's settings"], rows)
 
 
 def directions(run):
@@ -122,22 +134,22 @@ def directions(run):
     columns = [(task, Column(way, LOW, "instability-l1")) for task in TASKS for way in WAYS]
     rows = [
         [name, *(_shown(run, Figure(name, task, column)) for task, column in columns)]
-        for name in ("revise", "countergan", "c3lt", "dime", "retouch", "nearest", "wachter")
+        for name in run.boards[0].task.explainers
     ]
     return _table(["Explainer", *(f"{task}, `{column.perturbation}`" for task, column in columns)], rows)
 
 
 def price(run):
-    """Spearman's correlation, over the explainers, of L1 distance with each measure of fragility."""
+    """Spearman's correlation, over the ranked rows, of L1 distance with parts of the score."""
 
-    def places(board, column):
-        means = np.array([cell.estimate.mean for _, cell in sorted(board.cells[column].items())])
-        return np.sign(means[:, None] - means).sum(1)
+    def correlation(board, part):
+        names = [standing.explainer for standing in board.standings if standing.rank]
+        distances = [board.cells[DISTANCE][name].estimate.mean for name in names]
+        parts = [board.leaderboard.cards[name].parts[part] for name in names]
+        places = [np.sign(np.subtract.outer(values, values)).sum(1) for values in (distances, parts)]
+        return f"{np.corrcoef(*places)[0, 1]:.2f}"
 
-    rows = [
-        [label, *(f"{np.corrcoef(places(board, DISTANCE), places(board, column))[0, 1]:.2f}" for board in run.boards)]
-        for label, column in (("invalidation by retraining", INVALIDATION), ("L1 instability at 0.1", l1(HIGH)))
-    ]
+    rows = [[part, *(correlation(board, part) for board in run.boards)] for part in PARTS]
     return _table(["Rank correlation of L1 distance with", *(board.task.name for board in run.boards)], rows)
 
 
@@ -151,15 +163,15 @@ def rows(run):
     """Each row's score and what lies behind it, binary above multiclass."""
 
     def cells(board, name):
-        means = [board.cells[column][name].estimate.mean for column in (validity(), DISTANCE, INVALIDATION)]
-        confirmed = board.leaderboard.cards[name].parts["confirmed"]
-        return [_score(board, name), f"{means[0]:.2f}", f"{confirmed:.2f}", f"{means[1]:.1f}", f"{means[2]:.3f}"]
+        valid, distance = (board.cells[column][name].estimate.mean for column in (validity(), DISTANCE))
+        parts = [f"{board.leaderboard.cards[name].parts[part]:.2f}" for part in PARTS]
+        return [_score(board, name), f"{valid:.2f}", f"{distance:.1f}", *parts]
 
     lines = [
         [f"`{name}`", *map("<br>".join, zip(*(cells(board, name) for board in run.boards), strict=True))]
         for name in run.boards[0].task.explainers
     ]
-    return _table(["Row", "Score", "Validity", "Confirmed", "L1 distance", "Invalidation by retraining"], lines)
+    return _table(["Row", "Score", "Validity", "L1 distance", *map(str.capitalize, PARTS)], lines)
 
 
 def scores(run):
@@ -169,5 +181,5 @@ def scores(run):
     lines = []
     for name in names:
         pairs = [(str(task[name].rank or "–"), _score(b, name)) for task, b in zip(standings, run.boards, strict=True)]
-        lines.append([f"`{name}`", run.log.plugins[name].family, *(text for pair in pairs for text in pair)])
+        lines.append([f"`{name}`", escape(run.log.plugins[name].family), *(text for pair in pairs for text in pair)])
     return _table(["Explainer", "Family", *(text for b in run.boards for text in ("Rank", b.title))], lines)

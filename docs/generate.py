@@ -1,10 +1,6 @@
-"""Rewrites the generated parts of the docs. With --rerun, runs the published benchmarks first."""
+"""Rewrites those parts of the docs that follow from the code, the submissions and the runs kept in `runs/`."""
 
 import runpy
-import shlex
-import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import click
@@ -16,30 +12,12 @@ from cfreg.report.markdown import update_block
 from cfreg.report.run import read_report
 from cfreg.settings.presets import PRESETS
 from cfreg.settings.run import CnnSettings, RunSettings
+from cfreg.suite.board import board_of
+from cfreg.suite.frozen import open_suite
 
 DOCS = Path(__file__).parent
 ROOT = DOCS.parent
 OTHER_PRESETS = ("smoke", "paper", "audit")
-_STUDY = "--preset paper --perturbations gaussian,ball,gradient,retrain,execution-noise"
-_SCORED = (
-    "--perturbations gaussian,gradient,retrain,execution-noise,jpeg "
-    "--metrics validity,specificity,confirmed,closeness,steadiness,proximity-l1,invalidation-rate"
-)
-METHODS = ("revise", "countergan", "c3lt")
-_WRAPPED = {f"{method}-{wrapper}": (wrapper, method) for method in METHODS for wrapper in ("sns", "trex")}
-RUNS = {
-    "study": f"{_STUDY} --repeats 3 --explainers revise,countergan,c3lt,wachter,nearest",
-    "families": f"{_STUDY} --explainers revise,countergan,c3lt,dime,discover,intervention,wachter,nearest",
-    "quick": "--explainers all",
-    "objectives": f"--config examples/study-objectives.toml {_SCORED}",
-    "sweep": f"--explainers none --sweep revise.distance_weight=0.03,0.01,0.003,0.001 {_SCORED}",
-    "wrappers": f"--explainers {','.join(METHODS)} {_SCORED} "
-    + " ".join(
-        f"--explainers {row}={wrapper} --set {row}.inner={method}" for row, (wrapper, method) in _WRAPPED.items()
-    ),
-}
-"""What `--rerun` runs. The run `leaves` is the tutorial's, which needs the reader's own copy of the photographs."""
-FIGURES = {"quick": ["binary-counterfactuals", "multiclass-counterfactuals"], "sweep": ["multiclass-sweep"]}
 
 
 def _command_help(command, parent=None, name="cfreg"):
@@ -81,38 +59,26 @@ def blocks():
     """Each page, the name of a marked block in it, and what belongs there."""
     yield DOCS / "cli.md", "commands", "\n\n".join(_command_help(cli))
     yield DOCS / "settings.md", "settings", _settings_table([("", RunSettings), ("cnn.", CnnSettings)], PRESETS)
-    offers = Registry().offers
+    registry = Registry()
     for readme in sorted(ROOT.glob("plugins/*/README.md")):
-        yield readme, "settings", _plugin_settings(o for o in offers if o.distribution == f"cfreg-{readme.parent.name}")
-    runs = {name: read_report(DOCS / "runs" / name) for name in (*RUNS, "leaves")}
-    for name in ("quick", "leaves"):
+        own = [offer for offer in registry.offers if offer.distribution == f"cfreg-{readme.parent.name}"]
+        if configurable := [offer for offer in own if offer.spec.kind != "suite"]:
+            yield readme, "settings", _plugin_settings(configurable)
+    suite = open_suite("mnist-1", registry)
+    runs = {folder.name: read_report(folder) for folder in (DOCS / "runs").iterdir()}
+    runs[suite.name] = board_of(suite, suite.published)
+    for name in (suite.name, "leaves"):
         yield DOCS / "leaderboard.md", name, runs[name].render("markdown", headline=True)
-    yield DOCS / "metrics.md", "walk", runpy.run_path(str(DOCS / "walk.py"))["walk"](runs["quick"])
+    yield DOCS / "metrics.md", "walk", runpy.run_path(str(DOCS / "walk.py"))["walk"](runs[suite.name])
     findings = runpy.run_path(str(DOCS / "claims.py"))
-    yield ROOT / "README.md", "scores", findings["scores"](runs["quick"])
-    tables = {"claims": "study", "price": "families", "directions": "quick"}
-    for table, name in tables.items():
+    yield ROOT / "README.md", "scores", findings["scores"](runs[suite.name])
+    for table, name in {"claims": "study", "price": suite.name, "directions": "directions"}.items():
         yield DOCS / "findings.md", table, findings[table](runs[name])
     for name in ("objectives", "sweep", "wrappers"):
         yield DOCS / "findings.md", name, findings["rows"](runs[name])
 
 
-def keep(name, out):
-    """Copy from a run folder what the docs are made of."""
-    (DOCS / "runs" / name).mkdir(parents=True, exist_ok=True)
-    for file in ("run.json", "scores.npz"):
-        shutil.copyfile(out / file, DOCS / "runs" / name / file)
-    for figure in FIGURES.get(name, ()):
-        shutil.copyfile(out / "figures" / f"{figure}.png", DOCS / "figures" / f"{name}-{figure}.png")
-
-
 def main():
-    if "--rerun" in sys.argv:
-        for name, arguments in RUNS.items():
-            out = ROOT / "runs" / name
-            command = [sys.executable, "-m", "cfreg", "bench", *shlex.split(arguments), "--out", out]
-            subprocess.run(command, check=True, cwd=ROOT)
-            keep(name, out)
     for page, name, content in blocks():
         update_block(page, content, name)
 

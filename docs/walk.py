@@ -27,8 +27,8 @@ def walk(run):
     source, target = (board.task.classes[index] for index in (board.task.sources[0], board.task.target))
     score = board.leaderboard.cards[ROW].score
     return f"""\
-Take the first factual of the multiclass task in `make bench-all`. It is a {source}, and the first image in
-[this picture](figures/quick-multiclass-counterfactuals.png). REVISE turns it into an image that the classifier takes
+Take the first factual of the multiclass task in the suite `mnist-1`. It is a {source}, and the first image in
+[this picture](figures/mnist-1-multiclass-counterfactuals.png). REVISE turns it into an image that the classifier takes
 for an {target}, so it is valid.
 
 | Question | Answer | Part |

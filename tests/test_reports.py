@@ -148,7 +148,7 @@ def test_a_run_from_a_newer_format_is_neither_read_nor_replaced():
 
 
 def test_a_column_keeps_one_number_of_decimals():
-    page = cfreg.load_run(ROOT / "docs/runs/quick").render("markdown", headline=True)
+    page = cli("report", "--suite=mnist-1", "--headline").stdout
     rows = [re.findall(r"\| (?:&lt;)?\d+\.(\d+)", line) for line in page.partition("### multiclass")[0].splitlines()]
     decimals = [tuple(map(len, row)) for row in rows if len(row) == 8]
     assert len(decimals) > 5 and len(set(decimals)) == 1
@@ -159,11 +159,11 @@ def test_a_perturbation_that_was_not_set_up_is_no_note_under_the_leaderboard():
     assert "checkpoints" not in str(run) and "--set checkpoints.files" in run.render()
 
 
-@pytest.mark.parametrize("folder", ["docs/runs/quick", "tests/runs/format-2"])
-def test_tables_fit_a_narrow_terminal_and_lose_no_figure(folder, monkeypatch):
+@pytest.mark.parametrize("what", ["--suite=mnist-1", ROOT / "tests/runs/format-2"], ids=["suite", "run"])
+def test_tables_fit_a_narrow_terminal_and_lose_no_figure(what, monkeypatch):
     def printed(columns):
         monkeypatch.setenv("COLUMNS", str(columns))
-        return cli("report", ROOT / folder, "--format=text").stdout
+        return cli("report", what, "--format=text").stdout
 
     narrow, wide = printed(60), printed(120)
     assert max(map(len, narrow.splitlines())) <= 60 < max(map(len, wide.splitlines()))

@@ -1,0 +1,75 @@
+"""The runs on MNIST behind the leaderboard and the findings. `docs/generate.py` makes tables of what they keep."""
+
+import sys
+
+from cfreg.commands.verify_submission import with_other_judges
+from cfreg.plugin.registry import Registry
+from cfreg.suite.board import board_of
+from cfreg.suite.frozen import open_suite
+from publishing import DOCS, ROOT, RUNS, bench, keep_run, publish_file, show
+
+SUITE = "mnist-1"
+SUBMISSIONS = ROOT / f"plugins/suites/cfreg_suites/{SUITE}-submissions"
+OBJECTIVES = "--config examples/study-objectives.toml"
+METHODS = ("revise", "countergan", "c3lt")
+WRAPPED = [
+    f"--explainers {method}-{wrapper}={wrapper} --set {method}-{wrapper}.inner={method}"
+    for method in METHODS
+    for wrapper in ("sns", "trex")
+]
+FINDINGS = {
+    "objectives": f"--suite {SUITE} {OBJECTIVES}",
+    "sweep": f"--suite {SUITE} --sweep revise.distance_weight=0.03,0.01,0.003,0.001",
+    "wrappers": f"--suite {SUITE} --explainers {','.join(METHODS)} {' '.join(WRAPPED)}",
+    "directions": f"--preset paper --explainers {','.join(METHODS)},nearest "
+    "--perturbations ball,gradient,worst-case --metrics instability-l1",
+    "study": f"--preset paper --repeats 3 {OBJECTIVES} --perturbations gaussian,ball,retrain "
+    "--metrics validity,instability-l1,instability-ssim,lipschitz,invalidation-rate,relaxed-stability",
+}
+OTHER_JUDGES_SEED = 1
+
+
+def our_explainers():
+    """Rows that others submitted stay as they are."""
+    ours = {f"cfreg-{folder.name}" for folder in (ROOT / "plugins").iterdir()}
+    return [offer.spec.name for offer in Registry().of_kind("explainer") if offer.distribution in ours]
+
+
+def leaderboard():
+    bench(SUITE, f"--suite {SUITE} --explainers {','.join(our_explainers())}")
+    for file in (RUNS / SUITE / "submissions").iterdir():
+        publish_file(file, SUBMISSIONS / file.name)
+    for picture in ("binary-counterfactuals.png", "multiclass-counterfactuals.png"):
+        publish_file(RUNS / SUITE / "figures" / picture, DOCS / "figures" / f"{SUITE}-{picture}")
+
+
+def other_judges():
+    files = sorted((RUNS / SUITE / "submissions").iterdir())
+    frozen, other = board_of(open_suite(SUITE, Registry()), files), with_other_judges(files, OTHER_JUDGES_SEED, {})
+    rows = []
+    for before, after in zip(frozen.boards, other.boards, strict=True):
+        cards = before.leaderboard.cards
+        moves = {row: card.score.mean - cards[row].score.mean for row, card in after.leaderboard.cards.items()}
+        ends = [f"{moves[row]:+.1f} (`{row}`)" for row in (min(moves, key=moves.get), max(moves, key=moves.get))]
+        rows.append([before.task.name, f"{sum(map(abs, moves.values())) / len(moves):.1f}", *ends])
+    show("suites.md", "other-judges", ["Task", "Mean size of a change", "Lowest", "Highest"], rows)
+
+
+def findings(name):
+    bench(name, FINDINGS[name])
+    keep_run(name)
+    if name == "sweep":
+        publish_file(RUNS / name / "figures/multiclass-sweep.png", DOCS / "figures/sweep.png")
+
+
+def main():
+    """Arguments name the parts to run; by default all."""
+    for part in [word for word in sys.argv[1:] if word != "--publish"] or ["leaderboard", "other-judges", *FINDINGS]:
+        if part in FINDINGS:
+            findings(part)
+        else:
+            {"leaderboard": leaderboard, "other-judges": other_judges}[part]()
+
+
+if __name__ == "__main__":
+    main()

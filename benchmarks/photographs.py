@@ -1,0 +1,118 @@
+"""Follows docs/photographs.md, and makes its pictures and tables.
+
+It needs the folders `leaves` and `eurosat-sample` in CFREG_DATA, laid out as that page says.
+"""
+
+import os
+import re
+import runpy
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+from PIL import Image
+from safetensors.numpy import load_file
+
+import cfreg
+from cfreg.data.named import data_folder
+from cfreg.data.pixels import as_bytes
+from cfreg.report.run import read_report
+from publishing import DOCS, ROOT, RUNS, bench, cfreg_command, keep_run, publish_file, show
+
+HERE = RUNS / "photographs"
+CONFIG = "--config leaves.toml"
+SIZE, RIM, ZOOM = 64, 2, 2
+SATELLITE_TASKS = [("Industrial", "Residential"), ("Highway", "River")]
+AUDITED = ("retouch", "nearest", "wachter")
+
+
+def lay_out():
+    """The reader's working directory."""
+    shutil.rmtree(HERE, ignore_errors=True)
+    HERE.mkdir(parents=True)
+    os.chdir(HERE)
+    for folder in (ROOT / "examples", data_folder() / "leaves", data_folder() / "eurosat-sample"):
+        if not folder.is_dir():
+            sys.exit(f"there is no folder {folder}; docs/photographs.md says what belongs there")
+        (HERE / folder.name).symlink_to(folder)
+    (HERE / "leaves.toml").write_text(re.findall(r"```toml\n(.*?)```", (DOCS / "photographs.md").read_text(), re.S)[0])
+
+
+def example(script, *arguments):
+    subprocess.run([sys.executable, f"examples/{script}.py", *arguments], check=True)
+
+
+def save_picture(name, *rows):
+    """Each row is `[N, 3, H, W]` bytes."""
+    sheet = np.concatenate([np.concatenate(list(row), 2) for row in rows], 1).transpose(1, 2, 0)
+    Image.fromarray(sheet.repeat(ZOOM, 0).repeat(ZOOM, 1)).save(HERE / name)
+    publish_file(HERE / name, DOCS / "figures" / name)
+
+
+def retouched(run, task):
+    evidence = RUNS / run / "evidence" / task / "0"
+    made = load_file(evidence / "explain/retouch/none/0.safetensors")["images"][:, 0, 0]
+    return load_file(evidence / "factuals.safetensors")["images"], as_bytes(made)
+
+
+def audit():
+    example("fine_tune", "leaves", "leaves.safetensors")
+    options = {"cwd": HERE, "env": os.environ | {"CFREG_CACHE": str(HERE / "cache")}}
+    timings = [["the audit, from an empty cache", *bench("leaves", CONFIG, **options)]]
+    keep_run("leaves")
+    files = sorted((HERE / "leaves/test/spotted").iterdir())
+    for label, some in (("one leaf", files[:1]), ("21 leaves", files[1:22])):
+        names = " ".join(f"'{file.relative_to(HERE)}'" for file in some)
+        timings.append(
+            [
+                f"then `cfreg explain` of {label}",
+                *cfreg_command(f"explain {names} --explainer retouch {CONFIG}", **options),
+            ]
+        )
+    show("performance.md", "photographs", ["On the tutorial's leaves", "Time", "Memory"], timings)
+    leaves, made = retouched("leaves", "binary")
+    save_picture("leaves-first.png", leaves[:8], made[:8])
+    save_picture("leaves-retouch.png", leaves[:8], made[:8], leaves[8:16], made[8:16])
+
+
+def shortcut():
+    example("plant_mark", "leaves", "marked", "spotted")
+    example("fine_tune", "marked", "marked.safetensors")
+    files = sorted((HERE / "marked/test/spotted").iterdir())[:50]
+    found = cfreg.explain(
+        files, "retouch", config="leaves.toml", data="marked", weights="marked.safetensors", device="cpu"
+    )
+    found = [one for one in found if one.is_valid]
+    leaves, made = np.stack([one.image for one in found]), np.stack([one.counterfactual for one in found])
+    change = np.abs(made.astype(int) - leaves)
+    start, stop = (round(share * SIZE) for share in runpy.run_path("examples/plant_mark.py")["MARK"])
+    near = slice(start - RIM, stop + RIM)
+    on_mark, whole = change[:, :, near, near].sum((1, 2, 3)), change.sum((1, 2, 3))
+    shares = [(stop - start + 2 * RIM) ** 2 / SIZE**2, np.mean(on_mark / whole), on_mark.sum() / whole.sum()]
+    header = ["", "of the area", "of a leaf's change, on average", f"of the change in all {len(found)} leaves"]
+    show("photographs.md", "mark", header, [["The mark and a rim of two pixels hold", *(f"{s:.0%}" for s in shares)]])
+    where = (255 - 2 * change.max(1, keepdims=True)).clip(0).astype(np.uint8).repeat(3, 1)
+    save_picture("leaves-marked.png", leaves[::7], made[::7], where[::7])
+
+
+def satellite():
+    example("fine_tune", "eurosat-sample", "eurosat.safetensors", "--steps", "250")
+    network = "--data eurosat-sample --classifier examples/fine_tune.py:ten_classes --weights eurosat.safetensors"
+    rows, pictures = [], []
+    for source, target in SATELLITE_TASKS:
+        bench(target, f"{CONFIG} {network} --source {source} --target {target}", cwd=HERE)
+        (board,) = read_report(RUNS / target).boards
+        scores = [f"{board.leaderboard.cards[name].score.mean:.1f}" for name in AUDITED]
+        rows.append([f"`{source}` → `{target}`", *scores, f"{board.real_share:.2f}"])
+        pictures += [images[:8] for images in retouched(target, board.task.name)]
+    header = ["Task", *(f"`{name}`" for name in AUDITED), "Real images that the judges confirm"]
+    show("photographs.md", "satellite", header, rows)
+    save_picture("eurosat.png", *pictures)
+
+
+if __name__ == "__main__":
+    lay_out()
+    audit()
+    shortcut()
+    satellite()
