@@ -61,11 +61,7 @@ def plain(network):
 
 
 def plain_classifier(cnn):
-    blocks = []
-    for own in cnn.convolutions:
-        convolution = nn.Conv2d(own.in_channels, own.out_channels, own.kernel_size, padding=own.padding)
-        convolution.load_state_dict(own.state_dict())
-        blocks += [convolution.requires_grad_(False), nn.ReLU(), nn.MaxPool2d(2)]
+    blocks = [layer for convolution in cnn.convolutions for layer in (convolution, nn.ReLU(), nn.MaxPool2d(2))]
     return plain(nn.Sequential(*blocks, nn.Flatten(), cnn.hidden, cnn.output))
 
 

@@ -89,8 +89,8 @@ def export(out: File, *, config: File | None = None, quiet: bool = False, **sett
     exporting.export(_request(config, quiet, own, exporting.SETTINGS), Path(out))
 
 
-def verify(run: File, *, classifier: Any = None, workers: int | None = None) -> list[str]:
+def verify(run: File, *, classifier: Any = None, workers: int | None = None, data: File | None = None) -> list[str]:
     """Recompute a run from its evidence, or a submission on its suite, and return what disagrees, if anything."""
     if is_submission(Path(run)):
-        return verify_submissions([Path(run)], {"workers": workers}).problems
+        return verify_submissions([Path(run)], {"workers": workers, "data": data and str(data)}).problems
     return verifying.verify(Path(run), classifier, workers).problems

@@ -128,6 +128,8 @@ class RunLog(BaseModel):
     broken: list[str] = []
     """Installed plugins that may have belonged in the run, but could not be loaded."""
     steps: dict[str, StepLog] = {}
+    is_board: bool = False
+    """Whether it is no run's, but was put together from the submissions on a suite."""
 
     @model_validator(mode="after")
     def _whole(self) -> "RunLog":

@@ -19,11 +19,9 @@ CPU = torch.device("cpu")
 
 def written_plainly(cnn):
     layers = []
-    for own in cnn.convolutions:
-        convolution = nn.Conv2d(own.in_channels, own.out_channels, own.kernel_size, padding="same")
-        convolution.load_state_dict(own.state_dict())
+    for convolution in cnn.convolutions:
         layers += [convolution, nn.ReLU(), nn.MaxPool2d(2), nn.Dropout2d(0.1)]
-    return nn.Sequential(*layers, nn.Flatten(), cnn.hidden, cnn.output).double().train(cnn.training)
+    return nn.Sequential(*layers, nn.Flatten(), cnn.hidden, cnn.output).train(cnn.training)
 
 
 def test_the_built_in_network_is_the_studys():
@@ -47,6 +45,13 @@ def test_the_cnn_gives_the_logits_and_gradients_of_the_studys_layers(shape):
     torch.testing.assert_close(found, expected)
     torch.testing.assert_close(cnn(images.detach()), expected)
     torch.testing.assert_close(*(torch.autograd.grad(logits[:, 1].sum(), images) for logits in (found, expected)))
+
+
+def test_a_hook_on_the_first_layer_sees_its_whole_output():
+    cnn, seen = StudyCNN((1, 28, 28), 4), []
+    cnn.convolutions[0].register_forward_hook(lambda layer, inputs, output: seen.append(output.shape))
+    cnn(torch.rand(2, 1, 28, 28).requires_grad_())
+    assert seen == [(2, 8, 28, 28)]
 
 
 def test_a_users_network_computes_in_float32_within_mixed_precision():

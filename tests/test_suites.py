@@ -101,7 +101,8 @@ def test_a_newcomer_trains_nothing_but_itself_and_is_shown_among_the_published_r
             assert shown[row["task"], label] == pytest.approx(float(row["score"]), abs=1e-3)
     assert cli("verify", "run", "--workers=0").returncode == 0
     assert (
-        "cfreg bench --explainers fade --suite toy-1 --tier full --data toy.npz<" in Path("run/report.html").read_text()
+        "cfreg bench --explainers fade --suite toy-1 --tier full --device auto --data toy.npz<"
+        in Path("run/report.html").read_text()
     )
 
 
@@ -115,6 +116,19 @@ def test_a_suite_scores_as_the_run_that_it_froze(suite):
 def test_python_shows_the_board_too(suite):
     run = cfreg.bench(suite="toy-1", data="toy.npz", explainers="fade", workers=0, quiet=True)
     assert "fade (new)" in str(run) and {row["explainer"] for row in run.ranking} == {"fade"}
+    assert "among this run's rows alone" in run.render() and "alone" not in str(run)
+    assert cfreg.verify(run.path / "submissions/fade.json", data=Path("toy.npz"), workers=0) == []
+
+
+def test_a_rerun_replaces_old_submissions_but_not_a_folder_that_the_user_named_so(suite):
+    run_on_suite("--explainers=fade")
+    run_on_suite("--explainers=nearest")
+    assert [file.name for file in Path("run/submissions").iterdir()] == ["nearest.json"]
+    plain = ["bench", "--explainers=fade", "--out=run", *toy_flags()]
+    cli(*plain)
+    Path("run/submissions").mkdir()
+    Path("run/submissions/draft.txt").touch()
+    assert cli(*plain).returncode == 0 and Path("run/submissions/draft.txt").exists()
 
 
 @pytest.mark.parametrize(
@@ -155,6 +169,8 @@ def test_a_changed_suite_or_other_data_is_refused(suite):
 def test_what_cannot_be_frozen_is_refused():
     assert refused(cli("freeze", "--out=s", *freeze_flags(perturbations="worst-case")), "worst-case", "each explainer")
     assert refused(cli("freeze", "--out=s", *freeze_flags(perturbations="checkpoints")), "checkpoints", "leave it out")
+    many = ["--set=gaussian.draws=10000"]
+    assert refused(cli("freeze", "--out=s", *freeze_flags(), *many), "pixel values", "lower --factuals")
     assert refused(cli("freeze", "--out=.", *freeze_flags()), "not empty")
     assert not Path("s").exists()
 

@@ -1,6 +1,7 @@
 """Trains all that rows are measured with, and writes it as a suite."""
 
 import json
+import math
 import time
 from pathlib import Path
 from typing import Any
@@ -18,10 +19,12 @@ from cfreg.errors import UsageError
 from cfreg.hashing import digest, file_digest
 from cfreg.planning.join import Joined, judge_tests
 from cfreg.planning.plan import Plan
+from cfreg.planning.selection import Chosen
 from cfreg.runlog import RunLog
 from cfreg.steps.facts import FactualFacts
 from cfreg.steps.ids import DATA
 from cfreg.suite.frozen import MANIFEST, FrozenFile, Manifest, content_digest
+from cfreg.suite.submission import MOST_VALUES
 
 SETTINGS: dict[str, Any] = {"explainers": "none", "imports": {}, "sweep": {}, "clip": True, "repeats": 1}
 """What freezing fixes, whatever a config file says. A suite's images have 8 bits, so they must be clipped."""
@@ -41,16 +44,25 @@ def _check(request: Request, folder: Path) -> None:
         )
 
 
+def _why_not_frozen(plugin: Chosen, plan: Plan) -> str:
+    if problem := plan.problem(plugin):
+        return problem.reason
+    if getattr(plugin.spec, "adaptive", False):
+        return "it makes other inputs for each explainer"
+    return "it uses files or other plugins, which may change" if plugin.files or plugin.uses else ""
+
+
+def _input_values(plan: Plan) -> int:
+    on_inputs = [one.facts for one in plan.of_kind("perturbation") if one.site == "input"]
+    copies = 1 + sum(len(facts.levels) * facts.draws for facts in on_inputs)
+    return plan.trial.factuals * copies * math.prod(plan.trial.data.shape)
+
+
 def _without_rows(plan: Plan) -> Joined:
     """Plans the steps that all explainers share."""
     for plugin in (*plan.of_kind("perturbation"), *plan.of_kind("metric")):
-        problem = plan.problem(plugin)
-        reason = problem.reason if problem else "its settings name files" if plugin.files else ""
-        if reason or getattr(plugin.spec, "adaptive", False):
-            raise UsageError(
-                f"{plugin.name} cannot be frozen: {reason or 'it makes other inputs for each explainer'}; "
-                f"leave it out with --{plugin.spec.kind}s"
-            )
+        if reason := _why_not_frozen(plugin, plan):
+            raise UsageError(f"{plugin.name} cannot be frozen: {reason}; leave it out with --{plugin.spec.kind}s")
         plan.trained(plugin)
     for perturbation in plan.of_kind("perturbation"):
         if perturbation.site == "input":
@@ -107,6 +119,11 @@ def freeze(request: Request, folder: Path) -> str:
         began, prepared = time.perf_counter(), prepare(request, engine)
         trials = with_factuals(prepared.trials, engine)
         plans = [_without_rows(Plan(trial, prepared.plugins, request.config.run)) for trial in trials]
+        if (values := sum(_input_values(joined.plan) for joined in plans)) > MOST_VALUES:
+            raise UsageError(
+                f"its inputs would have {values:,} pixel values, and a submission holds at most {MOST_VALUES:,}; "
+                "lower --factuals or --size, or take fewer levels"
+            )
         log, scores = measure(request, Planned(prepared, plans), engine, began)
         for id in (id for joined in plans for id in joined.plan.steps):
             engine.history.required(id)

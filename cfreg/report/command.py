@@ -44,7 +44,8 @@ def _on_a_suite(log: RunLog) -> dict[str, Any]:
     """The suite fixes all else."""
     own = {key: value for key, value in (log.plugin_settings or {}).items() if not _measures(log, key.split(".")[0])}
     data = {} if log.settings["data"] in NAMED_SETS else {"data": log.settings["data"]}
-    return {name: log.settings[name] for name in ("suite", "tier")} | data | own
+    threads = {"threads": log.settings["threads"]} if log.settings["threads"] > 1 else {}
+    return {name: log.settings[name] for name in ("suite", "tier", "device")} | data | threads | own
 
 
 def _measures(log: RunLog, name: str) -> bool:
@@ -86,6 +87,8 @@ def _options(log: RunLog) -> Iterator[str]:
 
 
 def command(log: RunLog) -> str:
+    if log.is_board:
+        return f"cfreg report --suite {log.settings['suite']}"
     return " ".join(["cfreg bench", *_options(log)])
 
 

@@ -86,6 +86,10 @@ def _on_plugins(board: Board) -> Iterator[str]:
 
 def notes(board: Board) -> list[str]:
     found = [*_on_the_score(board), *_on_changed_models(board), *_on_plugins(board)]
+    if (suite := board.log.settings.get("suite")) and not board.log.is_board:
+        found.insert(
+            0, f"these ranks are among this run's rows alone; cfreg report --suite {suite} RUN gives the suite's"
+        )
     if board.log.format == 1:
         found.append("this run is of format 1: its files have the same means, but intervals and ranks by older rules")
     return found

@@ -92,7 +92,8 @@ def _replacing(place: Path) -> Iterator[Path]:
             return
         old.mkdir()
         # run.json leaves first and arrives last, so a mixture of two runs is never taken for one.
-        leaving = [(place / name, old / name) for name in _OURS]
+        was_on_suite = (place / "run.json").exists() and read_log(place).settings.get("suite")
+        leaving = [(place / name, old / name) for name in _OURS if name != SUBMISSIONS or was_on_suite]
         arriving = [(new / name, place / name) for name in reversed(_OURS)]
         _rename_all([move for move in leaving + arriving if move[0].exists()])
         shutil.rmtree(old, ignore_errors=True)

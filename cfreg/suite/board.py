@@ -42,7 +42,7 @@ def _add(submission: Submission, label: str, suite: Suite, log: RunLog, scores: 
 
 
 def board_of(suite: Suite, published: Sequence[Path], new: Sequence[Path] = ()) -> Report:
-    log = suite.manifest.log.model_copy(deep=True)
+    log = suite.manifest.log.model_copy(update={"is_board": True}, deep=True)
     log.settings["suite"] = suite.name
     scores: Arrays = {name: np.array(values)[None, :, None] for name, values in suite.manifest.real_scores.items()}
     for is_new, file in [*((False, file) for file in published), *((True, file) for file in new)]:

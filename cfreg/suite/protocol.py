@@ -1,7 +1,6 @@
 """The settings of a run on a suite: the suite's own, and the few that cannot change how a row is measured."""
 
 from dataclasses import replace
-from typing import Any
 
 from cfreg.data.named import NAMED_SETS
 from cfreg.errors import UsageError
@@ -35,17 +34,8 @@ def _changes_protocol(key: str, config: Config, frozen: RunSettings, suite: Suit
     owner = key.rpartition(".")[0]
     if not owner:
         return key not in _free_settings(suite) and getattr(config.run, key) != getattr(frozen, key)
-    plugins, offer = suite.manifest.log.plugins, registry.lookup(owner)
-    fixed = {"cnn", *plugins, *(used for plugin in plugins.values() for used in plugin.uses.values())}
-    return (offer.spec.name if offer else owner) in fixed
-
-
-def _plugin_settings(suite: Suite) -> dict[str, dict[str, Any]]:
-    """All of them, so that a later change of a default changes nothing."""
-    sections: dict[str, dict[str, Any]] = {}
-    for name, plugin in suite.manifest.log.plugins.items():
-        sections[name] = {key: value for key, value in plugin.settings.items() if "." not in key}
-    return sections
+    offer = registry.lookup(owner)
+    return (offer.spec.name if offer else owner) in ("cnn", *suite.manifest.log.plugins)
 
 
 def on_suite(config: Config, suite: Suite, registry: Registry) -> Config:
@@ -64,4 +54,6 @@ def on_suite(config: Config, suite: Suite, registry: Registry) -> Config:
     if "explainers" not in config.asked:  # the others have run already
         own["explainers"] = ("none",)
     run = frozen.model_copy(update=own | {"suite": suite.name, "factuals": suite.factuals(config.run.tier)})
-    return replace(config, run=run, cnn=cnn, plugins={**config.plugins, **_plugin_settings(suite)})
+    # Every setting is given, so that a later change of a default or a preset changes nothing.
+    fixed = {name: plugin.settings for name, plugin in suite.manifest.log.plugins.items()}
+    return replace(config, run=run, cnn=cnn, plugins={**config.plugins, **fixed})

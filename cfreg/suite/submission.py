@@ -17,7 +17,9 @@ from cfreg.plugin.specs import check_name
 from cfreg.runlog import PluginLog
 from cfreg.suite.frozen import Suite
 
-MOST_BYTES = 2**26
+MOST_VALUES = 2**25
+MOST_BYTES = 2 * MOST_VALUES
+"""Room for images that do not compress, in base64, and for their scores."""
 
 
 class _Model(BaseModel):

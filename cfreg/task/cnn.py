@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -24,30 +25,29 @@ def _pool(grid: Tensor) -> Tensor:
     return torch.maximum(grid[..., ::2], grid[..., 1::2])
 
 
-class _PooledConvolution(nn.Conv2d):
-    """A same-padded convolution, and a 2×2 max-pool."""
+def _on_patches(convolution: nn.Conv2d, images: Tensor) -> Tensor:
+    """A 5×5 convolution and its pooling, computed for each 4×4 patch at once.
 
-    def forward(self, images: Tensor) -> Tensor:
-        is_first = self.in_channels <= 3 and self.kernel_size == (5, 5)
-        if is_first and images.requires_grad and images.shape[2] % 4 == images.shape[3] % 4 == 0:
-            return self._on_patches(images)
-        return _pool(super().forward(images))
+    A CPU is slow at a gradient with respect to so few channels, and every search needs that gradient.
+    """
+    assert convolution.bias is not None
+    # The 5×5 kernel at each of its 16 places in an 8×8 one, ordered by the place within a pool's window first.
+    placed = pad(convolution.weight, (3, 3, 3, 3)).unfold(2, 8, 1).unfold(3, 8, 1).flip(2, 3)
+    kernels = placed.unflatten(3, (2, 2)).unflatten(2, (2, 2)).permute(3, 5, 2, 4, 0, 1, 6, 7).flatten(0, 4)
+    patches = pixel_unshuffle(pad(images, (2, 2, 2, 2)), 4).contiguous(memory_format=torch.channels_last)
+    grid = conv2d(patches, pixel_unshuffle(kernels, 4), convolution.bias.repeat(16)).permute(0, 2, 3, 1)
+    count, rows, columns, _ = grid.shape
+    windows = grid.reshape(count, rows * columns, 4, -1).permute(0, 3, 1, 2)
+    pooled = max_pool2d(windows, (1, 4)).permute(0, 2, 3, 1).reshape(count, rows, columns, 2, -1)
+    return pooled.transpose(2, 3).reshape(count, 2 * rows, 2 * columns, -1).permute(0, 3, 1, 2)
 
-    def _on_patches(self, images: Tensor) -> Tensor:
-        """The same values, computed for each 4×4 patch at once.
 
-        A CPU is slow at a gradient with respect to so few channels, and every search needs that gradient.
-        """
-        assert self.bias is not None
-        # The 5×5 kernel at each of its 16 places in an 8×8 one, ordered by the place within a pool's window first.
-        placed = pad(self.weight, (3, 3, 3, 3)).unfold(2, 8, 1).unfold(3, 8, 1).flip(2, 3)
-        kernels = placed.unflatten(3, (2, 2)).unflatten(2, (2, 2)).permute(3, 5, 2, 4, 0, 1, 6, 7).flatten(0, 4)
-        patches = pixel_unshuffle(pad(images, (2, 2, 2, 2)), 4).contiguous(memory_format=torch.channels_last)
-        grid = conv2d(patches, pixel_unshuffle(kernels, 4), self.bias.repeat(16)).permute(0, 2, 3, 1)
-        count, rows, columns, _ = grid.shape
-        windows = grid.reshape(count, rows * columns, 4, -1).permute(0, 3, 1, 2)
-        pooled = max_pool2d(windows, (1, 4)).permute(0, 2, 3, 1).reshape(count, rows, columns, 2, -1)
-        return pooled.transpose(2, 3).reshape(count, 2 * rows, 2 * columns, -1).permute(0, 3, 1, 2)
+def _convolved_and_pooled(convolution: Any, images: Tensor, is_first: bool) -> Tensor:
+    # A plugin may watch a layer through a hook, which fires only if the layer is called.
+    is_watched = convolution._forward_hooks or convolution._forward_pre_hooks or convolution._backward_hooks
+    if is_first and images.requires_grad and not is_watched and images.shape[2] % 4 == images.shape[3] % 4 == 0:
+        return _on_patches(convolution, images)
+    return _pool(convolution(images))
 
 
 class StudyCNN(nn.Module):
@@ -57,16 +57,16 @@ class StudyCNN(nn.Module):
         self._activation = nn.ReLU() if dense_relu else nn.Identity()
         channels, height, width = shape
         self.convolutions = nn.ModuleList(
-            _PooledConvolution(before, after, kernel, padding=kernel // 2)
+            nn.Conv2d(before, after, kernel, padding=kernel // 2)
             for before, after, kernel in ((channels, 8, 5), (8, 16, 5), (16, 32, 3))
         )
         self.hidden = nn.Linear(32 * (height // 8) * (width // 8), 128)
         self.output = nn.Linear(128, classes)
 
     def forward(self, images: Tensor) -> Tensor:
-        for convolution in self.convolutions:
+        for place, convolution in enumerate(self.convolutions):
             # ReLU and max-pool commute, and ReLU is cheaper on the pooled grid.
-            images = convolution(images).relu()
+            images = _convolved_and_pooled(convolution, images, is_first=place == 0).relu()
             images = dropout2d(images, DROPOUT, self.training)
         logits: Tensor = self.output(self._activation(self.hidden(images.flatten(1))))
         return logits
