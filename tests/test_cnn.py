@@ -8,6 +8,7 @@ from torch import nn
 
 import cfreg
 from cfreg.nn import mixed_precision
+from cfreg.task.adam import Adam
 from cfreg.task.classifier import Classifier
 from cfreg.task.cnn import Recipe, StudyCNN
 from cfreg.task.cnn_group import group_logits, train_group
@@ -22,6 +23,19 @@ def written_plainly(cnn):
     for convolution in cnn.convolutions:
         layers += [convolution, nn.ReLU(), nn.MaxPool2d(2), nn.Dropout2d(0.1)]
     return nn.Sequential(*layers, nn.Flatten(), cnn.hidden, cnn.output).train(cnn.training)
+
+
+def test_our_adam_takes_torchs_steps_and_leaves_unreached_weights_alone():
+    ours, theirs, unreached = (torch.linspace(-1, 1, 6).requires_grad_() for _ in range(3))
+    adam, reference = Adam([unreached, ours], (0.5, 0.99)), torch.optim.Adam([theirs], betas=(0.5, 0.99))
+    for rate in (0.1, 0.3, 0.05):
+        adam.descend(ours.pow(4).sum(), rate)
+        reference.param_groups[0]["lr"] = rate
+        reference.zero_grad()
+        theirs.pow(4).sum().backward()
+        reference.step()
+    assert torch.allclose(ours, theirs, atol=1e-6)
+    assert torch.equal(unreached, torch.linspace(-1, 1, 6))
 
 
 def test_the_built_in_network_is_the_studys():

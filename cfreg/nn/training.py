@@ -7,6 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import softplus
 
+from cfreg.task.adam import Adam
+
 M = TypeVar("M", bound=nn.Module)
 
 
@@ -22,18 +24,14 @@ class Optimizer:
     def __init__(self, *networks: nn.Module, rate: float, steps: int, momentum: float = 0.9) -> None:
         for network in networks:
             _to_channels_last(network)
-        self._weights = [weights for network in networks for weights in network.parameters()]
-        self._adam = torch.optim.Adam(self._weights, betas=(momentum, 0.99), fused=True)
+        self._adam = Adam([weights for network in networks for weights in network.parameters()], (momentum, 0.99))
         self._rate, self._steps, self._taken = rate, steps, 0
 
     def step(self, loss: Tensor) -> None:
         """Descend `loss`. Other networks that it passes through get no gradient."""
         self._taken += 1
         done = self._taken / (self._steps + 1)
-        self._adam.param_groups[0]["lr"] = self._rate * max(0.0, min(done / 0.03, 1.0, 2 * (1 - done)))
-        self._adam.zero_grad()
-        loss.backward(inputs=self._weights)
-        self._adam.step()
+        self._adam.descend(loss, self._rate * max(0.0, min(done / 0.03, 1.0, 2 * (1 - done))))
 
 
 def discriminator_loss(discriminator: nn.Module, reals: Tensor, fakes: Tensor, slope_weight: float = 1.0) -> Tensor:

@@ -5,7 +5,6 @@ from typing import Self
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import binary_cross_entropy_with_logits
 
 from cfreg.nn.networks import Decoder, Encoder
 from cfreg.nn.training import Optimizer
@@ -38,7 +37,8 @@ class VAE(nn.Module):
                 mean, log_variance = self.encoder(images).float().chunk(2, 1)
                 log_variance = log_variance.clamp(-12, 4)
                 logits = self.decoder(mean + torch.randn_like(mean) * (log_variance / 2).exp()).float()
-            error = binary_cross_entropy_with_logits(logits, images, reduction="sum")
+            # This has the gradient of the binary cross-entropy, whose value is slow and is not needed.
+            error = (logits * (logits.detach().sigmoid() - images)).sum()
             divergence = (mean.square() + log_variance.exp() - log_variance - 1).sum() / 2
             # Phasing the prior in keeps latents from collapsing before the decoder can use them.
             optimizer.step((error + kl_weight * min(1.0, 3 * step / steps) * divergence) / len(images))

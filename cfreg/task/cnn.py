@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import conv2d, cross_entropy, dropout2d, max_pool2d, pad, pixel_unshuffle
 
+from cfreg.task.adam import Adam
 from cfreg.task.images import Images
 from cfreg.task.precision import mixed_precision
 
@@ -105,12 +106,9 @@ def new_cnn(data: Images, classes: int) -> StudyCNN:
 
 def train_cnn(data: Images, classes: int, recipe: Recipe) -> StudyCNN:
     network, steps = new_cnn(data, classes), recipe.steps(data)
-    optimizer = torch.optim.Adam(network.parameters(), fused=True)
+    optimizer = Adam(network.parameters())
     for step, (images, labels) in enumerate(in_balance(data, steps * BATCH).batches(steps, BATCH)):
-        optimizer.param_groups[0]["lr"] = recipe.rate_at(step, steps)
-        optimizer.zero_grad()
         with mixed_precision(images.device):
             loss = cross_entropy(network(images), labels)
-        loss.backward()
-        optimizer.step()
+        optimizer.descend(loss, recipe.rate_at(step, steps))
     return network

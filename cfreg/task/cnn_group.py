@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn.functional import conv2d, cross_entropy, max_pool2d
 
 from cfreg.progress import report_progress
+from cfreg.task.adam import Adam
 from cfreg.task.cnn import BATCH, DROPOUT, Recipe, in_balance, new_cnn
 from cfreg.task.images import Images
 from cfreg.task.precision import mixed_precision
@@ -60,16 +61,13 @@ def train_group(orders: Sequence[tuple[Images, int]], classes: int, recipe: Reci
     members = [_Member(data, seed, classes, steps) for data, seed in orders]
     weights, _ = torch.func.stack_module_state([member.network for member in members])
     widths = [stacked.shape[1] for stacked in weights.values() if stacked.ndim == 5]
-    optimizer = torch.optim.Adam(weights.values(), fused=True)
+    optimizer = Adam(weights.values())
     streams = [member.batches(size) for member in members]
     for step in range(steps):
         report_progress(step / steps)
         images, labels, scales = (torch.stack(parts, 1) for parts in zip(*map(next, streams), strict=True))
-        optimizer.param_groups[0]["lr"] = recipe.rate_at(step, steps)
-        optimizer.zero_grad()
         with mixed_precision(images.device):
             logits = group_logits(weights, images, [part.contiguous() for part in scales.split(widths, 2)])
             loss = cross_entropy(logits.flatten(0, 1), labels.T.flatten()) * len(members)
-        loss.backward()
-        optimizer.step()
+        optimizer.descend(loss, recipe.rate_at(step, steps))
     return [{name: stacked[place].detach() for name, stacked in weights.items()} for place in range(len(members))]

@@ -9,8 +9,8 @@ from cfreg.nn import randn
 
 BATCH = 256
 MOST_VALUES = 2**22
-FIRST_POINTS = 100
-"""Those from which a figure's standard error is estimated."""
+CHECKS = (50, 100, 200, 400)
+"""The counts of points after which a model may stop."""
 
 
 class Sampling(cfreg.Settings):
@@ -19,14 +19,14 @@ class Sampling(cfreg.Settings):
     variance: PositiveFloat = 0.001
     """σ² of those points, which are not clipped."""
     tolerance: NonNegativeFloat = 0.0
-    """A model skips the other points if the first 100 give its figure with a smaller standard error than this."""
+    """A model stops at 50, 100, 200 or 400 points if they give its figure with a smaller standard error than this."""
 
 
 class RelaxedStability(cfreg.Metric):
     """The mean over cᵢ ~ N(c, σ²I) of m(cᵢ) − |m(c) − m(cᵢ)|, where m is the target's probability."""
 
     settings: Sampling
-    presets = {"paper": {"samples": 1000, "tolerance": 2e-5}}
+    presets = {"paper": {"samples": 1000, "tolerance": 1e-3}}
 
     def _points(self, centres: Tensor, seeds: Sequence[int]) -> Iterator[Tensor]:
         """`[N, points, C, H, W]`, in parts that fit in memory."""
@@ -34,9 +34,7 @@ class RelaxedStability(cfreg.Metric):
         for start in range(0, samples, most):
             noise = randn(seeds, centres[:, None].expand(-1, min(most, samples - start), -1, -1, -1), start)
             points = centres[:, None] + self.settings.variance**0.5 * noise
-            yield from (
-                points.tensor_split([FIRST_POINTS], 1) if start == 0 and points.shape[1] > FIRST_POINTS else [points]
-            )
+            yield from points.tensor_split([n - start for n in CHECKS if 0 < n - start < points.shape[1]], 1)
 
     def _stability(self, centres: Tensor, seeds: Sequence[int], models: Sequence[cfreg.Classifier]) -> Tensor:
         """`[N, models]`. One set of points serves every model."""
@@ -50,9 +48,9 @@ class RelaxedStability(cfreg.Metric):
         return torch.stack([found.mean(1) for found in values], 1)
 
     def _is_settled(self, values: Tensor) -> bool:
-        """Far from the boundary every point gives nearly 1, and more of them would change nothing."""
+        """Far from the boundary all points give nearly the same value, and more of them would change little."""
         count = values.shape[1]
-        return count >= FIRST_POINTS and float(values.std(1).max()) < self.settings.tolerance * count**0.5
+        return count >= CHECKS[0] and float(values.std(1).max()) < self.settings.tolerance * count**0.5
 
     def score(self, record: cfreg.Record) -> Tensor:
         most = min(BATCH, MOST_VALUES // record.counterfactuals[0].numel())

@@ -243,7 +243,7 @@ def test_another_seed_gives_other_judges():
     assert not torch.allclose(first, second, atol=0.05)
 
 
-def test_relaxed_stability_skips_points_only_where_they_would_change_nothing():
+def test_relaxed_stability_skips_points_only_where_they_would_change_little():
     seen = []
 
     def counting(model):
@@ -260,5 +260,5 @@ def test_relaxed_stability_skips_points_only_where_they_would_change_nothing():
         metric.task = SimpleNamespace(target=1)
         seen.clear()
         scores.append(metric.score(given)[0].tolist())
-    assert [sum(count for model, count in seen if model is one) for one in (sure, unsure)] == [101, 1001]
+    assert [sum(count for model, count in seen if model is one) for one in (sure, unsure)] == [51, 1001]
     assert scores[1] == [pytest.approx(scores[0][0], abs=1e-6), scores[0][1]]

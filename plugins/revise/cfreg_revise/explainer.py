@@ -6,12 +6,13 @@ from typing import Any, Literal
 import torch
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor
-from torch.nn.functional import binary_cross_entropy_with_logits
+from torch.nn.functional import binary_cross_entropy_with_logits, normalize
 
 import cfreg
 from cfreg.nn import lost_detail, mixed_precision
 
 MNIST_VALUES = 784
+MEAN_DECAY, SQUARE_DECAY = 0.7, 0.9
 
 
 class Pretraining(cfreg.Settings):
@@ -50,6 +51,13 @@ class Search(cfreg.Settings):
     """Add back what the decoder cannot draw of the input. By default on for colour images and those over 32 pixels."""
 
 
+def _adam_move(gradient: Tensor, mean: Tensor, square: Tensor, step: int) -> Tensor:
+    """Updates the two running means in place. Torch's own optimizer would first import its compiler, for seconds."""
+    mean.lerp_(gradient, 1 - MEAN_DECAY)
+    square.lerp_(gradient.square(), 1 - SQUARE_DECAY)
+    return mean / (1 - MEAN_DECAY**step) / ((square / (1 - SQUARE_DECAY**step)).sqrt() + 1e-8)
+
+
 class Revise(cfreg.Explainer):
     pretraining: Pretraining
     settings: Search
@@ -85,7 +93,7 @@ class Revise(cfreg.Explainer):
         codes = vae.encode(images).clone().requires_grad_()
         with mixed_precision(images.device):
             detail = lost_detail(images, vae.decode(codes), search.keep_detail)
-        optimizer = torch.optim.Adam([codes], betas=(0.7, 0.9))
+        mean, square = torch.zeros_like(codes), torch.zeros_like(codes)
         for step in range(search.steps):
             with mixed_precision(images.device):
                 candidates = (vae.decode(codes) + detail).clamp(0, 1)
@@ -97,9 +105,8 @@ class Revise(cfreg.Explainer):
                 better = (logits.argmax(1) == target) & (loss < best_loss)
                 best[better], best_loss[better] = candidates[better], loss[better]
                 # Unit gradients: else the steep first steps, far from the target, would stall Adam for long.
-                codes.grad = torch.nn.functional.normalize(gradient, eps=1e-30)
-                optimizer.param_groups[0]["lr"] = search.rate * (1 - step / search.steps)
-                optimizer.step()
+                move = _adam_move(normalize(gradient, eps=1e-30), mean, square, step + 1)
+                codes -= search.rate * (1 - step / search.steps) * move
                 codes.renorm_(2, 0, search.radius * vae.typical_norm)
         # Near the boundary, float32 may decide otherwise than the search did.
         best[self.task.classifier.probabilities(best.nan_to_num()).argmax(1) != target] = torch.nan
