@@ -89,9 +89,10 @@ def toy_images():
     return Images(torch.tensor(pixels)[:, None], torch.tensor(labels), CPU)
 
 
-def test_a_group_computes_what_each_of_its_members_would():
+@pytest.mark.parametrize("size", [(16, 20), (28, 28), (17, 19)])
+def test_a_group_computes_what_each_of_its_members_would(size):
     torch.manual_seed(0)
-    members, images = [StudyCNN((3, 16, 20), 4).eval() for _ in range(3)], torch.rand(5, 3, 3, 16, 20)
+    members, images = [StudyCNN((3, *size), 4).eval() for _ in range(3)], torch.rand(5, 3, 3, *size)
     no_dropout = [torch.ones(5, 3, channels) for channels in (8, 16, 32)]
     logits = group_logits(torch.func.stack_module_state(members)[0], images, no_dropout)
     torch.testing.assert_close(logits, torch.stack([member(images[:, n]) for n, member in enumerate(members)]))

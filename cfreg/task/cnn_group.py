@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import torch
 from torch import Tensor
-from torch.nn.functional import conv2d, cross_entropy, max_pool2d
+from torch.nn.functional import conv2d, cross_entropy, max_pool2d, pad
 
 from cfreg.progress import report_progress
 from cfreg.task.adam import Adam
@@ -16,6 +16,13 @@ from cfreg.task.images import Images
 from cfreg.task.precision import mixed_precision
 
 Weights = Mapping[str, Tensor]
+
+
+def _convolved(grid: Tensor, kernels: Tensor, biases: Tensor, groups: int) -> Tensor:
+    rim, kernels = kernels.shape[-1] // 2, kernels.contiguous(memory_format=torch.channels_last)
+    if grid.shape[2] % 2 and grid.shape[3] % 2:  # pooling would drop the last row and column
+        return conv2d(pad(grid, (rim, rim - 1, rim, rim - 1)), kernels, biases, groups=groups)
+    return conv2d(grid, kernels, biases, padding=rim, groups=groups)
 
 
 def group_logits(weights: Weights, images: Tensor, kept: Sequence[Tensor]) -> Tensor:
@@ -27,8 +34,7 @@ def group_logits(weights: Weights, images: Tensor, kept: Sequence[Tensor]) -> Te
         if layer == 0:  # groups of a single channel are slow, so this layer is dense, with zeros between the members
             own = torch.eye(members, device=images.device).view(members, 1, members, 1, 1, 1)
             kernels = (kernels[:, :, None] * own).flatten(2, 3)
-        groups, padding = members if layer else 1, kernels.shape[-1] // 2
-        grid = conv2d(grid, kernels.flatten(0, 1), biases.flatten(), padding=padding, groups=groups)
+        grid = _convolved(grid, kernels.flatten(0, 1), biases.flatten(), groups=members if layer else 1)
         grid = max_pool2d(grid, 2).relu() * scales.view(count, -1, 1, 1).to(grid.dtype)
     values = grid.reshape(count, members, -1).transpose(0, 1)
     for name in ("hidden", "output"):
