@@ -26,7 +26,7 @@ FINDINGS = {
     "study": f"--preset paper --repeats 3 {OBJECTIVES} --perturbations gaussian,ball,retrain "
     "--metrics validity,instability-l1,instability-ssim,lipschitz,invalidation-rate,relaxed-stability",
 }
-OTHER_JUDGES_SEED = 1
+OTHER_JUDGES_SEEDS = (1, 2, 3)
 
 
 def our_explainers():
@@ -45,13 +45,17 @@ def leaderboard():
 
 def other_judges():
     files = sorted((RUNS / SUITE / "submissions").iterdir())
-    frozen, other = board_of(open_suite(SUITE, Registry()), files), with_other_judges(files, OTHER_JUDGES_SEED, {})
+    frozen = board_of(open_suite(SUITE, Registry()), files)
+    others = [with_other_judges(files, seed, {}) for seed in OTHER_JUDGES_SEEDS]
     rows = []
-    for before, after in zip(frozen.boards, other.boards, strict=True):
-        cards = before.leaderboard.cards
-        moves = {row: card.score.mean - cards[row].score.mean for row, card in after.leaderboard.cards.items()}
-        ends = [f"{moves[row]:+.1f} (`{row}`)" for row in (min(moves, key=moves.get), max(moves, key=moves.get))]
-        rows.append([before.task.name, f"{sum(map(abs, moves.values())) / len(moves):.1f}", *ends])
+    for place, before in enumerate(frozen.boards):
+        moves = sorted(
+            (card.score.mean - before.leaderboard.cards[row].score.mean, row)
+            for other in others
+            for row, card in other.boards[place].leaderboard.cards.items()
+        )
+        ends = [f"{move:+.1f} (`{row}`)" for move, row in (moves[0], moves[-1])]
+        rows.append([before.task.name, f"{sum(abs(move) for move, _ in moves) / len(moves):.1f}", *ends])
     show("suites.md", "other-judges", ["Task", "Mean size of a change", "Lowest", "Highest"], rows)
 
 

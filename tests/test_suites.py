@@ -222,8 +222,20 @@ def test_wrong_folders_are_refused_and_missing_files_are_invalid(suite):
     renamed = file.rename(file.with_stem(f"{file.stem}_cf"))
     assert refused(result(), renamed.stem, "its input's file name")
     renamed.unlink()
-    assert f"lacks 1 of {INPUTS}" in result().stderr
+    said = result().stderr
+    assert f"lacks 1 of {INPUTS} ids, such as {file.stem}" in said and "pngs leaves 1 of the inputs" in said
     assert sorted(len(task["missing"]) for task in submission("pngs")["answers"].values()) == [0, 1]
+
+
+def test_slips_that_would_only_lower_the_score_are_named(suite):
+    cli("export", *ON_SUITE, "--out=task")
+    assert "every answer equals its input" in run_on_suite("--import=pngs=task").stderr
+    publish(suite, "run/submissions/pngs.json")
+    answer_with_fade(save=lambda image, file: image.save(file.with_suffix(".JPG")))
+    said = run_on_suite("--import=pngs=answers").stderr
+    assert f"{INPUTS} answers are JPEG" in said and "a row pngs already" in said and "equals its input" not in said
+    answer_with_fade(answers="dark", save=lambda image, file: image.point(lambda value: value // 255).save(file))
+    assert refused(cli("bench", *ON_SUITE, "--import=pngs=dark"), "multiply", "255")
 
 
 def test_the_small_tier_is_the_start_of_the_full_one_and_is_marked(suite, verify):
@@ -231,7 +243,7 @@ def test_the_small_tier_is_the_start_of_the_full_one_and_is_marked(suite, verify
     publish(suite, "full/submissions/fade.json")
     assert f"Wrote {INPUTS // 5} inputs" in cli("export", *ON_SUITE, "--tier=small", "--out=task").stdout
     answer_with_fade()
-    assert refused(cli("bench", *ON_SUITE, "--import=slow=answers"), "options that export had")
+    assert refused(cli("bench", *ON_SUITE, "--import=slow=answers"), "--tier that export had")
     printed = run_on_suite("--tier=small", "--import=slow=answers").stdout
     assert "slow (new, small)" in printed and "the first 2 of 10 factuals" in " ".join(printed.split())
     for name in ("binary/gaussian/steadiness", "multiclass/execution-noise/steadiness"):
@@ -251,7 +263,7 @@ def test_an_altered_submission_is_refused(suite, verify):
 
     def fails(change, *words):
         result = altered(change)
-        return result.returncode == 1 and all(word in result.stdout for word in words)
+        return result.returncode == 1 and "Refused" in result.stderr and all(word in result.stdout for word in words)
 
     assert altered(lambda fields: fields["plugin"].update(citation="Ours 2027")).returncode == 0
     assert fails(lambda fields: fields["score"].update(binary=fields["score"]["binary"] + 0.1), "score in binary")

@@ -54,6 +54,8 @@ def command(files: tuple[str, ...], sort: str | None, full: bool, dry_run: bool,
     )
     for file in run.submissions:
         click.echo(printable(f"To publish a row, submit {file}"), err=True)
+    for remark in run.remarks:
+        click.echo(printable(remark), err=True)
     if run.report.log.failed:
         advice = "Some plugins failed: the notes under each table say why, and errors/ holds the tracebacks."
         click.echo(advice, err=True)

@@ -22,21 +22,26 @@ def _show(problems: list[str], if_none: str) -> None:
 
 def _judges_compared(frozen: Report, other: Report) -> str:
     rows = []
-    for boards in zip(frozen.boards, other.boards, strict=True):
-        for whose, board in zip(("the suite's", "new"), boards, strict=True):
-            for card in board.leaderboard.cards.values():
-                figures = [f"{card.score.mean:.1f}", f"{card.parts['confirmed']:.2f}", f"{board.real_share:.2f}"]
-                rows.append([board.task.name, whose, *figures])
-    return plain_table(["task", "judges", "score", "confirmed", "real images confirmed"], rows)
+    for before, after in zip(frozen.boards, other.boards, strict=True):
+        for row, old in before.leaderboard.cards.items():
+            new = after.leaderboard.cards[row]
+            for whose, board, card in (("the suite's", before, old), ("new", after, new)):
+                change = f"{new.score.mean - old.score.mean:+.1f}" if card is new else ""
+                shares = [f"{card.parts['confirmed']:.2f}", f"{board.real_share:.2f}"]
+                rows.append([board.task.name, whose, f"{card.score.mean:.1f}", change, *shares])
+    return plain_table(["task", "judges", "score", "change", "confirmed", "real images confirmed"], rows)
 
 
 def _verify_submission(file: Path, options: Options, judges_seed: int | None) -> int:
     found = verify_submissions([file], options)
     _show(found.problems, f"Every score follows from the images, on the suite {found.report.log.settings['suite']}.")
+    if found.problems:
+        click.echo("Refused: the scores do not follow from the images.", err=True)
+        return 1
     click.echo("Not checked: how the images were made, the plugin's settings and the seconds per image.", err=True)
-    if judges_seed is not None and not found.problems:
+    if judges_seed is not None:
         click.echo(f"\n{_judges_compared(found.report, with_other_judges([file], judges_seed, options))}")
-    return int(bool(found.problems))
+    return 0
 
 
 @click.command("verify")

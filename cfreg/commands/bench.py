@@ -10,7 +10,7 @@ from pathlib import Path
 from cfreg.commands.engines import open_engine
 from cfreg.commands.measure import measure, plan_run, steps_of
 from cfreg.commands.request import Request
-from cfreg.commands.submit import submissions
+from cfreg.commands.submit import remarks, submissions
 from cfreg.engine.cores import cores
 from cfreg.engine.engine import Engine
 from cfreg.engine.forecast import duration
@@ -28,6 +28,7 @@ class Benched:
     submissions: Sequence[Path] = ()
     board: Report | None = None
     """Those submissions among the published ones of their suite."""
+    remarks: Sequence[str] = ()
 
 
 def _estimate(engine: Engine) -> str:
@@ -60,7 +61,8 @@ def run_bench(request: Request) -> Benched:
     if not (request.suite and texts):
         return Benched(report, path)
     files = [path / name for name in texts]
-    return Benched(report, path, files, board_of(request.suite, request.suite.published, files))
+    board = board_of(request.suite, request.suite.published, files)
+    return Benched(report, path, files, board, [text for row in rows for text in remarks(row, request.suite)])
 
 
 def preview(request: Request) -> str:

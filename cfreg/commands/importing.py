@@ -1,6 +1,6 @@
 """Hands the engine counterfactuals that were made elsewhere, as the outputs of explain steps."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from cfreg.commands.questions import Questions
 from cfreg.commands.request import Request
-from cfreg.data.answers import answer_files, open_npz_answers, read_answer_files, read_npz_answers
+from cfreg.data.answers import AnswersById, answer_files, open_npz_answers, read_answer_files, read_npz_answers
 from cfreg.engine.engine import Engine
 from cfreg.errors import UsageError
 from cfreg.hashing import digest
@@ -39,9 +39,10 @@ def _check_ids(path: Path, given: Collection[str], tasks: Sequence[Questions], e
     if strangers or not given:
         advice = "give each answer its input's file name" if path.is_dir() else "return the ids of inputs.npz unchanged"
         example = f", such as {min(strangers)}," if strangers else ""
+        options = "--suite and --tier" if tasks[0].plan.settings.suite else "options"
         raise UsageError(
-            f"{path} answers other inputs: its ids{example} are not of this task's classifier, factuals, target and "
-            f"seed. Give bench the options that export had, and {advice}"
+            f"'{path}' answers other inputs: its ids{example} are not of this task's classifier, factuals, target and "
+            f"seed. Give bench the {options} that export had, and {advice}"
         )
     asked = {id for questions in tasks for id in questions.ids}
     missing, others = asked - set(given), set(given) - asked
@@ -52,11 +53,21 @@ def _check_ids(path: Path, given: Collection[str], tasks: Sequence[Questions], e
             else "bench the perturbations and settings that export had"
         )
         raise UsageError(
-            f"{path} answers other inputs: it lacks {len(missing)} of this run's, such as {min(missing)}, and has "
+            f"'{path}' answers other inputs: it lacks {len(missing)} of this run's, such as {min(missing)}, and has "
             f"{len(others)} that this run lacks, such as {min(others)}. Give {advice}"
         )
     if missing:
-        engine.resources.display.say(f"note: {path} lacks {len(missing)} of {len(asked)} ids; they count as invalid")
+        lack = f"lacks {len(missing)} of {len(asked)} ids, such as {min(missing)}"
+        engine.resources.display.say(f"note: '{path}' {lack}; they count as invalid")
+
+
+def _doubts(files: dict[str, Path], answers: AnswersById, tasks: Sequence[Questions]) -> Iterator[str]:
+    """Slips that would lower a score without a word."""
+    if lossy := sum(file.suffix.lower() in (".jpg", ".jpeg") for file in files.values()):
+        yield f"{lossy} answers are JPEG files, which lose detail; save them as PNG"
+    inputs = (pair for questions in tasks for pair in zip(questions.ids, questions.images, strict=True))
+    if all(np.allclose(answers[id], image, atol=1e-3) for id, image in inputs if id in answers):
+        yield "every answer equals its input; is this the folder that cfreg export wrote?"
 
 
 def _read(path: Path, tasks: Sequence[Questions], engine: Engine) -> list[NDArray[Any]]:
@@ -69,6 +80,8 @@ def _read(path: Path, tasks: Sequence[Questions], engine: Engine) -> list[NDArra
         files = answer_files(path)
         _check_ids(path, files, tasks, engine)
         answers = read_answer_files(files, shape)
+        for doubt in _doubts(files, answers, tasks):
+            engine.resources.display.say(f"note: in '{path}', {doubt}")
     else:
         answers = read_npz_answers(path, shape)
         _check_ids(path, answers, tasks, engine)

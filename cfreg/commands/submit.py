@@ -1,5 +1,7 @@
 """Makes a submission of each row of a run on a suite."""
 
+from collections.abc import Iterator
+
 from cfreg.commands.measure import Planned
 from cfreg.commands.questions import Questions
 from cfreg.engine.engine import Engine
@@ -50,3 +52,12 @@ def submissions(suite: Suite, planned: Planned, report: Report, engine: Engine) 
         )
         made.append(submission)
     return made
+
+
+def remarks(submission: Submission, suite: Suite) -> Iterator[str]:
+    """What its author should know before publishing it."""
+    for task, answers in submission.answers.items():
+        if answers.missing:
+            yield f"{submission.row} leaves {len(answers.missing)} of the inputs in {task} unanswered, and so invalid."
+    if submission.row in (file.stem for file in suite.published):
+        yield f"The board has a row {submission.row} already, so yours can be published only under another name."

@@ -71,4 +71,6 @@ def read_answer_files(files: dict[str, Path], shape: Sequence[int]) -> AnswersBy
     for id, image in images.items():
         if channels == 1 and (image != image[0]).any():
             raise UsageError(f"{files[id]} is in colour, and its input is grey; was it saved with a colour map?")
+    if max(image.max() for image in images.values()) <= 1:
+        raise UsageError("no pixel of any answer is above 1 of 255; multiply values in [0, 1] by 255 before saving")
     return {id: image[:channels].astype(np.float32) / 255 for id, image in images.items()}
