@@ -23,7 +23,7 @@ FINDINGS = {
     "wrappers": f"--suite {SUITE} --explainers {','.join(METHODS)} {' '.join(WRAPPED)}",
     "directions": f"--preset paper --explainers {','.join(METHODS)},nearest "
     "--perturbations ball,gradient,worst-case --metrics instability-l1",
-    "study": f"--preset paper --repeats 3 {OBJECTIVES} --perturbations gaussian,ball,retrain "
+    "study": f"--preset paper --repeats 3 --set retrain.draws=4 {OBJECTIVES} --perturbations gaussian,ball,retrain "
     "--metrics validity,instability-l1,instability-ssim,lipschitz,invalidation-rate,relaxed-stability",
 }
 OTHER_JUDGES_SEEDS = (1, 2, 3)
