@@ -12,7 +12,8 @@ def test_it_keeps_the_contract(name):
 
 @pytest.mark.parametrize("name", ["coin", "cx-gan"])
 def test_trained_on_real_digits_it_gives_valid_counterfactuals_of_its_own_inputs(on_real_digits, name):
-    figures = on_real_digits(name)
+    # The smoke classifier takes thin 8s for 1s, and cx-gan, which never asks it, cannot learn to avoid them.
+    figures = on_real_digits(name, cnn={"min_steps": 400})
     assert figures["explains"], figures
 
 
