@@ -6,7 +6,7 @@ import numpy as np
 
 from cfreg.report.cells import Column
 from cfreg.report.markdown import escape
-from cfreg.report.statistics import central_95
+from cfreg.report.statistics import REPLICATES, Estimate, central_95
 from cfreg.report.tables import figure
 
 TASKS = ("binary", "multiclass")
@@ -95,15 +95,25 @@ def _shown(run, side):
     return f"{factor}{text.main}&nbsp;<sub>{text.detail.replace(' ', '&nbsp;')}</sub>"
 
 
-def _verdict(run, pair):
-    def replicates(side):
-        if not isinstance(side, Figure):
-            return side
-        # Both tasks use the same random draws. Reversing one task's makes them independent.
-        return side.times * _cell(run, side).estimate.replicates[:: 1 if side.task == TASKS[0] else -1]
+def _estimate(run, side):
+    if not isinstance(side, Figure):
+        return Estimate(side, 1, np.full(REPLICATES, side))
+    estimate = _cell(run, side).estimate
+    # Both tasks use the same random draws. Reversing one task's makes them independent.
+    replicates = estimate.replicates[:: 1 if side.task == TASKS[0] else -1]
+    at_least = tuple(side.times * end for end in estimate.at_least)
+    return Estimate(side.times * estimate.mean, estimate.n, side.times * replicates, at_least)
 
-    low, high = central_95(replicates(pair[0]) - replicates(pair[1]))
-    return "holds" if low > 0 else "does not hold" if high <= 0 else "undecided"
+
+def _room(estimate):
+    """How far its interval reaches below and above its replicates', for outcomes that no factual had."""
+    return np.abs(np.subtract(estimate.interval, central_95(estimate.replicates)))
+
+
+def verdict(greater, lesser):
+    low, high = greater.minus(lesser).interval
+    below, above = _room(greater) + _room(lesser)[::-1]
+    return "holds" if low - below > 0 else "does not hold" if high + above <= 0 else "undecided"
 
 
 def _table(header, rows):
@@ -116,10 +126,11 @@ def _answer(run, pairs, suffix):
     def of_row(side):
         return side._replace(explainer=side.explainer + suffix) if isinstance(side, Figure) else side
 
-    pairs = [list(map(of_row, pair)) for pair in pairs]
-    return "<br>".join(
-        f"**{_verdict(run, pair)}**: {' vs '.join(_shown(run, side) for side in pair)}" for pair in pairs
-    )
+    def line(sides):
+        shown = " vs ".join(_shown(run, side) for side in sides)
+        return f"**{verdict(*(_estimate(run, side) for side in sides))}**: {shown}"
+
+    return "<br>".join(line(list(map(of_row, pair))) for pair in pairs)
 
 
 def claims(run):

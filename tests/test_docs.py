@@ -8,10 +8,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import cfreg
 from cfreg.report.markdown import update_block
+from cfreg.report.statistics import REPLICATES, Bootstrap, Estimate
 from cfreg.settings.config import resolve
 from cfreg.testing import check_plugin
 from support import ROOT, bench, cell, cli, read_csv, toy_flags
@@ -26,6 +28,13 @@ def test_generated_pages_agree_with_the_code_and_the_run_records():
         copy = Path(shutil.copy(page, "page.md"))
         update_block(copy, content, name)
         assert copy.read_text() == page.read_text(), f"{page} is out of date: run `make docs`"
+
+
+@pytest.mark.parametrize(("limit", "expected"), [(0.05, "holds"), (0.01, "undecided"), (0, "does not hold")])
+def test_no_failure_in_100_does_not_prove_a_claim_of_under_one_in_100(limit, expected):
+    verdict = runpy.run_path(ROOT / "docs/claims.py")["verdict"]
+    failures = Bootstrap(0, [range(100)]).estimate([np.zeros((100, 1))], bounds=(0, 1))
+    assert verdict(Estimate(limit, 1, np.full(REPLICATES, limit)), failures) == expected
 
 
 def test_the_tutorial_works_as_written(site):
