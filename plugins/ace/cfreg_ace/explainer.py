@@ -38,7 +38,7 @@ class Search(cfreg.Settings):
 class ACE(cfreg.Explainer):
     settings: Search
     needs_gradients = True
-    presets = {"check": {"attack_steps": 2, "inpainting_steps": 2}, "smoke": {"attack_steps": 10}}
+    presets = {"check": {"attack_steps": 2, "inpainting_steps": 2}}
 
     @property
     def uses(self) -> Mapping[str, str]:
