@@ -77,7 +77,7 @@ class Discover(cfreg.Explainer):
     training: Training
     settings: Search
     needs_gradients = True
-    presets = {"check": {"steps": 25, "strides": 8}, "smoke": {"steps": 250}, "paper": {"steps": 1500}}
+    presets = {"check": {"steps": 25, "strides": 8}, "smoke": {"steps": 500}, "paper": {"steps": 1500}}
 
     def fit(self) -> Mapping[str, Tensor]:
         task, budget = self.task, self.training
