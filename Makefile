@@ -5,6 +5,10 @@ MAIN_JOB := revise,countergan,c3lt,wachter,nearest,identity,constant,random
 CUE_JOB := pinpoint,revise,countergan,c3lt,retouch,nearest,wachter,truth,blind
 SUITES := digit-cues-1 hand-cues-1 mnist-1
 SCORED := gaussian,gradient,retrain,execution-noise,jpeg
+TIMED := jobs speed training growth photographs.timings audit.costs
+STUDY := $(TIMED) boards judges digits junk cues false_marks audit.cues audit.stains \
+	$(addprefix photographs.,repair unstained shortcut satellite textures)
+CODE = $(shell find cfreg plugins/*/cfreg_* examples -name '*.py' -o -name '*.toml')
 
 .PHONY: install bench bench-all bench-cues lint test speed study suite site weights docs
 
@@ -36,13 +40,18 @@ test: lint
 speed: install
 	$(BIN)/python benchmarks/speed.py
 
-# Measures every published table and figure again, and rewrites the pages. What is not timed comes from the cache.
-study: export CFREG_CACHE := $(CURDIR)/runs/study/cache
-study: install
-	for script in jobs speed training growth boards digits junk cues photographs; do $(BIN)/python benchmarks/$$script.py --publish || exit; done
-	for part in screen others "people $(CFREG_DATA)/people-digits.npz"; do $(BIN)/python benchmarks/judges.py $$part --publish || exit; done
-	for part in train measure; do $(BIN)/python benchmarks/audit.py $$part runs/study/networks --publish || exit; done
+# Measures every published table and figure, and rewrites the pages. A part runs if its code has changed since it last did.
+study: $(STUDY:%=runs/study/done/%)
 	$(BIN)/python docs/generate.py
+
+# A part is a script of benchmarks/, with its argument after a dot.
+.SECONDEXPANSION:
+runs/study/done/%: benchmarks/$$(basename $$*).py benchmarks/publishing.py $(CODE) .venv/.installed
+	CFREG_CACHE=$(CURDIR)/runs/study/cache $(BIN)/python $< $(subst .,,$(suffix $*)) --publish
+	mkdir -p $(@D) && touch $@
+
+runs/study/done/cues: benchmarks/cue_junk.py
+runs/study/done/judges: benchmarks/junk.py runs/study/done/boards
 
 # How the suites were made. Training rounds differently elsewhere, so this writes siblings and leaves the released ones.
 suite: install

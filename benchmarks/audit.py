@@ -1,10 +1,8 @@
 """Holds `cfreg audit` against networks whose reliance is known. It needs the folder `leaves` in CFREG_DATA.
 
-python benchmarks/audit.py train FOLDER      makes the networks, in about five minutes of one core
-python benchmarks/audit.py measure FOLDER    prints the tables; add `cues`, `stains` or `costs` for only some
+The first run trains those networks, in about five minutes of one core.
 """
 
-import argparse
 import os
 import subprocess
 import sys
@@ -23,7 +21,7 @@ from torch import nn
 import cfreg
 from cfreg_cues import marks, washes
 from cfreg_datasets.files import data_folder
-from publishing import ROOT, cfreg_command, show
+from publishing import ROOT, RUNS, cfreg_command, chosen, show
 
 SIZE, BATCH = 64, 32
 PAGE = "audit.md"
@@ -68,8 +66,8 @@ def plant(cue, images):
     return planter.plant(images, torch.randint(2**31, (len(images),)).tolist())
 
 
-def where(chosen, changed, images):
-    return rounded(torch.where(chosen.view(-1, 1, 1, 1), changed, images))
+def where(marked, changed, images):
+    return rounded(torch.where(marked.view(-1, 1, 1, 1), changed, images))
 
 
 def mostly(labels, share):
@@ -77,8 +75,8 @@ def mostly(labels, share):
     return (torch.rand(len(labels)) < share) == labels.bool()
 
 
-def stained(images, chosen, stain):
-    return where(chosen, images * torch.tensor(STAINS[stain]).view(3, 1, 1), images)
+def stained(images, marked, stain):
+    return where(marked, images * torch.tensor(STAINS[stain]).view(3, 1, 1), images)
 
 
 def small():
@@ -116,10 +114,10 @@ def train(folder):
     folder.mkdir(parents=True, exist_ok=True)
     clean, labels = leaves("train")
     images, has = clean, {cue: torch.rand(len(clean)) < 0.5 for cue in RIGHT_ASPECT}
-    for cue, chosen in has.items():
-        images = where(chosen, plant(cue, images), images)
-    for cue, chosen in has.items():
-        fit(small(), images, chosen.long(), 600, 1e-2, folder / f"{cue}.safetensors")
+    for cue, marked in has.items():
+        images = where(marked, plant(cue, images), images)
+    for cue, marked in has.items():
+        fit(small(), images, marked.long(), 600, 1e-2, folder / f"{cue}.safetensors")
     for name, (stain, share, seed) in RESNETS.items():
         torch.manual_seed(seed)
         network = resnet(pretrained=True)
@@ -207,7 +205,7 @@ def measure_stains(folder, scratch):
     show(PAGE, "against", ["ResNet-18", "Colour, first", "Colour, second", "`--against` finds"], changes)
 
 
-def measure_costs(folder, scratch, explainer):
+def measure_costs(folder, scratch):
     def import_time():
         began = time.perf_counter()
         subprocess.run([sys.executable, "-c", "import torch"], check=True)
@@ -219,29 +217,26 @@ def measure_costs(folder, scratch, explainer):
     runs = {
         "`--explainer none`": f"--data {data_folder() / 'leaves'} --explainer none",
         "the same, at ten times the images": f"--data {tenfold} --explainer none",
+        "the whole audit, with `pinpoint`": f"--data {data_folder() / 'leaves'} --explainer pinpoint",
     }
-    if explainer != "none":
-        runs[f"the whole audit, with `{explainer}`"] = f"--data {data_folder() / 'leaves'} --explainer {explainer}"
     for number, (label, options) in enumerate(runs.items()):
         command = f"audit {options} {network} --size {SIZE} --normalize imagenet --device cpu --out {scratch}/audit"
         rows.append([label, *cfreg_command(command, env=os.environ | {"CFREG_CACHE": str(scratch / f"{number}")})])
     show(PAGE, "costs", ["From an empty cache", "Time", "Memory"], rows)
 
 
+def trained_networks():
+    """Their folder. They are trained again once this file has changed."""
+    folder = RUNS / "networks"
+    last = folder / f"{[*RESNETS][-1]}.safetensors"
+    if not last.exists() or last.stat().st_mtime < Path(__file__).stat().st_mtime:
+        train(folder)
+    return folder
+
+
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("command", choices=["train", "measure"])
-    parser.add_argument("folder", type=lambda text: Path(text).absolute())
-    parser.add_argument("tables", nargs="*", default=["cues", "stains", "costs"])
-    parser.add_argument("--explainer", default="pinpoint", help="of the whole audit that is timed, or none")
-    parser.add_argument("--publish", action="store_true", help=f"write the tables into docs/{PAGE}")
-    arguments = parser.parse_args()
-    if arguments.command == "train":
-        train(arguments.folder)
-    else:
-        measures = {"cues": measure_cues, "stains": measure_stains}
-        measures["costs"] = partial(measure_costs, explainer=arguments.explainer)
+    measures = {"cues": measure_cues, "stains": measure_stains, "costs": measure_costs}
+    for name in chosen(measures):
         with tempfile.TemporaryDirectory() as scratch:
             os.environ["CFREG_CACHE"] = str(Path(scratch, "cache"))
-            for table in arguments.tables:
-                measures[table](arguments.folder, Path(scratch))
+            measures[name](trained_networks(), Path(scratch))

@@ -1,10 +1,8 @@
 """Makes our rows of the suites again. Name some suites to run only those, as in `boards.py digit-cues-1`."""
 
-import sys
-
 from cfreg.plugin.registry import Registry
 from cfreg.suite.frozen import open_suite
-from publishing import DOCS, ROOT, RUNS, bench, publish_file
+from publishing import DOCS, ROOT, RUNS, bench, chosen, publish_file
 
 PICTURES = {
     "digit-cues-1": {},
@@ -32,5 +30,5 @@ def publish(suite):
 
 
 if __name__ == "__main__":
-    for suite in [word for word in sys.argv[1:] if word != "--publish"] or PICTURES:
+    for suite in chosen(PICTURES):
         publish(suite)

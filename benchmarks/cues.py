@@ -1,12 +1,10 @@
 """Measures the runs with cues. Name some of them to run only those, as in `cues.py digit-cues`."""
 
-import sys
-
 from cue_junk import JUNK
 
 import cfreg
 from cfreg_datasets.files import data_folder
-from publishing import DOCS, RUNS, keep_run, publish_file
+from publishing import DOCS, RUNS, chosen, keep_run, publish_file
 
 SCORED = {"perturbations": "gaussian,gradient,retrain,execution-noise,jpeg", "device": "cpu"}
 METRICS = "validity,specificity,faithful,false-alarm,steadiness"
@@ -37,7 +35,7 @@ JOBS = {
 
 
 def main():
-    for name in [word for word in sys.argv[1:] if word in JOBS] or JOBS:
+    for name in chosen(JOBS):
         print(cfreg.bench(**{**SCORED, "metrics": METRICS, **JOBS[name]}, out=RUNS / name), flush=True)
         keep_run(name)
         if name == "hand-cues":

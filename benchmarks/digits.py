@@ -1,8 +1,6 @@
 """The runs on MNIST behind the findings. Name some to run only those; `docs/generate.py` makes their tables."""
 
-import sys
-
-from publishing import DOCS, RUNS, bench, keep_run, publish_file
+from publishing import DOCS, RUNS, bench, chosen, keep_run, publish_file
 
 SUITE = "mnist-1"
 OBJECTIVES = "--config examples/study-objectives.toml"
@@ -31,5 +29,5 @@ def findings(name):
 
 
 if __name__ == "__main__":
-    for name in [word for word in sys.argv[1:] if word != "--publish"] or FINDINGS:
+    for name in chosen(FINDINGS):
         findings(name)

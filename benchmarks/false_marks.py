@@ -1,9 +1,5 @@
-"""How often `--against` marks a difference in a table whose rows differ only by chance. It should be at most 5%.
+"""How often `--against` marks a difference in a table whose rows differ only by chance. It should be at most 5%."""
 
-Run it as `python benchmarks/false_marks.py [TABLES]`.
-"""
-
-import sys
 from functools import cache
 
 import numpy as np
@@ -14,7 +10,7 @@ from cfreg.scoring.paired import LEVEL, holm, paired_test
 from cfreg.suite.board import board_of
 from cfreg.suite.frozen import open_suite
 
-ROWS, COLUMNS = 5, 6
+TABLES, ROWS, COLUMNS = 1000, 5, 6
 
 
 def normal(factuals=50, models=1, repeats=1, by_model=0.0, by_repeat=0.0):
@@ -79,7 +75,7 @@ def share_marked(draw, tables, rows=ROWS, columns=COLUMNS):
 
 
 if __name__ == "__main__":
-    count = int(sys.argv[1]) if sys.argv[1:] else 1000
-    print(f"{count} tables each; a true 5% has a standard error of {(0.05 * 0.95 / count) ** 0.5:.1%}")
-    for name, case in CASES.items():
-        print(f"{share_marked(case, count):6.1%}  {name}", flush=True)
+    from publishing import show  # the tests load this file from another folder
+
+    rows = [[name, f"{share_marked(case, TABLES):.1%}"] for name, case in CASES.items()]
+    show("papers.md", "false-marks", ["Figures", "Tables with a mark"], rows)

@@ -1,17 +1,17 @@
 """Measures the judges of mnist-1 and the screen, for docs/judges.md.
 
-    python benchmarks/judges.py screen              # the published rows, and the two attacks of junk.py
-    python benchmarks/judges.py others              # the published rows under new judges
-    python benchmarks/judges.py people DIGITS.npz   # agreement with people
+    python benchmarks/judges.py screen   # the published rows, and the two attacks of junk.py
+    python benchmarks/judges.py others   # the published rows under new judges
+    python benchmarks/judges.py people   # agreement with people
 
-The file of digits is no part of this project. It holds uint8 `images` of 28×28 pixels, each with the class that people
-gave it (`human`), that of the digit that it was made from (`original`), and its `source`:
+The last reads `people-digits.npz` in CFREG_DATA, which is no part of this project. It holds uint8 `images` of 28×28
+pixels, each with the class that people gave it (`human`), that of the digit that it was made from (`original`), and its
+`source`:
 
 - `delaney`: counterfactuals that people drew, labelled by their aim (Delaney, Pakrashi, Greene and Keane 2023; MIT);
 - `tramer`: edited digits that people labelled (Tramèr, Behrmann, Carlini, Papernot and Jacobsen 2020; MIT).
 """
 
-import sys
 from types import SimpleNamespace
 
 import numpy as np
@@ -27,10 +27,11 @@ from cfreg.scoring.gates import MOST_DISPUTED
 from cfreg.suite.board import board_of
 from cfreg.suite.frozen import open_suite
 from cfreg.suite.submission import read_submission
+from cfreg_datasets.files import data_folder
 from cfreg_datasets.sets import Mnist
 from cfreg_metrics.confirmed import Confirmed, Pretraining
 from cfreg_metrics.subspace import NearestSubspace
-from publishing import RUNS, show
+from publishing import RUNS, chosen, show
 
 SUITE = open_suite("mnist-1", Registry())
 TASKS = ("binary", "multiclass")
@@ -89,8 +90,8 @@ def _share(agrees, counts):
     return f"{share:.0%} [{100 * low:.0f}, {100 * high:.0f}] of {images:,}"
 
 
-def people(file):
-    given, data = np.load(file), Mnist().load()
+def people():
+    given, data = np.load(data_folder() / "people-digits.npz"), Mnist().load()
     real = slice(1000)
     images = np.concatenate([given["images"], data["test_images"][real, 0]])
     human, original = (np.r_[given[name], data["test_labels"][real]][:, None] for name in ("human", "original"))
@@ -112,5 +113,6 @@ def people(file):
 
 
 if __name__ == "__main__":
-    part, *arguments = [word for word in sys.argv[1:] if word != "--publish"] or ["screen"]
-    {"screen": screen, "others": others, "people": people}[part](*arguments)
+    parts = {"people": people, "screen": screen, "others": others}
+    for name in chosen(parts):
+        parts[name]()

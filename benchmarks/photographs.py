@@ -3,15 +3,15 @@
 It needs the folders `leaves` and `eurosat-sample` in CFREG_DATA, laid out as that page says.
 """
 
-import argparse
 import os
 import re
 import runpy
 import shutil
 import subprocess
 import sys
+import tempfile
 import textwrap
-from functools import cache
+from pathlib import Path
 
 import numpy as np
 from PIL import Image
@@ -22,7 +22,7 @@ from cfreg.data.pixels import as_bytes
 from cfreg.report.markdown import update_block
 from cfreg.report.stored import read_report
 from cfreg_datasets.files import data_folder
-from publishing import DOCS, PUBLISH, ROOT, RUNS, bench, cfreg_command, keep_run, publish_file, show
+from publishing import DOCS, PUBLISH, ROOT, RUNS, bench, cfreg_command, chosen, keep_run, publish_file, show
 
 HERE = RUNS / "photographs"
 CONFIG = "--config leaves.toml"
@@ -41,19 +41,23 @@ AUDITED = ("retouch", "nearest", "wachter")
 
 def lay_out():
     """The reader's working directory."""
-    shutil.rmtree(HERE, ignore_errors=True)
-    HERE.mkdir(parents=True)
+    HERE.mkdir(parents=True, exist_ok=True)
     os.chdir(HERE)
     for folder in (ROOT / "examples", data_folder() / "leaves", data_folder() / "eurosat-sample"):
         if not folder.is_dir():
             sys.exit(f"there is no folder {folder}; docs/photographs.md says what belongs there")
+        (HERE / folder.name).unlink(missing_ok=True)
         (HERE / folder.name).symlink_to(folder)
     (HERE / "leaves.toml").write_text(re.findall(r"```toml\n(.*?)```", (DOCS / "photographs.md").read_text(), re.S)[0])
 
 
-@cache
-def example(script, *arguments):
-    subprocess.run([sys.executable, f"examples/{script}.py", *arguments], check=True)
+def example(name, source, made, *options):
+    """Runs one of the tutorial's scripts, unless it has finished since it or its source last changed."""
+    script, done = Path(f"examples/{name}.py"), Path(f"{made}.done")
+    if not done.exists() or done.stat().st_mtime < max(script.stat().st_mtime, Path(source).stat().st_mtime):
+        shutil.rmtree(made, ignore_errors=True)
+        subprocess.run([sys.executable, script, source, made, *options], check=True)
+        done.touch()
 
 
 def save_picture(name, *rows):
@@ -88,13 +92,15 @@ def repair():
 
 def timings():
     example("fine_tune", "leaves", "leaves.safetensors")
-    options = {"cwd": HERE, "env": os.environ | {"CFREG_CACHE": str(HERE / "cache")}}
+    empty_cache = tempfile.TemporaryDirectory()
+    options = {"cwd": HERE, "env": os.environ | {"CFREG_CACHE": empty_cache.name}}
     rows = [["`--preset audit`, from an empty cache", *bench("timed", f"--preset audit {UNSTAINED}", **options)]]
     files = sorted((HERE / "leaves/test/spotted").iterdir())
     for label, some in (("one leaf", files[:1]), ("21 leaves", files[1:22])):
         names = " ".join(f"'{file.relative_to(HERE)}'" for file in some)
         command = f"explain {names} --explainer retouch --preset audit {UNSTAINED}"
         rows.append([f"then `cfreg explain` of {label}", *cfreg_command(command, **options)])
+    empty_cache.cleanup()
     show("performance.md", "photographs", ["On the tutorial's leaves", "Time", "Memory"], rows)
 
 
@@ -166,10 +172,7 @@ def textures():
 
 if __name__ == "__main__":
     parts = {part.__name__: part for part in (repair, timings, unstained, shortcut, satellite, textures)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=list(parts), help=f"some of {', '.join(parts)}")
-    parser.add_argument("--publish", action="store_true", help="write the results into the docs")
-    chosen = [parts[name] for name in parser.parse_args().parts]
+    names = chosen(parts)
     lay_out()
-    for part in chosen:
-        part()
+    for name in names:
+        parts[name]()

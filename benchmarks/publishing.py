@@ -1,5 +1,6 @@
 """What the scripts of `make study` share. They print their tables, and with --publish also write them into the docs."""
 
+import argparse
 import shlex
 import shutil
 import subprocess
@@ -14,6 +15,19 @@ from cfreg.report.markdown import update_block
 ROOT = Path(__file__).parent.parent
 DOCS, RUNS = ROOT / "docs", ROOT / "runs/study"
 PUBLISH = "--publish" in sys.argv
+
+
+def chosen(parts):
+    """Those of a script's parts that its command line names, or all of them."""
+    parser = argparse.ArgumentParser(
+        description=sys.modules["__main__"].__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("parts", nargs="*", help=f"some of {', '.join(parts)}")
+    parser.add_argument("--publish", action="store_true", help="write the results into the docs")
+    names = parser.parse_args().parts
+    if unknown := set(names) - set(parts):
+        parser.error(f"there is no part {min(unknown)}; there are {', '.join(parts)}")
+    return names or list(parts)
 
 
 def show(page, block, header, rows):
