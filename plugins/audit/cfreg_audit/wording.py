@@ -74,7 +74,7 @@ def summary(findings: Sequence[Finding]) -> str:
         sentences.append(f"It also relies on {listed(others)}.")
     if rest := [finding for finding in findings if finding.first.share and not finding.first.is_notable]:
         most = max(finding.first.share.high for finding in rest if finding.first.share)
-        sentences.append(f"It shows no clear reliance on {_nouns(rest, 'or')} (at most {most:.0%} each).")
+        sentences.append(f"It shows no clear reliance on {_nouns(rest, 'or')} (no interval passes {most:.0%}).")
     if max(len(finding.by_class) for finding in findings) > 2:
         sentences.append(_touched_most(findings))
     if missed := [finding for finding in findings if finding.first.status == NOT_REACHED]:
