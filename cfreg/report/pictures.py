@@ -16,7 +16,7 @@ from cfreg.scoring.layout import headline_perturbation
 Samples = Mapping[str, NDArray[Any]]
 MOST_ROWS = 30
 """On one sheet. Each takes megabytes to draw, and a sweep may have hundreds."""
-_TILE_INCHES, _LINE_INCHES, _GROUP_GAP = 0.34, 0.16, 0.35
+_TILE_INCHES, _LINE_INCHES, _LABEL_GAP_INCHES, _GROUP_GAP = 0.34, 0.16, 0.06, 0.35
 
 
 def as_rgb(image: NDArray[Any]) -> NDArray[Any]:
@@ -38,9 +38,10 @@ def sheet_of(
     size = (sheet.shape[1] * inches + margin, sheet.shape[0] * inches + 0.4)
     figure = Figure(size)
     panel = figure.add_axes((margin / size[0], 0, 1 - margin / size[0], 1 - 0.4 / size[1]))
+    label_gap = _LABEL_GAP_INCHES / inches
     for place, (name, images) in enumerate(rows.items()):
         top = place * step_y
-        panel.text(-width / 4, top + height / 2, name, ha="right", va="center")
+        panel.text(-label_gap, top + height / 2, name, ha="right", va="center")
         for group, number in np.ndindex(images.shape[:2]):
             left = group * stride + number * step_x
             sheet[top : top + height, left : left + width] = as_rgb(images[group, number])
@@ -49,7 +50,7 @@ def sheet_of(
                     Rectangle((left - 0.5, top - 0.5), width, height, fill=False, color="red", linewidth=1.2)
                 )
     for group, title in enumerate(titles):
-        panel.text(group * stride, -height / 6, title, ha="left", va="bottom")
+        panel.text(group * stride, -label_gap, title, ha="left", va="bottom")
     panel.imshow(sheet, interpolation="none")
     panel.set_axis_off()
     return figure
