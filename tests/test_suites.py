@@ -39,6 +39,17 @@ def test_a_newcomer_trains_nothing_but_itself_and_is_shown_among_the_published_r
     )
 
 
+def test_a_run_ends_with_its_own_scores_and_offers_only_a_free_name_for_publishing(suite):
+    run_on_suite("--explainers=nearest", out="first")
+    publish(suite, "first/submissions/nearest.json")
+    closing = run_on_suite("--explainers=fade,identity,nearest").stderr.partition("The run is in")[2]
+    nearest = next(row for row in read_csv("run/ranking.csv") if row["explainer"] == "nearest")
+    assert f"nearest (also new) scores {float(nearest['score']):.1f} in binary, and has rank 1." in closing
+    assert "and is unranked: validity 0.00 is under 0.8." in closing
+    assert "submit run/submissions/fade.json" in closing and "submit run/submissions/nearest.json" not in closing
+    assert "The board has a row nearest already" in closing
+
+
 def test_a_suite_scores_as_the_run_that_it_froze(suite):
     run_on_suite("--explainers=nearest")
     assert cli("bench", "--explainers=nearest", "--out=plain", *freeze_flags()).returncode == 0

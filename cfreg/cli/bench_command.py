@@ -53,8 +53,6 @@ def command(files: tuple[str, ...], sort: str | None, full: bool, dry_run: bool,
     click.echo(
         printable(f"\nThe run is in {run.path}; open report.html there, or print every table with --full."), err=True
     )
-    for file in run.submissions:
-        click.echo(printable(f"To publish a row, submit {file}"), err=True)
     for remark in run.remarks:
         click.echo(printable(remark), err=True)
     if run.report.log.failed:

@@ -15,6 +15,7 @@ from cfreg.pipeline.measure import Planned, measure, plan_run, steps_of
 from cfreg.pipeline.request import Request
 from cfreg.pipeline.reseeding import reseed_only_explainers, spreads
 from cfreg.pipeline.submit import remarks, submissions
+from cfreg.report.documents import own_results
 from cfreg.report.report import Report
 from cfreg.runfolder.folder import Finished, submission_file, write_run
 from cfreg.runfolder.place import check_place
@@ -30,7 +31,6 @@ from cfreg.terminal import plain_table
 class Benched:
     report: Report
     path: Path
-    submissions: Sequence[Path] = ()
     remarks: Sequence[str] = ()
 
 
@@ -78,11 +78,12 @@ def run_bench(request: Request) -> Benched:
     computed = sum(step.status == "ok" and not step.cached for step in log.steps.values())
     cached = sum(step.cached for step in log.steps.values())
     say(f"{computed} steps computed and {cached} taken from the cache in {time.perf_counter() - began:.1f} s")
-    advice = [text for row in rows for text in remarks(row, suite)] if suite else []
+    advice = list(own_results(report.suite_board)) if report.suite_board else []
+    advice += [text for row in rows for text in remarks(row, submission_file(path, row.row), suite)] if suite else []
     if (further := [name for name, plugin in log.plugins.items() if plugin.further]) and suite and suite.published:
         command = f"cfreg score --suite {suite.name} {path} --metrics {','.join(further)}"
         advice.append(f"To measure the published rows too, run {command}")
-    return Benched(report, path, [submission_file(path, row) for row in texts], advice)
+    return Benched(report, path, advice)
 
 
 def preview(request: Request) -> str:

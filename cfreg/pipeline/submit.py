@@ -1,6 +1,7 @@
 """Makes a submission of each row of a run on a suite."""
 
 from collections.abc import Iterator
+from pathlib import Path
 
 from cfreg.engine.engine import Engine
 from cfreg.engine.store import Arrays
@@ -66,7 +67,7 @@ def submissions(suite: Suite, planned: Planned, report: Report, engine: Engine) 
     return made
 
 
-def remarks(submission: Submission, suite: Suite) -> Iterator[str]:
+def remarks(submission: Submission, file: Path, suite: Suite) -> Iterator[str]:
     """What its author should know before publishing it."""
     for task, answers in submission.answers.items():
         if answers.missing:
@@ -76,5 +77,7 @@ def remarks(submission: Submission, suite: Suite) -> Iterator[str]:
             f"The submission {submission.row} holds counterfactuals, which show the suite's test images and may be "
             "copies of its training images. Share it only with those who may see that data."
         )
-    if submission.row in (file.stem for file in suite.published):
+    if submission.row in (published.stem for published in suite.published):
         yield f"The board has a row {submission.row} already, so yours can be published only under another name."
+    else:
+        yield f"To publish a row, submit {file}"

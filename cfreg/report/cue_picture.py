@@ -19,7 +19,9 @@ def _beside_changes(inputs: NDArray[Any], answers: NDArray[Any]) -> NDArray[Any]
     """Each of the `[cues, cases, C, H, W]` answers, and after it its change about grey, at its own scale."""
     changes = answers.astype(float) - inputs
     changes *= 127 / np.abs(changes).max((2, 3, 4), keepdims=True).clip(16)
-    both = np.stack([answers, (128 + changes).astype(np.uint8)], 2)
+    shown = (128 + changes).astype(np.uint8)
+    shown[~answers.any((2, 3, 4))] = 255  # a missing answer is stored as black, and is no change
+    both = np.stack([answers, shown], 2)
     return both.reshape(len(both), -1, *both.shape[3:])
 
 

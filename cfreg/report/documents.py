@@ -1,9 +1,9 @@
 """Standings as tables for people: in a terminal, in Markdown and in LaTeX."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from cfreg.report import cue_findings, details, latex, markdown, side_by_side, sweeps, text
-from cfreg.report.headline import headline, legend
+from cfreg.report.headline import headline, label_cells, legend
 from cfreg.report.report import Report
 from cfreg.report.tables import Table
 from cfreg.scoring.measures import Source
@@ -18,6 +18,17 @@ def in_reading_order(report: Report) -> list[Source]:
     if any(board.recipe is CUE for board in report.boards):
         return [*report.pools, *report.boards]
     return report.sources
+
+
+def own_results(board: Report) -> Iterator[str]:
+    """A line for each of a run's rows, which are hard to find among a suite's published ones."""
+    for source in board.pools or board.boards:
+        leaderboard = source.leaderboard
+        for one in leaderboard.standings:
+            if one.explainer in board.log.new_rows.values() and one.score is not None:
+                rank, _ = label_cells(board.log, leaderboard, one)
+                place = f"has rank {rank.main}" if one.rank else f"is unranked: {one.reason}"
+                yield f"{one.explainer} scores {one.score:.1f} in {leaderboard.name}, and {place}."
 
 
 def _main_tables(reports: Reports, sort: str | None) -> list[Table]:
