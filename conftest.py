@@ -2,6 +2,9 @@ import pytest
 import torch
 from hypothesis import settings
 
+from cfreg.steps.seeding import known_state
+from known_cases import SEED
+
 settings.register_profile("quick", derandomize=True, max_examples=30, deadline=None, database=None)
 settings.load_profile("quick")
 torch.set_num_threads(1)
@@ -14,6 +17,14 @@ def scratch_folders(tmp_path, monkeypatch):
     monkeypatch.setenv("CFREG_DATA", str(tmp_path / "data"))
     monkeypatch.setenv("COLUMNS", "120")  # tables fit the terminal, whose width is no test's business
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def chosen_seed(request, monkeypatch):
+    """`CFREG_TEST_SEED` moves what a plugin's test draws, and the trainings of `fitted` and `check_plugin`."""
+    if request.path.is_relative_to(request.config.rootpath / "plugins"):
+        torch.manual_seed(SEED)
+        monkeypatch.setattr("cfreg.testing.rehearsal.known_state", lambda seed: known_state(seed + SEED))
 
 
 @pytest.fixture(autouse=True)

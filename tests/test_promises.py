@@ -32,6 +32,11 @@ def test_the_public_names_exist_and_are_documented(name):
     assert all(getattr(module, public) and re.search(rf"`{public}\b", manual) for public in module.__all__)
 
 
+def test_pip_can_install_all_that_lies_in_the_plugins_folder():
+    """The manual says `pip install . plugins/*`."""
+    assert [path.name for path in ROOT.glob("plugins/[!.]*") if not (path / "pyproject.toml").is_file()] == []
+
+
 def test_plugins_import_only_the_public_api_and_never_each_other():
     for file in ROOT.glob("plugins/*/cfreg_*/*.py"):
         for node in ast.walk(ast.parse(file.read_text())):
