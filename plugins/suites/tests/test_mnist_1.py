@@ -43,7 +43,7 @@ def test_every_published_score_follows_from_its_factuals_scores_and_no_row_is_ma
         assert submission.score == {task: pytest.approx(shown[file.stem, task], abs=0.006) for task in submission.score}
 
 
-@pytest.mark.parametrize(("suite", "has_cues"), [("mnist-1", False), ("digit-cues-1", True)])
+@pytest.mark.parametrize(("suite", "has_cues"), [("mnist-1", False), ("digit-cues-1", True), ("hand-cues-1", True)])
 def test_every_explainer_of_this_repository_has_a_row_that_says_whose_method_it_is(suite, has_cues):
     ours = {f"cfreg-{folder.name}" for folder in Path(__file__).parents[2].iterdir()}
     specs = [offer.spec for offer in Registry().of_kind("explainer") if offer.distribution in ours]
