@@ -87,7 +87,8 @@ def repair():
         if PUBLISH:
             update_block(DOCS / "photographs.md", quotation, block)
     # The tutorial promises that this passes.
-    cfreg_command(f"audit {CONFIG} --weights mended.safetensors --explainer none --fail-above colour=0.1", cwd=HERE)
+    check = "--weights mended.safetensors --explainer none --fail-above colour=0.1 --out check"
+    cfreg_command(f"audit {CONFIG} {check}", cwd=HERE)
 
 
 def timings():
@@ -131,9 +132,13 @@ def shortcut():
     start, stop = (round(share * SIZE) for share in runpy.run_path("examples/plant_mark.py")["MARK"])
     near = slice(start - RIM, stop + RIM)
     on_mark, whole = change[:, :, near, near].sum((1, 2, 3)), change.sum((1, 2, 3))
-    shares = [(stop - start + 2 * RIM) ** 2 / SIZE**2, np.mean(on_mark / whole), on_mark.sum() / whole.sum()]
-    header = ["", "of the area", "of a leaf's change, on average", f"of the change in all {len(found)} leaves"]
-    show("photographs.md", "mark", header, [["The mark and a rim of two pixels hold", *(f"{s:.0%}" for s in shares)]])
+    shares = {
+        "a leaf's area": (stop - start + 2 * RIM) ** 2 / SIZE**2,
+        "a leaf's change, on average": np.mean(on_mark / whole),
+        f"the change in all {len(found)} leaves together, where large changes count more": on_mark.sum() / whole.sum(),
+    }
+    rows = [[name, f"{share:.0%}"] for name, share in shares.items()]
+    show("photographs.md", "mark", ["Share of", "On the mark, or within two pixels of it"], rows)
     where = (255 - 2 * change.max(1, keepdims=True)).clip(0).astype(np.uint8).repeat(3, 1)
     save_picture("leaves-marked.png", leaves[::7], made[::7], where[::7])
 

@@ -24,11 +24,14 @@ def fine_tune(folder, size, steps):
     network.to(memory_format=torch.channels_last)
     optimizer = torch.optim.AdamW(network.parameters(), fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 2e-3, total_steps=steps)
-    for batch, labels in torch.utils.data.DataLoader(images, BATCH, sampler=sampler):
+    for step, (batch, labels) in enumerate(torch.utils.data.DataLoader(images, BATCH, sampler=sampler), 1):
         optimizer.zero_grad()
-        torch.nn.functional.cross_entropy(network(batch), labels).backward()
+        loss = torch.nn.functional.cross_entropy(network(batch), labels)
+        loss.backward()
         optimizer.step()
         schedule.step()
+        if step % 25 == 0:
+            print(f"step {step} of {steps}: loss {loss.item():.3f}", flush=True)
     return network
 
 

@@ -44,6 +44,14 @@ def test_an_earlier_picture_is_neither_lost_nor_left_in_place_of_a_new_one():
     assert [pictures(f"explanations/earlier/{number}") for number in (1, 2)] == [first, second]
 
 
+def test_several_images_end_with_a_line_that_names_those_without_a_counterfactual():
+    result = explain("flat.png", "upright.png", target=0)
+    assert result.returncode == 1 and "upright-nearest-comparison.png" in result.stdout
+    assert result.stderr.splitlines()[-1] == (
+        "1 of 2 images got a valid counterfactual. The lines above say why these did not: flat.png"
+    )
+
+
 def test_files_of_one_name_never_share_a_picture():
     Path("other").mkdir()
     Image.fromarray(IMAGES[3]).save("other/flat.png")

@@ -10,6 +10,15 @@ from cfreg.pipeline.request import check_request
 from cfreg.pipeline.single_task import find_single_task
 from cfreg.terminal import printable
 
+MOST_NAMED = 5
+
+
+def _summary(count: int, without: list[str]) -> str:
+    """The cause of an exit status of 1 would otherwise be one line among hundreds."""
+    done = f"{count - len(without)} of {count} images got a valid counterfactual."
+    names = ", ".join(without[:MOST_NAMED]) + (" and others" if len(without) > MOST_NAMED else "")
+    return f"{done} The lines above say why these did not: {names}" if without else done
+
 
 @click.command("explain")
 @click.argument("images", metavar="IMAGE_OR_FOLDER...", nargs=-1, required=True, type=click.Path(path_type=Path))
@@ -28,7 +37,7 @@ from cfreg.terminal import printable
 def command(images: tuple[Path, ...], explainer: str, folder: Path, judges: bool, **options: Any) -> int:
     """Write a counterfactual for each image, and a picture that compares the two."""
     request = check_request(configure(options, explainers=explainer, **SETTINGS), find_task=find_single_task)
-    all_valid = True
+    count, without = 0, []
     for explained in explain_files(request, images, folder, judges):
         line = f"{explained.explanation.file}: {explained.explanation}"
         if explained.written:
@@ -36,5 +45,9 @@ def command(images: tuple[Path, ...], explainer: str, folder: Path, judges: bool
         if explained.moved:
             line += f" (the earlier picture is now {explained.moved})"
         click.echo(printable(line))
-        all_valid &= explained.explanation.is_valid
-    return int(not all_valid)
+        count += 1
+        if not explained.explanation.is_valid:
+            without.append(str(explained.explanation.file))
+    if count > 1:
+        click.echo(printable(_summary(count, without)), err=True)
+    return int(bool(without))

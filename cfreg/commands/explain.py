@@ -25,6 +25,7 @@ EARLIER = "earlier"
 class Explained:
     explanation: Explanation
     written: Path | None
+    """The picture that compares the counterfactual with its input."""
     moved: Path | None
     """Where an earlier picture of this name now lies."""
 
@@ -80,4 +81,4 @@ def explain_files(request: Request, paths: Sequence[Path], folder: Path, ask_jud
             original = _original(file, explanation.image.shape, request.config.run)
             pictures = [as_image(explanation.counterfactual), picture_of(explanation, original)]
         moved = _put(folder, name, [as_png(picture) for picture in pictures])
-        yield Explained(explanation, folder / f"{name}{ENDINGS[0]}" if pictures else None, moved)
+        yield Explained(explanation, folder / f"{name}{ENDINGS[1]}" if pictures else None, moved)

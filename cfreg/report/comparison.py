@@ -25,8 +25,7 @@ def _change_panel(image: Pixels, counterfactual: Pixels) -> tuple[str, Pixels]:
     change = counterfactual.astype(int) - image
     largest = int(np.abs(change).max())
     shown = MID_GREY + change * (MID_GREY - 1) / max(1, largest)
-    key = "lighter or darker than grey" if len(image) == 1 else "the colour that was added to grey"
-    return f"change, at most {largest} of 255:\n{key}", shown.round().astype(np.uint8)
+    return f"change, at most {largest} of 255:\ngrey means none", shown.round().astype(np.uint8)
 
 
 def _font(size: int) -> ImageFont.FreeTypeFont:

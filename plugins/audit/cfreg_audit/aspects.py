@@ -146,7 +146,7 @@ class Colour(_Direct):
 class BackgroundColour(Colour):
     """A cast shows best on a plain background, since in the middle the subject's own colour may hide it."""
 
-    edit = "the whole image is tinted, subject and all, until its background has the colour of another class's"
+    edit = "the whole image is tinted, subject and all, until its background is coloured as in another class"
     LARGEST_CAST = 0.1
     """Backgrounds that differ by more are of different things, and belong to the border."""
 

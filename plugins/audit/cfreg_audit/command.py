@@ -89,4 +89,6 @@ def command(against: str | None, explainer: str, fail_above: Sequence[str], out:
     failures = list(_failures(result, limits))
     for failure in failures:
         click.echo(f"failed: {failure}", err=True)
+    if limits and not failures:
+        click.echo(f"passed: no limit of --fail-above is exceeded ({', '.join(limits)})")
     return 1 if failures else 0

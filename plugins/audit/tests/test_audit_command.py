@@ -20,10 +20,11 @@ def test_it_writes_a_row_for_each_aspect_and_fails_above_a_limit():
     passed = cli("audit", *flags(), "--fail-above=brightness=0.1")
     assert passed.returncode == 0, passed.stderr
     assert passed.stdout.startswith("Colour alone flips 100% of the predictions (91% to 100%).")
+    assert passed.stdout.endswith("passed: no limit of --fail-above is exceeded (brightness)\n")
     flips = {row["aspect"]: float(row["flips"]) for row in read_csv("audit/reliance.csv")}
     assert flips == {"colour": 1, "brightness": 0, "contrast": 0, "sharpness": 0, "noise": 0, "border": 0}
     failed = cli("audit", *flags(), "--fail-above=noise=0.1,colour=0.1")
-    assert failed.returncode == 1 and "failed: colour flips 100.0%" in failed.stderr
+    assert failed.returncode == 1 and "failed: colour flips 100.0%" in failed.stderr and "passed" not in failed.stdout
 
 
 @pytest.mark.parametrize(
