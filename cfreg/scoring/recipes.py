@@ -97,7 +97,7 @@ CUE = Recipe(
         },
         scale=(
             "Taking away just the cue that the classifier reads scores near 100. Taking away all of K cues, which "
-            "needs no classifier, scores 100 / K or somewhat more in the mean over the cues, as blind does."
+            "needs no classifier, scores 100 / K or somewhat more in the mean over the cues."
         ),
     ),
     beside={"validity": "↑", "false-alarm": "↓"},
