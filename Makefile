@@ -16,7 +16,8 @@ install: .venv/.installed
 
 .venv/.installed: pyproject.toml $(PLUGINS:=/pyproject.toml)
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install -e '.[dev]' $(PLUGINS:%=-e %)
+	$(BIN)/pip install 'hatchling>=1.27' editables
+	$(BIN)/pip install --no-build-isolation -e '.[dev]' $(PLUGINS:%=-e %)
 	touch $@
 
 bench: install

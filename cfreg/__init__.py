@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from cfreg.cli.options import task_options
     from cfreg.commands.open_run import Run, load_run
     from cfreg.data.contract import Dataset
+    from cfreg.files import OutputFolder
     from cfreg.plugin.contracts import Cue, Explainer, Metric, Perturbation, Prior, Record
     from cfreg.plugin.settings import PerturbationSettings, Settings
     from cfreg.plugin.view import Task
@@ -45,6 +46,7 @@ __all__ = [
     "Images",
     "Metric",
     "MetricSpec",
+    "OutputFolder",
     "Perturbation",
     "PerturbationSettings",
     "PerturbationSpec",
@@ -79,6 +81,7 @@ _MODULES = {
     "cfreg.classifier.images": ("Images",),
     "cfreg.cli.options": ("task_options",),
     "cfreg.data.contract": ("Dataset",),
+    "cfreg.files": ("OutputFolder",),
     "cfreg.plugin.view": ("Task",),
 }
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from os import PathLike
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from cfreg.commands import export as exporting
@@ -12,6 +11,7 @@ from cfreg.commands.open_run import Run
 from cfreg.commands.score import run_score
 from cfreg.commands.verify_submission import verify_submissions
 from cfreg.errors import UsageError
+from cfreg.files import File, user_path
 from cfreg.pipeline.request import Request, check_request
 from cfreg.plugin.registry import KINDS, SELECTED_KINDS, Offer
 from cfreg.plugin.specs import ExplainerSpec, Spec, check_name
@@ -23,8 +23,6 @@ if TYPE_CHECKING:
     from cfreg.pipeline.explainer import LoadedExplainer
     from cfreg.pipeline.explanation import Explanation
     from cfreg.pipeline.loaded_task import LoadedTask
-
-File = str | PathLike[str]
 
 
 def _unpackaged(kind: str, item: Any, name: str | None) -> Offer:
@@ -78,7 +76,7 @@ def _request(
     """`options` are those of `check_request`."""
     settings, objects = _sorted_out(settings)
     request = check_request(
-        resolve(Path(config) if config else None, settings, fixed), quiet=quiet, **objects, **options
+        resolve(user_path(config) if config else None, settings, fixed), quiet=quiet, **objects, **options
     )
     require_own_plugins(request.suite, objects["unpackaged"])
     return request
@@ -102,7 +100,7 @@ def score(*sources: File, metrics: Any, quiet: bool = False, **settings: Any) ->
     With `suite`, all its published rows are scored too. `metrics` and `settings` are given as to `bench`.
     """
     settings, objects = _sorted_out(settings | {"metrics": metrics})
-    scored = run_score(list(map(Path, sources)), settings, quiet=quiet, **objects)
+    scored = run_score(list(map(user_path, sources)), settings, quiet=quiet, **objects)
     return Run(scored.report, scored.path)
 
 
@@ -140,7 +138,7 @@ def explain(
     given = list(images) if isinstance(images, list | tuple | Iterator) else [images]
     if not given:
         raise UsageError("name at least one image")
-    checked_files([Path(image) for image in given if isinstance(image, str | PathLike)])
+    checked_files([user_path(image) for image in given if isinstance(image, str | PathLike)])
     explanations: list[Explanation] = load_explainer(explainer, config=config, quiet=quiet, **settings)(given)
     return explanations
 
@@ -148,11 +146,12 @@ def explain(
 def export(out: File, *, config: File | None = None, quiet: bool = False, **settings: Any) -> None:
     """Write a task's inputs and classifier into a new or empty folder, for a method that runs elsewhere."""
     own = {name: value for name, value in settings.items() if name not in exporting.SETTINGS}
-    exporting.export(_request(config, quiet, own, exporting.SETTINGS), Path(out))
+    exporting.export(_request(config, quiet, own, exporting.SETTINGS), user_path(out))
 
 
 def verify(run: File, *, classifier: Any = None, workers: int | None = None, data: File | None = None) -> list[str]:
     """Recompute a run from its evidence, or a submission on its suite, and return what disagrees, if anything."""
-    if is_submission(Path(run)):
-        return verify_submissions([Path(run)], {"workers": workers, "data": data and str(data)}).problems
-    return verifying.verify(Path(run), classifier, workers, str(data) if data else None).problems
+    if is_submission(user_path(run)):
+        return verify_submissions([user_path(run)], {"workers": workers, "data": data and str(data)}).problems
+    classifier = str(user_path(classifier)) if str(classifier).startswith("~") else classifier
+    return verifying.verify(user_path(run), classifier, workers, str(data) if data else None).problems

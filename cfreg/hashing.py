@@ -10,12 +10,14 @@ from pathlib import Path
 
 from platformdirs import user_cache_path
 
+from cfreg.files import user_path
+
 SETTLED_SECONDS = 3
 """Some file systems count time in steps of two seconds, within which a second change would leave no trace."""
 
 
 def cache_folder() -> Path:
-    return Path(os.environ.get("CFREG_CACHE") or user_cache_path("cfreg")).expanduser().absolute()
+    return user_path(os.environ.get("CFREG_CACHE") or user_cache_path("cfreg")).absolute()
 
 
 def digest(*parts: object) -> str:
@@ -50,10 +52,9 @@ def known_file_digest(path: Path) -> str:
     stamp = digest(name, status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino)[:32]
     if stamp not in known:
         known[stamp] = file_digest(path)
-        with suppress(OSError):  # there may be no cache yet, or one that can only be read
-            listing.parent.mkdir(exist_ok=True)
-            with listing.open("a") as file:
-                file.write(f"{stamp} {known[stamp]}\n")
+        # There may be no cache yet, or one that can only be read.
+        with suppress(OSError), listing.open("a") as file:
+            file.write(f"{stamp} {known[stamp]}\n")
     return known[stamp]
 
 

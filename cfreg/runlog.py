@@ -134,6 +134,8 @@ class ExplainerLog(BaseModel):
     """
     unscreened: bool = False
     """Whether it lacks the screen's verdict, and needs one for a rank."""
+    is_sealed: bool = False
+    """Whether it answered with private training images. It then has no pictures, and only the data opens its files."""
 
 
 class TaskLog(BaseModel):
@@ -199,6 +201,8 @@ class RunLog(BaseModel):
     notes: list[str] = []
     """What the terminal said of the data and the classifier."""
     steps: dict[str, StepLog] = {}
+    caveat: str = ""
+    """On a board, what its suite says that a reader must know beside the scores."""
     is_board: bool = False
     """Whether it is no run's, but was put together from the submissions on a suite."""
     new_rows: dict[str, str] = {}
@@ -219,6 +223,10 @@ class RunLog(BaseModel):
     @property
     def failed(self) -> bool:
         return bool(self.broken) or any(series.status == "failed" for task in self.tasks for series in task.series)
+
+    @property
+    def sealed_rows(self) -> set[str]:
+        return {row for task in self.tasks for row, one in task.explainers.items() if one.is_sealed}
 
     def to_json(self) -> str:
         return self.model_dump_json(exclude_defaults=True) + "\n"

@@ -19,20 +19,35 @@ def modes_after_a_run(root):
     return [stat.S_IMODE(path.stat().st_mode) for path in paths]
 
 
-@pytest.mark.parametrize("earlier", [None, 0o755, 0o775, 0o2755])
-def test_a_cache_is_its_owners_alone(earlier):
-    root = Path("cache")
-    if earlier:
-        root.mkdir()
-        root.chmod(earlier)
-    assert modes_after_a_run(root) == [0o700, 0o700, 0o600, 0o600]
+def test_a_new_cache_is_its_owners_alone():
+    assert modes_after_a_run(Path("cache")) == [0o700, 0o700, 0o600, 0o600]
 
 
-def test_a_cache_that_was_set_up_for_a_group_is_open_to_that_group():
+@pytest.mark.parametrize("mode", [0o755, 0o2775, 0o2770, 0o1777])
+def test_a_folder_that_was_there_keeps_its_mode_and_the_entries_are_closed(mode):
     root = Path("cache")
     root.mkdir()
-    root.chmod(0o2770)
-    assert modes_after_a_run(root) == [0o2770, 0o2770, 0o660, 0o660]
+    root.chmod(mode)
+    assert modes_after_a_run(root) == [mode, 0o700, 0o600, 0o600]
+
+
+def test_entries_that_an_earlier_release_left_open_are_closed_and_other_files_are_not():
+    files = [Path("cache/data", name) for name in ("b" * 64 + ".safetensors", "theirs.csv")]
+    files[0].parent.mkdir(parents=True)
+    files[0].parent.chmod(0o2775)
+    for file in files:
+        file.touch()
+        file.chmod(0o664)
+    assert modes_after_a_run(Path("cache"))[1:] == [0o2775, 0o600, 0o600]
+    assert [stat.S_IMODE(file.stat().st_mode) for file in files] == [0o600, 0o664]
+
+
+def test_a_marked_cache_is_open_to_its_group_and_to_nobody_else():
+    root = Path("cache")
+    root.mkdir()
+    root.chmod(0o2775)
+    (root / "shared-with-group").touch()
+    assert modes_after_a_run(root) == [0o2775, 0o2770, 0o660, 0o660]
 
 
 def test_pruning_keeps_an_old_entry_that_was_used_lately():

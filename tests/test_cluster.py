@@ -1,17 +1,19 @@
 """A real Dask scheduler and two worker processes, on loopback."""
 
 import os
+import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
-from distributed import Client
+from distributed import Client, LocalCluster
 
 from cfreg.engine.cluster import _mismatch
 from cfreg.errors import UsageError
-from support import bench, cli, fade, refused, toy_flags, wait_until
+from support import ROOT, bench, cli, fade, refused, toy_flags, wait_until
 
 # The first to explain names its Dask worker, and then waits to be killed with it.
 VICTIM = """
@@ -82,3 +84,25 @@ def test_a_worker_that_lacks_a_plugin_or_the_cache_is_named_before_any_work(site
 
 def test_a_missing_scheduler_file_is_one_line():
     assert refused(cli("bench", *toy_flags("workers"), "--scheduler=absent.json"), "absent.json")
+
+
+def test_the_manuals_cluster_admits_only_its_own_client(monkeypatch):
+    def on_this_machine(security=None, **_):
+        local = {"host": "127.0.0.1", "dashboard_address": None, "processes": False, "protocol": "tls"}
+        cluster = LocalCluster(n_workers=1, threads_per_worker=1, security=security, **local)
+        cluster.scale = lambda jobs: None
+        return cluster
+
+    def small_bench(scheduler, preset):
+        with pytest.raises((OSError, TypeError)):
+            Client(scheduler.scheduler.address, timeout=2, set_as_default=False)
+        with scheduler:
+            runs.append(bench("identity", scheduler=scheduler, workers=None, perturbations="none"))
+
+    runs, example = (
+        [],
+        re.search(r"```python\n(from dask_jobqueue.*?)```", (ROOT / "docs/scaling.md").read_text(), re.S)[1],
+    )
+    monkeypatch.setitem(sys.modules, "dask_jobqueue", SimpleNamespace(SLURMCluster=on_this_machine))
+    exec(example.replace("cfreg.bench", "small_bench"), {"small_bench": small_bench})
+    assert not runs[0].failed

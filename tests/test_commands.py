@@ -171,3 +171,8 @@ def test_the_cache_shows_its_size_and_prunes_only_its_own_files():
     assert {name.split("/")[2] for name in computed("run")} == {"explain"}
     cli("cache", "prune", "--all")
     assert [path.name for path in Path("cache").rglob("*") if path.is_file()] == ["notes.json"]
+
+
+def test_freeze_offers_only_what_it_takes():
+    text = cli("freeze", "--help").stdout
+    assert "MODULE:NAME" in text and "FILE.py" not in text

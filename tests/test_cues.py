@@ -14,7 +14,13 @@ from support import bench, cli, computed, fade, read_csv, refused, toy_arrays, t
 
 METRICS = "validity,faithful,false-alarm,steadiness"
 PERTURBATIONS = "gaussian,weight-noise,execution-noise"
-CUED = {"cues": "tag,dim", "metrics": METRICS, "perturbations": PERTURBATIONS, "cnn": {"min_steps": 60}}
+CUED = {
+    "include_private": True,
+    "cues": "tag,dim",
+    "metrics": METRICS,
+    "perturbations": PERTURBATIONS,
+    "cnn": {"min_steps": 60},
+}
 FLAGS = [*toy_flags("metrics", "perturbations"), "--set=cnn.min_steps=60", "--cues=tag,dim"]
 
 
@@ -152,7 +158,10 @@ def test_export_and_import_give_the_same_figures_and_tell_no_cue():
 @pytest.mark.figures
 def test_a_run_on_private_data_verifies_keeps_no_training_image_and_opens_with_the_finding(monkeypatch):
     metrics = f"--metrics={METRICS},closeness"
-    assert cli("bench", *FLAGS, metrics, "--perturbations=none", "--explainers=nearest", "--out=run").returncode == 0
+    assert (
+        cli("bench", *FLAGS, metrics, "--perturbations=none", "--explainers=nearest,wachter", "--out=run").returncode
+        == 0
+    )
     assert not list(Path("run/evidence").rglob("planted*")) and Path("run/figures/cues.png").exists()
     page = Path("run/report.html").read_text()
     assert page.index("falsely accused") < page.index('id="verdicts"') and cli("report", "run").returncode == 0

@@ -72,7 +72,7 @@ def test_an_array_that_claims_gigabytes(run, name, is_extra):
 
 
 def test_cases_of_a_factual_that_the_run_lacks():
-    run = bench("nearest", perturbations="gaussian").path
+    run = bench("nearest", perturbations="gaussian", include_private=True).path
     name = "multiclass/nearest/cases/rows"
     replace_arrays(run / "samples.npz", lambda stored: {name: stored[name] + 99})
     assert refused(cli("report", run, "--format=html"), "samples.npz", "misshapen")
@@ -89,7 +89,7 @@ def test_an_altered_figure_does_not_verify(monkeypatch):
 
 @pytest.mark.parametrize("part", ["pairs", "cases/images"])
 def test_altered_samples_do_not_verify_even_if_their_checksum_is_forged(part):
-    run, name = bench("nearest", perturbations="gaussian").path, f"multiclass/nearest/{part}"
+    run, name = bench("nearest", perturbations="gaussian", include_private=True).path, f"multiclass/nearest/{part}"
     replace_arrays(run / "samples.npz", lambda stored: {name: 255 - stored[name]})
     index = json.loads((run / "evidence/manifest.json").read_text())
     index["written"]["samples.npz"] = file_digest(run / "samples.npz")

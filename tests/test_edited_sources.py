@@ -14,6 +14,7 @@ from cfreg.classifier.user_code import call_for_network, depend_on
 from cfreg.sources.recording import recorder
 from cfreg.sources.states import unchanged
 from support import Site, bench, cell, computed
+from toy_networks import FACTORY, trained
 
 PLAIN = {"perturbations": "none", "metrics": "proximity-l1"}
 THIN = """
@@ -182,3 +183,32 @@ def test_a_copy_of_the_environment_depends_on_no_variable(monkeypatch):
     _, sources = built("len(os.environ.copy() | dict(os.environ))")
     monkeypatch.setenv("JOB_NUMBER", "2")
     assert unchanged(sources)
+
+
+OPTIONAL = """
+import os, pathlib, torch
+
+def make():
+    network = build()
+    if {test}:
+        network.register_forward_hook(lambda _, __, scores: scores - torch.tensor([1e3, 0, 0]))
+    return network
+"""
+
+
+@pytest.mark.parametrize(
+    "test", ['os.path.exists("extra.pt")', '(pathlib.Path(__file__).parent / "extra.pt").is_file()']
+)
+def test_a_file_that_was_only_tested_for_counts_when_it_appears_and_when_it_goes(test):
+    write("model.py", FACTORY + OPTIONAL.format(test=test))
+    torch.save(trained().state_dict(), "best.pt")
+
+    def accuracy():
+        run = bench("identity", classifier="model.py:make", weights="best.pt", **PLAIN)
+        return json.loads((run.path / "run.json").read_text())["tasks"][0]["repeats"][0]["accuracy"], computed(run.path)
+
+    assert accuracy()[0] == 1 and accuracy() == (1, set())
+    Path("extra.pt").touch()
+    assert accuracy()[0] == pytest.approx(2 / 3)
+    Path("extra.pt").unlink()
+    assert accuracy()[0] == 1

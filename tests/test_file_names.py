@@ -1,4 +1,4 @@
-"""A page names each factual by its file."""
+"""If the owner asks for it, a page names each factual by its file."""
 
 import json
 import re
@@ -20,7 +20,7 @@ def test_each_name_is_that_of_the_file_that_holds_the_image(tasks):
         folder.mkdir(parents=True, exist_ok=True)
         Image.fromarray(image).save(folder / f"{number // 3}.png")
     shutil.copy("scans/train/0/20.png", "scans/test/0/0-again.png")  # it is left out, which moves all later ones
-    path = bench("identity", data="scans", perturbations="none", metrics="validity", **tasks).path
+    path = bench("identity", data="scans", perturbations="none", metrics="validity", include_private=True, **tasks).path
 
     run = cfreg.load_run(path)
     (task,) = json.loads(re.search('id="data">(.*?)</script>', run.render("html"))[1])["tasks"].values()

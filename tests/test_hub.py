@@ -130,6 +130,8 @@ def edit_config(**changes):
     ("spoil", "message"),
     [
         (lambda: edit_config(auto_map={"AutoModel": "code.Model"}), "code of its own, which cfreg never runs"),
+        (lambda: edit_config(attn_implementation="someone/kernel"), "code of its own, which cfreg never runs"),
+        (lambda: edit_config(vision_config={"_attn_implementation": {"": "someone/kernel"}}), "code of its own"),
         (lambda: Path("model/model.safetensors").rename("model/pytorch_model.bin"), "has no model.safetensors"),
         (lambda: edit_config(problem_type="multi_label_classification"), "--outputs multilabel --label NAME"),
         (lambda: Path("photos/vertical-bar").rename("photos/square"), "lacks 'square'.*--classes"),
@@ -154,3 +156,9 @@ def test_a_failed_download_and_a_missing_extra_are_one_line_each(monkeypatch):
     tiny_timm()
     monkeypatch.setattr("cfreg.classifier.hub_files.find_spec", lambda name: None)
     assert refused(cli("bench", "--classifier=hub:model"), "needs timm", "'.[hub]'")
+
+
+def test_a_model_has_its_class_names_without_data():
+    tiny_timm()
+    explainer = cfreg.load_explainer("identity", classifier="hub:model", quiet=True)
+    assert explainer.classes == ("vertical bar", "unused", "disc", "horizontal bar")

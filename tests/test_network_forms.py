@@ -160,7 +160,11 @@ def beside_containers(state):
 
 def test_weights_load_beside_and_inside_other_containers():
     state = trained().state_dict()
-    for content in (beside_containers(state), Config(model=state, epoch=3)):
+    for content in (
+        beside_containers(state),
+        Config(model=state, epoch=3),
+        {"model": state, "recent": collections.deque([1])},
+    ):
         torch.save(content, "best.pt")
         assert holds(state, "best.pt")
 
@@ -171,7 +175,6 @@ def test_weights_load_beside_and_inside_other_containers():
         (lambda n: torch.jit.trace(n, BATCH).save("best.pt2"), "TorchScript"),
         (lambda n: torch.export.save(torch.export.export(n, (BATCH,)), "best.pt2"), "torch.export program"),
         (lambda n: torch.save(beside_containers(n), "best.pt2", _use_new_zipfile_serialization=False), "objects"),
-        (lambda n: torch.save({"model": n.state_dict(), "recent": collections.deque([1])}, "best.pt2"), "objects"),
         (lambda n: torch.save(beside_containers(n.state_dict()), "best.pt2", pickle_protocol=4), "pickled in a form"),
     ],
 )
@@ -263,7 +266,7 @@ def test_poor_accuracy_names_a_preprocessing_that_mends_it(expects, options):
     advised = re.search(r"With (.*) its balanced accuracy", stopped.stderr)[1]
     assert audit(*command, "--normalize=none").returncode == 0
     warned = audit(*command[:2], "--min-accuracy=0.01", "--normalize=none")
-    assert warned.returncode == 0 and f"than was stated. With {options}" in warned.stderr
+    assert warned.returncode == 0 and f"than were stated. With {options}" in warned.stderr
     mended = audit(*command, *advised.split()).stderr
     assert advised == options and "other input" not in mended and "test accuracy 100.00%" in mended
 
@@ -273,7 +276,9 @@ def test_a_stated_preprocessing_that_is_clearly_worse_is_named_in_the_report():
     settings = {"normalize": "none", "min_accuracy": 0.01, "perturbations": "none", "metrics": "validity"}
     run = bench("identity", classifier=network, source="all", **settings)
     for report in ("report.html", "leaderboard.md"):
-        assert "the classifier may expect other input than was stated" in (run.path / report).read_text()
+        assert (
+            "the classifier may expect other input or other classes than were stated" in (run.path / report).read_text()
+        )
 
 
 def test_grey_images_for_a_colour_network_are_told_to_get_three_channels():

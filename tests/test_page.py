@@ -49,9 +49,15 @@ def reports(tmp_path_factory):
         np.savez("colour.npz", images=np.stack([images, images // 2, 100 - images // 3], -1), labels=labels)
         named = {"data": "<u>named.npz", "source": CLASSES[:2], "target": CLASSES[2], "factuals": 12, **SCORED}
         named |= {"perturbations": "gaussian,weight-noise,execution-noise,checkpoints", "min_specificity": 0.6}
-        bench(f"nearest,identity,constant,{LONG_NAME}=wachter", repeats=2, **named, out=folder / "repeats")
-        bench("nearest,random", data="colour.npz", factuals=56, out=folder / "photographs")
-        bench(["nearest", broken, shy], out=folder / "failed")
+        bench(
+            f"nearest,identity,constant,{LONG_NAME}=wachter",
+            repeats=2,
+            **named,
+            include_private=True,
+            out=folder / "repeats",
+        )
+        bench("nearest,random", data="colour.npz", factuals=56, include_private=True, out=folder / "photographs")
+        bench(["nearest", broken, shy], include_private=True, out=folder / "failed")
         bench("wachter", out=folder / "other")
         runs = {kind: cfreg.load_run(folder / kind) for kind in KINDS[:3]}
         runs["merged"] = cfreg.load_run(folder / "failed", folder / "other")

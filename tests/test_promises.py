@@ -17,8 +17,9 @@ from support import ROOT, bench, cell, cli, read_csv
 
 PUBLIC = {
     "cfreg": "Classifier CommandSpec Cue CueSpec Dataset DatasetSpec Explainer ExplainerSpec Images Metric MetricSpec "
-    "Perturbation PerturbationSettings PerturbationSpec PresetSpec Prior PriorSpec Record Run Settings Skip SuiteSpec "
-    "Task UsageError bench explain export hookimpl load_explainer load_run load_task score task_options verify",
+    "OutputFolder Perturbation PerturbationSettings PerturbationSpec PresetSpec Prior PriorSpec Record Run Settings "
+    "Skip SuiteSpec Task UsageError bench explain export hookimpl load_explainer load_run load_task score task_options "
+    "verify",
     "cfreg.nn": "VAE Decoder Encoder Optimizer UNet discriminator_loss frozen log_odds lost_detail mixed_precision "
     "randn usual_log_odds",
     "cfreg.testing": "check_plugin fitted",
@@ -92,3 +93,8 @@ def test_an_older_plugin_keeps_the_names_that_later_releases_took():
     own = cfreg.MetricSpec("closeness", Own, sites=("none",), better="lower", counts="all")
     run = bench([Counts], metrics=["all", own], perturbations="none", confirmed={"steps": 1})
     assert not run.failed and cell(run, "counts", "closeness")["mean"] == 7
+
+
+def test_no_distribution_allows_a_pillow_that_turns_images_wrongly():
+    texts = [file.read_text() for file in (ROOT / "pyproject.toml", *ROOT.glob("plugins/*/pyproject.toml"))]
+    assert set(re.findall(r'"pillow(.*?)"', "".join(texts))) == {">=11.2.1"}

@@ -14,7 +14,7 @@ from cfreg.engine.display import Display
 @pytest.fixture
 def hashed(monkeypatch):
     """The files that were read."""
-    hashing.cache_folder().mkdir()
+    (hashing.cache_folder() / "digests").mkdir(parents=True)
     files, original = [], hashing.file_digest
     monkeypatch.setattr(hashing, "file_digest", lambda path: files.append(path) or original(path))
     return files

@@ -90,7 +90,7 @@ def test_the_next_run_removes_what_a_killed_one_left(out):
 
 def test_a_run_that_is_still_being_written_is_left_alone():
     Path("runs/other/.cfreg-new-0123abcd").mkdir(parents=True)
-    with FileLock("runs/other/.cfreg-new-0123abcd/lock"):
+    with FileLock("runs/other/.cfreg-new-lock"):
         bench("nearest", **SMALL)
         assert Path("runs/other/.cfreg-new-0123abcd").exists()
 
@@ -109,7 +109,7 @@ def test_a_whole_run_at_224_pixels_with_execution_noise_is_written_with_its_pict
         "def build():\n    return nn.Sequential(nn.AvgPool2d(224), nn.Flatten())  # the class is the colour\n"
     )
     flags = toy_flags(size=224, factuals=2, perturbations="execution-noise", metrics="validity,invalidation-rate")
-    own = ["--classifier=model.py:build", "--outputs=logits"]
+    own = ["--classifier=model.py:build", "--outputs=logits", "--include-private"]
     result = cli("bench", "--explainers=nearest", *flags, *own, "--set=execution-noise.levels=0.5", "--out=run")
     assert result.returncode == 0 and "could not be made" not in result.stderr, result.stderr
     assert "data:image/jpeg" in Path("run/report.html").read_text() and not Path("run/errors").exists()
@@ -121,7 +121,7 @@ def test_a_picture_that_fails_costs_no_figure(monkeypatch, failing):
         raise OSError("broken data stream")
 
     monkeypatch.setattr(failing, overflow)
-    result = cli("bench", "--explainers=nearest", *toy_flags(**SMALL), "--out=run")
+    result = cli("bench", "--explainers=nearest", *toy_flags(**SMALL), "--include-private", "--out=run")
     assert result.returncode == 0 and "broken data stream" in result.stderr and "space" not in result.stderr
     assert "nearest" in Path("run/report.html").read_text() and cfreg.verify("run", workers=0) == []
 

@@ -24,7 +24,12 @@ def text(run):
 
 
 def test_the_score_is_the_formula_worked_out_from_the_images():
-    run = scored("nearest", perturbations="gaussian,retrain,execution-noise,jpeg", confirmed={"steps": 60, "judges": 3})
+    run = scored(
+        "nearest",
+        perturbations="gaussian,retrain,execution-noise,jpeg",
+        confirmed={"steps": 60, "judges": 3},
+        include_private=True,
+    )
     scores = np.load(run.path / "scores.npz")
 
     def evidence(name, key="images"):

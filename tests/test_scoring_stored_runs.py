@@ -1,6 +1,7 @@
 """`cfreg score` adds metrics to run folders, with no explainer and no cache."""
 
 import shutil
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -8,9 +9,11 @@ import pytest
 from safetensors.numpy import load_file
 
 import cfreg
+import support
 from cfreg.hashing import file_digest
-from support import ROOT, bench, cell, cli, fade, read_csv, refused, toy_arrays
+from support import ROOT, cell, cli, fade, read_csv, refused, toy_arrays
 
+bench = partial(support.bench, include_private=True)  # else the answers of `nearest` would need the data
 METRIC = """
 import cfreg
 

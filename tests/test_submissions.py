@@ -83,7 +83,7 @@ def test_a_million_wrong_entries_are_refused_in_little_memory(change, words):
 
 def test_a_published_name_is_refused_and_an_edited_citation_is_said(suite, verify):
     said = run_on_suite("--explainers=fade,nearest").stderr
-    assert "nearest holds counterfactuals" in said and "training images" in said
+    assert "nearest holds counterfactuals" in said and "test images" in said
     publish(suite, "run/submissions/nearest.json")
     assert verify(suite.with_name("toy-1-submissions") / "nearest.json").returncode == 0
     fields = submission("fade")

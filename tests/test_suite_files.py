@@ -55,6 +55,6 @@ def test_a_failed_write_leaves_nothing_and_can_be_repeated(command, failing, las
         result = cli(*command, "--out=out")
     assert result.returncode == 1 and "No space left" in result.stderr and "Traceback" not in result.stderr
     assert not Path("out").exists()
-    Path("out/.cfreg-unfinished-killed").mkdir(parents=True)
+    Path("out/.cfreg-new-killed").mkdir(parents=True)
     assert cli(*command, "--out=out").returncode == 0
     assert Path("out", last_file).exists() and not list(Path("out").glob(".*"))

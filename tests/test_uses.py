@@ -135,7 +135,11 @@ def test_an_adaptive_perturbation_meets_each_explainer_as_it_will_be_scored():
         def perturb(self, images, level, seeds):
             return 0.99 * images + 0.01 * self.used["explainer"].explain(images, seeds)
 
-    run = bench("random,nearest", perturbations=[cfreg.PerturbationSpec("echo", Echo, site="input", adaptive=True)])
+    run = bench(
+        "random,nearest",
+        perturbations=[cfreg.PerturbationSpec("echo", Echo, site="input", adaptive=True)],
+        include_private=True,
+    )
 
     def evidence(name):
         return load_file(run.path / f"evidence/multiclass/0/{name}.safetensors")["images"].squeeze()

@@ -28,7 +28,7 @@ def publish_edited(folder, row, **texts):
 @pytest.fixture
 def board(suite):  # noqa: F811
     """One row of this repository, one of a stranger, and one whose links are no web addresses."""
-    run_on_suite("--explainers=few=nearest,fade,identity", "--set=few.candidates=7")
+    run_on_suite("--explainers=few=nearest,fade,identity", "--set=few.candidates=7", "--include-private")
     publish_edited(suite, "few")
     links = {"paper_url": PAPER, "code_url": CODE, "citation": "Fader 2031"}
     publish_edited(suite, "fade", **links, origin="adapted", departure=HOSTILE)
@@ -110,7 +110,7 @@ def test_a_suites_page_shows_private_images_only_on_request_and_its_command_make
 
     commands = map(html.unescape, re.findall('class="bench">(.*?)</code>', re.sub("</?span>", "", shown.stdout)))
     words = shlex.split(next(one for one in commands if "few" in one).replace("FOLDER", "toy.npz"))
-    assert cli(*words[1:], "--workers=0", "--out=again").returncode == 0
+    assert cli(*words[1:], "--workers=0", "--include-private", "--out=again").returncode == 0
     assert submission("few", "again")["answers"] == submission("few")["answers"]
     assert submission("few", "again")["plugin"]["settings"] == {"candidates": 7}
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from cfreg.errors import UsageError, one_line
+from cfreg.files import user_path
 
 PREFIX = "hub:"
 _WANTED = ["config.json", "preprocessor_config.json", "model.safetensors", "model.safetensors.index.json",
@@ -42,7 +43,7 @@ def _download(name: str) -> Path:
 
 
 def is_local(name: str) -> bool:
-    return bool(name) and Path(name).expanduser().is_dir()
+    return bool(name) and user_path(name).is_dir()
 
 
 def model_files(folder: Path) -> list[Path]:
@@ -50,7 +51,7 @@ def model_files(folder: Path) -> list[Path]:
 
 
 def model_folder(name: str) -> Path:
-    folder = Path(name).expanduser().resolve() if is_local(name) else _download(name)
+    folder = user_path(name).resolve() if is_local(name) else _download(name)
     if not any((folder / file).is_file() for file in ("model.safetensors", "model.safetensors.index.json")):
         raise UsageError(f"hub:{name} has no model.safetensors, and cfreg takes a hub model's weights in no other form")
     return folder

@@ -9,8 +9,15 @@ from cfreg.classifier.hub_files import model_folder, read_config
 from cfreg.errors import UsageError
 
 
+def _names_code(key: str, value: Any) -> bool:
+    """transformers downloads an implementation that it lacks, even one with a plain name such as flash attention."""
+    if isinstance(value, dict) and key != "auto_map":
+        return any(_names_code(key if key.endswith("implementation") else name, one) for name, one in value.items())
+    return key == "auto_map" or (key.endswith("implementation") and value not in (None, "eager", "sdpa"))
+
+
 def refuse_remote_code(folder: Path, config: dict[str, Any]) -> None:
-    if "auto_map" in config:
+    if _names_code("", config):
         raise UsageError(
             f"the model in {folder} brings code of its own, which cfreg never runs; if you trust it, "
             "load it in a function of yours and give --classifier FILE.py:name"

@@ -3,6 +3,7 @@
 import inspect
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import product
 from typing import Any
 
@@ -56,6 +57,12 @@ class Probe:
                 f"for {len(self._images)} images the classifier returns scores of shape {list(output.shape)}, "
                 "which is not a row for each"
             )
+        if sum(side > 1 for side in output.shape[1:]) > 1:
+            raise UsageError(
+                f"for {len(self._images)} images the classifier returns {list(output.shape)}, which is a map of "
+                "scores and not a score for each class. Pool it in your function, as in:\n"
+                "    network.register_forward_hook(lambda module, inputs, output: output.flatten(2).mean(2))"
+            )
         self.scores = scores_of(output, self._images)
 
     def _wrapped(self, **options: Any) -> Classifier:
@@ -82,6 +89,25 @@ class Probe:
                 return channels, side
         return None
 
+    @torch.no_grad()
+    def _works_without_hooks(self) -> bool:
+        wrapped = self._wrapped()
+        for layer in wrapped.network.modules():
+            layer._forward_hooks.clear()
+        with suppress(Exception):
+            wrapped._raw(self._images)
+            return True
+        return False
+
+    def _tensors_left_behind(self) -> list[str]:
+        """Plain attributes, which `network.to(device)` does not move."""
+        return [
+            f"{place}.{name}".lstrip(".")
+            for place, layer in self._network.named_modules()
+            for name, value in vars(layer).items()
+            if isinstance(value, Tensor) and value.device != self._images.device
+        ]
+
     def _advice_on(self, error: Exception, max_side: int) -> str:
         """Why the network fails on the images, and what to do. A hook leaves the names of its weights as they are."""
         raised = f"It raised {one_line(error)}"
@@ -91,6 +117,13 @@ class Probe:
                 f"the classifier's forward() needs {' and '.join(names)} beside the images, and cfreg gives it only "
                 "images. Choose one value for all images in your function, and pass it on with:\n"
                 f"    network.register_forward_pre_hook(lambda _, x, __: (x, dict({values})), with_kwargs=True)"
+            )
+        if self._works_without_hooks():
+            return f"a forward hook of the classifier fails, such as a CAM tool leaves behind; remove it. {raised}"
+        if "device" in str(error) and (names := self._tensors_left_behind()):
+            return (
+                f"the classifier's tensor {names[0]} is a plain attribute, so it does not move "
+                f"to {self._images.device} with the weights; make it a buffer with register_buffer. {raised}"
             )
         if re.search(r"half|float16|double|float64", str(error), re.IGNORECASE):
             return (
@@ -103,7 +136,8 @@ class Probe:
         shape = "×".join(map(str, self._images.shape[1:]))
         fails = f"the classifier fails on images of {shape} (channels × height × width)"
         if side is None:
-            return f"{fails}; --size or --channels may help. {raised}"
+            is_of_shapes = re.search("shape|size|dimension|channel", str(error), re.IGNORECASE)
+            return f"{fails}{'; --size or --channels may help' if is_of_shapes else ''}. {raised}"
         if side <= max_side:
             return f"{fails}, and works at {side}×{side}; give --size the size that it was trained at. {raised}"
         return (
@@ -172,9 +206,14 @@ def has_gradient(classifier: Classifier, images: Tensor) -> bool:
     return bool(gradient.isfinite().all() and gradient.any())
 
 
-def accuracies(classifier: Classifier, test: Images) -> tuple[float, float]:
-    """The share of correct predictions, and its mean over the classes."""
+def predictions(classifier: Classifier, test: Images) -> Tensor:
     batches = (test[start : start + 256] for start in range(0, len(test), 256))
-    correct = (torch.cat([classifier.probabilities(b).argmax(1) for b in batches]) == test.labels).cpu().double()
-    by_class = [correct[test.labels.cpu() == label].mean() for label in test.labels.unique().tolist()]
+    return torch.cat([classifier.probabilities(batch).argmax(1) for batch in batches]).cpu()
+
+
+def accuracies(predicted: Tensor, test: Images) -> tuple[float, float]:
+    """The share of correct predictions, and its mean over the classes."""
+    labels = test.labels.cpu()
+    correct = (predicted == labels).double()
+    by_class = [correct[labels == label].mean() for label in labels.unique().tolist()]
     return float(correct.mean()), float(torch.stack(by_class).mean())

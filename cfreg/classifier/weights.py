@@ -5,7 +5,6 @@ import re
 import zipfile
 from collections import OrderedDict
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -36,9 +35,10 @@ class _Inert:
         self.is_module = isinstance(state, dict) and "_modules" in state
 
 
-def _stand_in(as_dict: bool) -> type:
-    """A new class each time, since torch keeps one name for each."""
-    return type("Inert", (_Inert,), {"__new__": lambda *_: OrderedDict()} if as_dict else {})
+def _stand_in(name: str, container: type | None) -> type:
+    """Torch fills only plain dicts and lists, so a class that holds items must turn into one of them."""
+    new = {"__new__": lambda *_: container()} if container else {}
+    return type("Inert", (_Inert,), {"__qualname__": name, **new})
 
 
 def _not_plain_weights(path: Path, what: str, load: str, weights: str = "model.state_dict()") -> UsageError:
@@ -71,16 +71,20 @@ def _refuse_programs(path: Path) -> None:
 
 def _unpickled(path: Path, names: list[str]) -> Any:
     """`names` are the classes and functions in the file that torch does not know to be safe."""
-    # Torch puts items only into plain dicts. So if inert objects fail, the classes are taken for kinds of dict.
-    for as_dicts in (False, True):
-        stand_ins = [(_stand_in(as_dicts and not name.startswith("numpy")), name) for name in names]
-        with (
-            suppress(pickle.UnpicklingError, TypeError),
-            path.open("rb") as file,
-            torch.serialization.safe_globals(list(stand_ins)),
-        ):
-            return torch.load(file, map_location="cpu", weights_only=True)
-    raise _not_plain_weights(path, "holds objects that cfreg cannot step over", _trusting_load(path), _ONLY_TENSORS)
+    containers: dict[str, type] = {}
+    while True:
+        stand_ins = [(_stand_in(name, containers.get(name)), name) for name in names]
+        try:
+            with path.open("rb") as file, torch.serialization.safe_globals(list(stand_ins)):
+                return torch.load(file, map_location="cpu", weights_only=True)
+        except (pickle.UnpicklingError, TypeError) as error:
+            # Only torch's complaint tells which of them hold items.
+            name = next((name for name in names if f".{name}'>" in str(error) and name not in containers), None)
+            if name is None:
+                raise _not_plain_weights(
+                    path, "holds objects that cfreg cannot step over", _trusting_load(path), _ONLY_TENSORS
+                ) from None
+            containers[name] = OrderedDict if "SETITEM" in str(error) else list
 
 
 def _read(path: Path) -> Any:

@@ -7,7 +7,6 @@ from cfreg.commands.bench import preview, run_bench
 from cfreg.errors import UsageError, unknown
 from cfreg.pipeline.request import check_request
 from cfreg.report.formats import render
-from cfreg.settings.run import RunSettings
 from cfreg.terminal import printable
 
 
@@ -23,6 +22,7 @@ from cfreg.terminal import printable
     sweep="ROW.KEY=VALUES",
     ranking="score|mean-rank",
     train="FILE.py:NAME",
+    from_scratch="",
     out="DIR",
 )
 @click.option(
@@ -32,7 +32,6 @@ from cfreg.terminal import printable
     metavar="NAME=PATH",
     help="Score counterfactuals made elsewhere: an .npz file, a folder of images or a submission.",
 )
-@click.option("--from-scratch", is_flag=True, default=None, help=RunSettings.model_fields["from_scratch"].description)
 @click.option("--sort", metavar="METRIC", help="Order the printed leaderboard by one metric.")
 @click.option("--full", is_flag=True, help="Print every table, not only the leaderboard.")
 @click.option("--dry-run", is_flag=True, help="Show what would run, what is cached and what is skipped.")

@@ -5,6 +5,7 @@ import click
 
 from cfreg.cli.options import configure, setting_options
 from cfreg.commands.explain import explain_files
+from cfreg.files import user_path
 from cfreg.pipeline.explainer import SETTINGS
 from cfreg.pipeline.request import check_request
 from cfreg.pipeline.single_task import find_single_task
@@ -21,12 +22,12 @@ def _summary(count: int, without: list[str]) -> str:
 
 
 @click.command("explain")
-@click.argument("images", metavar="IMAGE_OR_FOLDER...", nargs=-1, required=True, type=click.Path(path_type=Path))
+@click.argument("images", metavar="IMAGE_OR_FOLDER...", nargs=-1, required=True, type=user_path)
 @click.option("--explainer", required=True, metavar="NAME", help="The explainer to use.")
 @click.option(
     "--out",
     "folder",
-    type=click.Path(path_type=Path, file_okay=False),
+    type=user_path,
     default="explanations",
     show_default=True,
     metavar="DIR",

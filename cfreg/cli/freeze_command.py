@@ -11,7 +11,18 @@ from cfreg.terminal import printable
 
 @click.command("freeze")
 @empty_folder_option
-@setting_options(perturbations="NAMES", metrics="NAMES", factuals="N", cues="NAMES", train="MODULE:NAME")
+@setting_options(
+    {
+        "classifier": "A function of the suite's own package that builds its network; or a model from the hub.",
+        "train": "A function `(dataset, seed)` of the suite's own package that trains the network anew.",
+    },
+    perturbations="NAMES",
+    metrics="NAMES",
+    factuals="N",
+    cues="NAMES",
+    classifier="MODULE:NAME|hub:NAME",
+    train="MODULE:NAME",
+)
 def command(folder: Path, **options: Any) -> None:
     """Train the classifiers, changed models and judges of a new suite, and write them with its inputs."""
     request = check_request(configure(options, **SETTINGS))

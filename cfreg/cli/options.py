@@ -3,12 +3,12 @@
 import tomllib
 from collections.abc import Callable, Iterable, Mapping
 from functools import wraps
-from pathlib import Path
 from typing import Any, TypeVar
 
 import click
 
 from cfreg.errors import UsageError
+from cfreg.files import user_path
 from cfreg.settings.config import Config, resolve
 from cfreg.settings.run import RunSettings
 
@@ -39,6 +39,7 @@ TASK = {
     "normalize": "MEAN/STD",
     "channel_order": "rgb|bgr",
     "min_accuracy": "SHARE",
+    "include_private": "",
     "device": "DEVICE",
     "workers": "N",
     "threads": "N",
@@ -50,30 +51,25 @@ _LISTS = ("explainers", "perturbations", "metrics", "cues", "tasks", "source")
 
 
 empty_folder_option = click.option(
-    "--out",
-    "folder",
-    required=True,
-    type=click.Path(path_type=Path, file_okay=False),
-    metavar="DIR",
-    help="A new or empty folder.",
+    "--out", "folder", required=True, type=user_path, metavar="DIR", help="A new or empty folder."
 )
 
 
-def setting_options(**metavars: str) -> Callable[[F], F]:
+def setting_options(helps: Mapping[str, str] = {}, /, **metavars: str) -> Callable[[F], F]:
     """An option for each named setting and each of a task's, and `--config` and `--set`."""
     options = [
         click.option(
             f"--{name.replace('_', '-')}",
             metavar=metavar,
+            is_flag=RunSettings.model_fields[name].annotation is bool,
+            default=None,
             multiple=name in (*_LISTS, "sweep"),
-            help=(RunSettings.model_fields[name].description or "").replace("`", ""),
+            help=(helps.get(name) or RunSettings.model_fields[name].description or "").replace("`", ""),
         )
-        for name, metavar in (metavars | TASK).items()
+        for name, metavar in (metavars | TASK | metavars).items()
     ]
     options += [
-        click.option(
-            "--config", type=click.Path(path_type=Path), metavar="FILE.toml", help="Read settings from a file."
-        ),
+        click.option("--config", type=user_path, metavar="FILE.toml", help="Read settings from a file."),
         click.option(
             "--set", "assignments", multiple=True, metavar="KEY=VALUE", help="Any setting, as in revise.steps=300."
         ),

@@ -4,6 +4,7 @@ import click
 
 from cfreg.commands.open_run import open_reports
 from cfreg.errors import UsageError
+from cfreg.files import replace_file, user_path
 from cfreg.report.formats import FORMATS, figures, render
 from cfreg.report.markdown import update_block
 from cfreg.runlog import LOG
@@ -13,18 +14,16 @@ def _write_figures(folder: Path, files: dict[str, bytes]) -> None:
     try:
         folder.mkdir(parents=True, exist_ok=True)
         for name, content in files.items():
-            (folder / name).write_bytes(content)
+            replace_file(folder / name, content)
     except OSError as error:
         raise UsageError(f"cannot write figures to {folder}: {error.strerror}") from None
 
 
 @click.command("report")
-@click.argument("runs", metavar="RUN...", nargs=-1, type=click.Path(path_type=Path))
+@click.argument("runs", metavar="RUN...", nargs=-1, type=user_path)
 @click.option("--suite", metavar="NAME", help="Print a suite's board, with any runs or submissions that you name.")
 @click.option(
-    "--data",
-    type=click.Path(path_type=Path),
-    help="Your copy of a private suite's data. The page and the figures then show its images.",
+    "--data", type=user_path, help="Your copy of a private suite's data. The page and the figures then show its images."
 )
 @click.option(
     "--format", "format_", type=click.Choice(FORMATS, case_sensitive=False), default="markdown", show_default=True
@@ -35,17 +34,13 @@ def _write_figures(folder: Path, files: dict[str, bytes]) -> None:
 )
 @click.option("--against", metavar="ROW", help="Mark what differs from this row, corrected for the number of tests.")
 @click.option(
-    "--figures",
-    "folder",
-    type=click.Path(path_type=Path),
-    metavar="FOLDER",
-    help="Also write the figures here, as PNG and PDF.",
+    "--figures", "folder", type=user_path, metavar="FOLDER", help="Also write the figures here, as PNG and PDF."
 )
 @click.option("--sort", metavar="METRIC", help="Order the leaderboard by one metric.")
 @click.option("--headline", is_flag=True, help="Leave out the full cross-product.")
 @click.option(
     "--update",
-    type=click.Path(path_type=Path),
+    type=user_path,
     metavar="FILE.md",
     help="Rewrite what stands between <!-- cfreg:start --> and <!-- cfreg:end --> in this file.",
 )

@@ -4,13 +4,14 @@ import click
 
 from cfreg.cli.options import assignments_of
 from cfreg.commands.score import run_score
+from cfreg.files import user_path
 from cfreg.report.formats import render
 from cfreg.scoring.measures import by_name
 from cfreg.terminal import printable
 
 
 @click.command("score")
-@click.argument("sources", metavar="[RUN|SUBMISSION.json]...", nargs=-1, type=click.Path(path_type=Path))
+@click.argument("sources", metavar="[RUN|SUBMISSION.json]...", nargs=-1, type=user_path)
 @click.option("--metrics", required=True, multiple=True, metavar="NAMES", help="The metrics to apply.")
 @click.option("--suite", metavar="NAME", help="Score all the published rows of this suite too.")
 @click.option("--out", metavar="DIR", help="The new run folder. By default runs/<timestamp>.")

@@ -5,6 +5,7 @@ import click
 from cfreg.commands.verify import verify
 from cfreg.commands.verify_submission import Options, Rescored, record_screen, verify_submissions, with_other_judges
 from cfreg.errors import UsageError
+from cfreg.files import user_path
 from cfreg.plugin.registry import Registry
 from cfreg.report.bibliography import unused_citation
 from cfreg.report.report import Report
@@ -70,7 +71,7 @@ def _verify_submission(file: Path, options: Options, judges_seed: int | None, re
 
 
 @click.command("verify")
-@click.argument("run", metavar="RUN|SUBMISSION.json", type=click.Path(path_type=Path))
+@click.argument("run", metavar="RUN|SUBMISSION.json", type=user_path)
 @click.option("--classifier", metavar="FILE.py:NAME", help="Your own network, as the run had it.")
 @click.option(
     "--judges-seed",

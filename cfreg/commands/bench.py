@@ -9,9 +9,10 @@ from pathlib import Path
 from cfreg.engine.cores import cores
 from cfreg.engine.engine import Engine
 from cfreg.errors import UsageError
+from cfreg.files import user_path
 from cfreg.pipeline.engines import open_engine
-from cfreg.pipeline.file_names import file_names
 from cfreg.pipeline.measure import Planned, measure, plan_run, steps_of
+from cfreg.pipeline.privacy import file_names
 from cfreg.pipeline.request import Request
 from cfreg.pipeline.reseeding import reseed_only_explainers, spreads
 from cfreg.pipeline.submit import remarks, submissions
@@ -63,7 +64,7 @@ def _plan(request: Request, engine: Engine, dry_run: bool = False) -> Planned:
 
 def run_bench(request: Request) -> Benched:
     began, settings, suite = time.perf_counter(), request.config.run, request.suite
-    out = Path(settings.out).expanduser() if settings.out else None
+    out = user_path(settings.out) if settings.out else None
     check_place(out)
     with open_engine(request) as engine:
         say = engine.resources.display.say

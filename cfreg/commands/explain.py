@@ -8,6 +8,7 @@ from pathlib import Path
 
 from cfreg.data.dataset import DataSettings, Pixels
 from cfreg.data.image_files import read_header, read_image
+from cfreg.files import OutputFolder
 from cfreg.pipeline.explainer import LoadedExplainer
 from cfreg.pipeline.explanation import Explanation, as_png, picture_of
 from cfreg.pipeline.given_images import checked_files
@@ -17,8 +18,6 @@ from cfreg.report.comparison import as_image
 MOST_PIXELS = 1024
 """The longest side at which an input is shown."""
 ENDINGS = (".png", "-comparison.png")
-EARLIER = "earlier"
-"""The folder, beside the pictures, that takes those which a new answer displaces."""
 
 
 @dataclass(frozen=True)
@@ -49,28 +48,8 @@ def _original(file: Path, shape: Sequence[int], settings: DataSettings) -> Pixel
     return read_image(file, channels, [round(side * zoom) for side in size], settings)
 
 
-def _put(folder: Path, name: str, contents: Sequence[bytes]) -> Path | None:
-    """Leave under this name the new pictures alone, or none. Returns where the earlier ones went."""
-    paths = [folder / f"{name}{ending}" for ending in ENDINGS]
-    earlier = [path for path in paths if path.exists()]
-    if [path.read_bytes() for path in earlier] == list(contents):
-        return None
-    moved = None
-    if earlier:
-        numbered = (folder / EARLIER / str(number) for number in count(1))
-        free = next(place for place in numbered if not any((place / path.name).exists() for path in paths))
-        free.mkdir(parents=True, exist_ok=True)
-        for path in earlier:
-            path.rename(free / path.name)
-        moved = free / earlier[0].name
-    for path, content in zip(paths, contents, strict=False):
-        folder.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(content)
-    return moved
-
-
 def explain_files(request: Request, paths: Sequence[Path], folder: Path, ask_judges: bool) -> Iterator[Explained]:
-    files = checked_files(paths)
+    files, out = checked_files(paths), OutputFolder(folder)
     explanations: list[Explanation] = LoadedExplainer(request)(files)
     (method,) = request.plugins
     for file, stem, explanation in zip(files, _stems(files), explanations, strict=True):
@@ -80,5 +59,7 @@ def explain_files(request: Request, paths: Sequence[Path], folder: Path, ask_jud
                 _ = explanation.confirmed
             original = _original(file, explanation.image.shape, request.config.run)
             pictures = [as_image(explanation.counterfactual), picture_of(explanation, original)]
-        moved = _put(folder, name, [as_png(picture) for picture in pictures])
+        names = [f"{name}{ending}" for ending in ENDINGS]
+        aside = out.write(dict.fromkeys(names) | dict(zip(names, map(as_png, pictures), strict=False)))
+        moved = aside and next(aside / name for name in names if (aside / name).exists())
         yield Explained(explanation, folder / f"{name}{ENDINGS[1]}" if pictures else None, moved)

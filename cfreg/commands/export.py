@@ -11,8 +11,8 @@ from cfreg.data.pixels import as_bytes
 from cfreg.engine.engine import Engine
 from cfreg.engine.job import Step
 from cfreg.errors import RunError
+from cfreg.files import filling, require_empty
 from cfreg.pipeline.engines import open_engine
-from cfreg.pipeline.new_folder import filling, require_empty
 from cfreg.pipeline.prepare import prepare, with_factuals
 from cfreg.pipeline.questions import TaskQuestions, make_questions
 from cfreg.pipeline.request import Request

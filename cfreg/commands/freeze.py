@@ -12,10 +12,10 @@ from safetensors.numpy import save
 from cfreg.data.pixels import as_bytes
 from cfreg.engine.history import History
 from cfreg.errors import UsageError
+from cfreg.files import filling, require_empty
 from cfreg.hashing import digest, file_digest
 from cfreg.pipeline.engines import open_engine
 from cfreg.pipeline.measure import Planned, measure
-from cfreg.pipeline.new_folder import filling, require_empty
 from cfreg.pipeline.prepare import prepare, with_factuals
 from cfreg.pipeline.request import Request
 from cfreg.planning.join import Joined, judge_tests
@@ -24,10 +24,10 @@ from cfreg.planning.selection import Chosen, cue_label
 from cfreg.planning.trials import Trial
 from cfreg.runfolder.redaction import redacted
 from cfreg.runlog import RunLog
+from cfreg.sealing import apply_key, content_digest, key_of, nonce_for
 from cfreg.steps.facts import FactualFacts
 from cfreg.steps.ids import DATA, PLANTED
-from cfreg.suite.frozen import MANIFEST, FrozenFile, SuiteManifest, content_digest, key_of
-from cfreg.suite.sealing import apply_key, nonce_for
+from cfreg.suite.frozen import MANIFEST, FrozenFile, SuiteManifest
 from cfreg.suite.submission import MOST_VALUES
 
 SETTINGS: dict[str, Any] = {"explainers": "none", "imports": {}, "sweep": {}, "clip": True, "repeats": 1}

@@ -3,14 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from cfreg.commands.stored_images import BoardImages, FolderImages, StoredImages
 from cfreg.commands.verify_submission import screened_if_possible
 from cfreg.errors import UsageError, unknown
+from cfreg.files import File, replace_file, user_path
 from cfreg.pipeline.stored_runs import submission_files
+from cfreg.pipeline.withheld import unseal
 from cfreg.plugin.registry import Registry
 from cfreg.report import formats
 from cfreg.report.report import Report
@@ -27,7 +28,6 @@ from cfreg.suite.submission import is_submission, read_submission
 if TYPE_CHECKING:
     from torch import Tensor
 
-File = str | PathLike[str]
 Names = str | Sequence[str]
 
 
@@ -43,7 +43,7 @@ class Figure:
         content = {".png": self.png, ".pdf": self.pdf}.get(Path(file).suffix.lower())
         if content is None:
             raise UsageError(f"a figure is saved as .png or .pdf, not as {file}")
-        Path(file).write_bytes(content)
+        replace_file(user_path(file), content)
 
     def _repr_png_(self) -> bytes:
         return self.png
@@ -207,12 +207,14 @@ def load_run(*places: File, suite: str | None = None, data: File | None = None) 
     With `suite`, they are set among its published rows. `data` is your copy of a private suite's data, for its images.
     No explainer or metric need be installed.
     """
-    paths = list(map(Path, places))
+    paths, data = list(map(user_path, places)), data and user_path(data)
     if suite or any(map(is_submission, paths)):
         board, frozen, files = _open_board(paths, suite, data)
         return Run(board, images=BoardImages(frozen, board.log, files, data))
     if not paths:
         raise UsageError("name at least one run folder")
+    for path in paths if data else ():
+        unseal(path, str(data))
     reports = by_data([(path, read_report(path)) for path in paths])
     return Run(reports, paths[0] if len(paths) == 1 else None, FolderImages(paths))
 

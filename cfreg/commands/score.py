@@ -8,8 +8,10 @@ from typing import Any
 
 from cfreg.commands import score_runs, score_submissions
 from cfreg.errors import UsageError
+from cfreg.files import user_path
 from cfreg.pipeline.engines import open_engine
 from cfreg.pipeline.stored_runs import open_runs, submission_files
+from cfreg.pipeline.withheld import unseal
 from cfreg.plugin.registry import Offer
 from cfreg.report.report import Report
 from cfreg.runfolder.folder import write_run
@@ -29,7 +31,7 @@ class Scored:
 
 
 def _checked_out(out: str | None, sources: Sequence[Path]) -> Path | None:
-    place = Path(out).expanduser() if out else None
+    place = user_path(out) if out else None
     for source in sources if place else ():
         assert place is not None
         if source.resolve().is_relative_to(place.resolve()) or place.resolve().is_relative_to(source.resolve()):
@@ -61,6 +63,8 @@ def run_score(
         request = score_submissions.request_for(submitted, settings, live, unpackaged, quiet)
         measure = partial(score_submissions.score_submissions, submitted)
     else:
+        for source in sources if "data" in config.asked else ():
+            unseal(source, config.run.data)
         runs = open_runs(sources)
         request = score_runs.request_for(runs.report.log, settings, live, unpackaged, quiet)
         measure = partial(score_runs.score_runs, runs)

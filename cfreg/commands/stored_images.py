@@ -20,7 +20,7 @@ from cfreg.pipeline.questions import make_questions
 from cfreg.pipeline.request import check_request
 from cfreg.report.report import Report
 from cfreg.runfolder.cases import pick_cases
-from cfreg.runfolder.evidence import INDEX, evidence_file, read_index
+from cfreg.runfolder.evidence import INDEX, open_evidence, read_index
 from cfreg.runfolder.images import Source, TrialImages
 from cfreg.runfolder.samples import pick_samples
 from cfreg.runlog import RunLog, StepId, TaskLog, read_log
@@ -53,8 +53,11 @@ class FolderImages:
         files = read_index(folder, log.format).files
 
         def output(id: StepId) -> Entry | None:
-            known, path = files.get(str(id)), evidence_file(folder, str(id))
-            return Entry(path, known.checksum, known.meta) if known and path.is_file() else None
+            if (known := files.get(str(id))) is None:
+                return None
+            if (entry := open_evidence(folder, str(id), known)) is None and known.nonce:
+                raise UsageError(f"{id.explainer} answered with private training images; open the run with data=PATH")
+            return entry
 
         return output
 

@@ -21,12 +21,12 @@ from cfreg.errors import UsageError
 from cfreg.hashing import file_digest
 from cfreg.pipeline.engines import new_engine
 from cfreg.pipeline.request import user_code_digest
-from cfreg.pipeline.withheld import restore_withheld
+from cfreg.pipeline.withheld import restore_withheld, unseal
 from cfreg.plugin.registry import Registry
 from cfreg.report.data_files import ranking_csv, results_csv
 from cfreg.report.report import Report, own_ranking
 from cfreg.report.stored import read_report
-from cfreg.runfolder.evidence import EvidenceIndex, evidence_file, read_index
+from cfreg.runfolder.evidence import EvidenceIndex, evidence_file, open_evidence, read_index
 from cfreg.runfolder.folder import FIGURES, PAGES
 from cfreg.runfolder.log_check import log_problems, sample_problems
 from cfreg.runlog import BOARD_LOG, BOARD_SCORES, SAMPLES, RunLog, score_key
@@ -75,10 +75,12 @@ def _steps(index: EvidenceIndex, log: RunLog, classifier: Any) -> Iterator[Step]
 
 def _give_evidence(folder: Path, index: EvidenceIndex, history: History) -> Iterator[str]:
     for name, known in index.files.items():
-        path = evidence_file(folder.absolute(), name)
-        checksum = file_digest(path) if path.is_file() else None
-        if checksum and name not in index.steps:
-            history.give(name, Entry(path, checksum, known.meta))
+        entry = open_evidence(folder, name, known)
+        if entry is None and evidence_file(folder, name, known.nonce).is_file():
+            continue  # it is sealed, which `restore_withheld` reports
+        checksum = entry and file_digest(entry.path)
+        if entry and checksum and name not in index.steps:
+            history.give(name, Entry(entry.path, checksum, known.meta))
         if checksum != known.checksum:
             resting = [id for id, step in index.steps.items() if step.metric and name in step.inputs.values()]
             yield (
@@ -179,6 +181,8 @@ def verify(folder: Path, classifier: Any = None, workers: int | None = None, dat
             "this run explains your own network, and a run never names code to load: add the --classifier that it had"
         )
     user_code_digest(classifier, "--classifier")
+    if data:
+        unseal(folder, data)
     with (
         tempfile.TemporaryDirectory() as scratch,
         Resources(Path(scratch), lambda _: local_pool(workers), Display(quiet=False)) as resources,

@@ -12,6 +12,7 @@ import numpy as np
 from cfreg.commands.verify import ABSOLUTE, RELATIVE
 from cfreg.engine.engine import Engine
 from cfreg.errors import RunError, UsageError
+from cfreg.files import replace_file
 from cfreg.hashing import derive_seed
 from cfreg.pipeline.engines import open_engine
 from cfreg.pipeline.measure import Planned, measure, plan_run
@@ -140,12 +141,7 @@ def record_screen(file: Path, rescored: Rescored) -> None:
     submission = read_submission(file)
     recorded = submission.model_copy(update={"disputed": rescored.disputed[submission.row]})
     if recorded != submission:
-        draft = file.with_name(f".{file.name}.part")
-        try:
-            draft.write_text(recorded.to_json(), encoding="utf-8")
-            draft.replace(file)
-        except OSError as error:
-            raise UsageError(f"cannot write {file}: {error.strerror}") from None
+        replace_file(file, recorded.to_json().encode())
 
 
 def with_other_judges(files: Sequence[Path], seed: int, options: Options) -> Report:

@@ -1,7 +1,6 @@
 """Reads data sets into bytes. Nothing here imports torch, so a set past the limits is refused at once."""
 
 from dataclasses import replace
-from pathlib import Path
 
 from cfreg.data.arrays import open_npz
 from cfreg.data.classes import with_outputs
@@ -11,6 +10,7 @@ from cfreg.data.foreign import foreign_kind
 from cfreg.data.labels_table import open_table
 from cfreg.data.named import could_be_a_name, open_named
 from cfreg.errors import UsageError, unknown
+from cfreg.files import user_path
 from cfreg.plugin.registry import HOW_TO_GET_PLUGINS, Registry
 
 
@@ -26,7 +26,7 @@ def _not_found(data: str, registry: Registry) -> UsageError:
 
 
 def _as_stored(settings: DataSettings, registry: Registry | None) -> DataSet:
-    path = Path(settings.data).expanduser()
+    path = user_path(settings.data)
     if could_be_a_name(settings.data) or not path.exists():
         registry = registry or Registry()
         if registry.lookup(settings.data, "dataset"):

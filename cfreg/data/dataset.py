@@ -119,6 +119,7 @@ class DataSet:
     """Changes whenever the content does."""
     read: Callable[[], Splits]
     notes: tuple[str, ...] = ()
+    """What follows a colon in one names the user's files, and is shown only in the terminal."""
     outputs: Outputs | None = None
     """None until the classes have been matched with a network's outputs."""
     without_images: frozenset[int] = frozenset()

@@ -35,6 +35,6 @@ def subfolders(folder: Path) -> list[Path]:
 
 
 def listed_within(folder: Path, paths: Sequence[Path]) -> str:
-    """A few paths for a note. Notes reach the report, so they say nothing of where the data lies."""
+    """A few paths for a note. They say nothing of where the data lies."""
     inner = [path.relative_to(folder) if path.is_relative_to(folder) else Path(path.name) for path in paths]
     return listed([os.fsencode(path.as_posix()).decode(errors="replace") for path in inner], 3)

@@ -27,11 +27,12 @@ class Display:
         self.notes: list[str] = []
         """The messages that began with `note:`, whole and each once, even if they were not shown."""
 
-    def say(self, message: str) -> None:
+    def say(self, message: str, private: str = "") -> None:
+        """`private` follows the message in the terminal, and is kept in no note."""
         if message.startswith("note:") and message not in self.notes:
             self.notes.append(message)
         self._erase_line()
-        self._console.print(printable(message))
+        self._console.print(printable(message + private))
 
     def _draw_line(self, share: float) -> None:
         """A notebook obeys a carriage return, but cannot move the cursor as rich's bars do."""

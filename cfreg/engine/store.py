@@ -8,7 +8,6 @@ import json
 import os
 import re
 import shutil
-import stat
 import time
 import uuid
 from collections.abc import Callable, Iterator, Mapping
@@ -31,6 +30,9 @@ from cfreg.sources.states import unchanged
 Arrays = dict[str, NDArray[Any]]
 Facts = TypeVar("Facts", bound=BaseModel)
 _DAY = 86_400
+SHARED = "shared-with-group"
+"""A file of this name in the cache opens new entries to the folder's group. No mode does: a umask may give any."""
+_OWN_FILE = re.compile(r"[0-9a-f]{64}\.(json|safetensors)")
 
 
 @dataclass(frozen=True)
@@ -63,15 +65,6 @@ def _publish(partial: Path, place: Path) -> None:
         partial.unlink()
 
 
-def _keep_private(root: Path) -> None:
-    """The cache holds copies of the user's data. No umask gives a mode that counts as set up to be shared."""
-    mode = root.stat().st_mode
-    is_shared = (mode & stat.S_ISGID and mode & stat.S_IWGRP) or (mode & stat.S_ISVTX and mode & stat.S_IWOTH)
-    if mode & 0o077 and not is_shared:
-        with suppress(PermissionError):  # it is another user's, or its file system has no modes
-            root.chmod(0o700)
-
-
 class Store:
     def __init__(self, root: Path, write_to: Path | None = None) -> None:
         """With `write_to`, new entries go there and `root` is only read."""
@@ -92,18 +85,33 @@ class Store:
                 "or set CFREG_CACHE, then run the same command again"
             ) from None
 
+    @cached_property
+    def _is_shared(self) -> bool:
+        return (self._written / SHARED).exists()
+
     def _make_folder(self, folder: Path) -> None:
-        """It is open to those to whom the cache is, whatever the umask."""
+        """A folder that is there already may be somebody else's, so it keeps its mode."""
         with suppress(FileExistsError, PermissionError):  # a folder that is missing fails the write to it
-            folder.mkdir()
-            folder.chmod(stat.S_IMODE(self._written.stat().st_mode))
+            folder.mkdir(mode=0o700)
+            folder.chmod(0o2770 if self._is_shared else 0o700)
+
+    def _close_open_entries(self) -> None:
+        """Entries hold copies of the user's data, and an earlier release may have left them open to others."""
+        others = 0o007 if self._is_shared else 0o077
+        for folder in self._written.iterdir():
+            with suppress(OSError):  # it is another user's, or its file system has no modes
+                for file in folder.iterdir() if folder.is_dir() and folder.stat().st_mode & others else ():
+                    if _OWN_FILE.fullmatch(file.name) and (status := file.stat()).st_mode & others:
+                        with suppress(PermissionError):
+                            file.chmod(status.st_mode & ~others)
 
     def __enter__(self) -> "Store":
         with self.writing():
             self._written.mkdir(mode=0o700, parents=True, exist_ok=True)
-            _keep_private(self._written)
-            self._make_folder(self.scratch.parent)
-            self.scratch.mkdir()
+            self._close_open_entries()
+            for folder in (self._written / "digests", self.scratch.parent):
+                self._make_folder(folder)
+            self.scratch.mkdir(mode=0o700)
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -138,7 +146,7 @@ class Store:
         with self.writing(), ExitStack() as undo:
             self._make_folder(folder)
             undo.callback(partial.unlink, missing_ok=True)
-            mode = self._written.stat().st_mode & 0o664
+            mode = 0o660 if self._is_shared else 0o600
             save(partial)
             partial.chmod(mode)
             checksum = file_digest(partial)
@@ -156,7 +164,7 @@ class Store:
 
     def files(self) -> Iterator[Path]:
         """The files of all entries, and nothing else that a user may keep in the folder."""
-        return (f for f in self.root.glob("*/*") if re.fullmatch(r"[0-9a-f]{64}\.(json|safetensors)", f.name))
+        return (f for f in self.root.glob("*/*") if _OWN_FILE.fullmatch(f.name))
 
     def prune(self, days: float, kinds: tuple[str, ...] = ()) -> int:
         """Delete what was last used at least `days` ago, and return the bytes freed."""

@@ -15,6 +15,7 @@ from cfreg.data.dataset import DataSettings, Pixels
 from cfreg.data.image_files import SUFFIXES, pixels_of, read_header, read_image
 from cfreg.data.pixels import resized, to_bytes
 from cfreg.errors import UsageError
+from cfreg.files import user_path
 from cfreg.steps.facts import Shape
 
 MOST_CHANNELS = 4
@@ -51,7 +52,7 @@ def checked_files(paths: Iterable[Path]) -> list[Path]:
 
 def is_one_image(given: object) -> bool:
     if isinstance(given, str | PathLike):
-        return not Path(given).is_dir()
+        return not user_path(given).is_dir()
     if isinstance(given, np.ndarray | torch.Tensor):
         return given.ndim < 4
     return isinstance(given, Image.Image)
@@ -113,7 +114,7 @@ def _from_array(given: NDArray[Any] | torch.Tensor, shape: Shape, settings: Data
 def given_images(given: object, shape: Shape, settings: DataSettings) -> Iterator[GivenImage]:
     """Each image in a file, a folder, a PIL image, an array, a tensor, or a list of those."""
     if isinstance(given, str | PathLike):
-        for file in _image_files(Path(given)):
+        for file in _image_files(user_path(given)):
             yield GivenImage(read_image(file, shape[0], shape[1:], settings), file)
     elif isinstance(given, Image.Image):
         yield GivenImage(pixels_of(given, shape[0], shape[1:], settings, "the image"))

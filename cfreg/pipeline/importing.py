@@ -15,6 +15,7 @@ from cfreg.pipeline.questions import TaskQuestions
 from cfreg.pipeline.request import Request
 from cfreg.pipeline.slips import likely_slip
 from cfreg.planning.selection import Chosen
+from cfreg.steps.ids import DATA
 from cfreg.steps.pixels import admit
 from cfreg.suite.submission import is_submission, read_submission
 
@@ -107,8 +108,8 @@ def _check_pixels(path: Path, answers: NDArray[Any], questions: TaskQuestions, e
 def _read(path: Path, tasks: Sequence[TaskQuestions], engine: Engine) -> list[NDArray[Any]]:
     """For each task, `[inputs, C, H, W]` with NaN where there is no answer."""
     if is_submission(path):
-        packed = read_submission(path).answers
-        return [packed[questions.plan.trial.goal.name].unpack(questions.images, path) for questions in tasks]
+        packed, data = read_submission(path).answers, engine.history.required(DATA).path
+        return [packed[questions.plan.trial.goal.name].unpack(questions.images, path, data) for questions in tasks]
     shape = tasks[0].plan.trial.data.shape
     if path.is_dir():
         files = answer_files(path)

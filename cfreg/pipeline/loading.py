@@ -32,7 +32,8 @@ def _stored(data: DataSet, store: Store) -> Entry:
 def load_data(request: Request, engine: Engine) -> DataFacts:
     settings, display = request.config.run, engine.resources.display
     for note in () if request.suite else request.data.notes:  # a suite's publisher has settled its data
-        display.say(f"note: {note}")
+        public = note if settings.include_private else note.partition(": ")[0]
+        display.say(f"note: {public}", private=note.removeprefix(public))
     entry = _stored(request.data, engine.resources.store)
     engine.history.give(DATA, entry)
     facts, repeats = entry.facts(DataFacts), entry.facts(ThinnedFacts).repeats

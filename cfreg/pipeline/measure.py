@@ -10,6 +10,7 @@ from cfreg.engine.store import Arrays
 from cfreg.errors import UsageError
 from cfreg.pipeline.importing import check_import, take_answers
 from cfreg.pipeline.prepare import Prepared, prepare, with_factuals
+from cfreg.pipeline.privacy import mark_copying_rows
 from cfreg.pipeline.questions import make_questions
 from cfreg.pipeline.request import Request
 from cfreg.pipeline.screening import enter_shares, screen_rows
@@ -70,6 +71,8 @@ def measure(request: Request, planned: Planned, engine: Engine, began: float) ->
         broken=request.registry.broken if "all" in request.config.run.explainers else [],
         notes=engine.resources.display.notes,
     )
+    if not (request.data.public or request.config.run.include_private):
+        mark_copying_rows(log, [joined.plan for joined in planned.plans], engine.history)
     if disputed is not None:
         enter_shares(disputed, log)
     return log, scores

@@ -5,34 +5,38 @@ from cfreg.errors import UsageError
 from cfreg.planning.trials import Trial
 from cfreg.settings.config import Config
 from cfreg.settings.run import RunSettings
-from cfreg.steps.facts import ClassifierFacts, DataFacts
+from cfreg.steps.facts import ClassifierFacts
 
 
-def _require_accuracy(found: ClassifierFacts, settings: RunSettings, data: DataFacts) -> None:
-    chance = 1 / max(2, sum(count > 0 for count in data.test))
+def _require_accuracy(found: ClassifierFacts, settings: RunSettings) -> None:
+    chance = 1 / max(2, found.outputs)
     least = chance + (1 - chance) / 5 if settings.min_accuracy is None else settings.min_accuracy
     if found.balanced_accuracy < least:
-        advice = f"{found.advice}. " if found.advice else ""
         raise UsageError(
-            f"the classifier's balanced accuracy is {found.balanced_accuracy:.1%}, and chance is {chance:.1%}. {advice}"
+            f"the classifier's balanced accuracy is {found.balanced_accuracy:.1%}, and chance is {chance:.1%}. "
             "Likely causes: it was trained on standardised inputs (--normalize), with another order of classes "
             f"(--classes) or at another size (--size); or --weights is {'wrong' if settings.weights else 'missing'}. "
-            "To go on all the same, lower --min-accuracy"
+            f"To go on all the same, lower --min-accuracy. {found.advice}".strip()
         )
 
 
-def _require_best_preprocessing(found: ClassifierFacts, config: Config, display: Display) -> None:
+def _require_best_reading(found: ClassifierFacts, config: Config, display: Display) -> None:
+    """It is only noted where the user has stated the preprocessing, or has said that any accuracy will do."""
     if not found.advice:
         return
-    if "normalize" not in config.asked and not config.run.suite:
+    is_stated = "normalize" in config.asked if found.advises_preprocessing else config.run.min_accuracy == 0
+    if is_stated or config.run.suite:
+        display.say(f"note: the classifier may expect other input or other classes than were stated. {found.advice}")
+    elif found.advises_preprocessing:
         raise UsageError(
             f"the classifier seems to expect other input. {found.advice}. Give --normalize what it was trained on, "
             "which is `none` for pixels in [0, 1]"
         )
-    display.say(f"note: the classifier may expect other input than was stated. {found.advice}")
+    else:
+        raise UsageError(f"the classifier seems to be misread; --min-accuracy 0 goes on all the same. {found.advice}")
 
 
-def show_classifier(trial: Trial, config: Config, data: DataFacts, display: Display) -> None:
+def show_classifier(trial: Trial, config: Config, display: Display) -> None:
     found, settings = trial.classifier, config.run
     if found is None or (trial.repeat and not found.built_in):
         return
@@ -49,5 +53,5 @@ def show_classifier(trial: Trial, config: Config, data: DataFacts, display: Disp
         f"normalisation: {f'mean {normalize[0]}, std {normalize[1]}' if normalize else 'none (pixels in [0, 1])'}; "
         f"{'has a' if found.has_gradient else 'has no'} gradient; {accuracy}"
     )
-    _require_accuracy(found, settings, data)
-    _require_best_preprocessing(found, config, display)
+    _require_accuracy(found, settings)
+    _require_best_reading(found, config, display)

@@ -78,7 +78,7 @@ def prepare(request: Request, engine: Engine, dry_run: bool = False) -> Prepared
     engine.run([classifier_step(t, config) for t in trials], cached_only=dry_run and not config.run.classifier)
     trials = [_with_classifier(trial, engine) for trial in trials]
     for trial in trials:
-        show_classifier(trial, config, data, engine.resources.display)
+        show_classifier(trial, config, engine.resources.display)
         require_cue_learnt(trial)
     return Prepared(plugins, [with_sources(trial, engine) for trial in trials], gpus, planting)
 

@@ -14,7 +14,7 @@ from cfreg.errors import UsageError
 from cfreg.pipeline.engines import open_engine
 from cfreg.pipeline.prepare import prepare
 from cfreg.pipeline.request import Request
-from cfreg.pipeline.single_task import goal_for, lacks_data, on_stand_ins, takes_default_data
+from cfreg.pipeline.single_task import UNNAMED_CLASSES, goal_for, lacks_data, on_stand_ins, takes_default_data
 from cfreg.planning.costs import with_costs
 from cfreg.planning.plan import Plan
 from cfreg.planning.trials import Trial, factuals_step, lay_out_trials, sources_step
@@ -80,12 +80,15 @@ class PreparedTask:
                 raise
         self.plugins, self.trial, self._devices = prepared.plugins, prepared.trials[0], engine.devices
         self._outcomes = {id: engine.history.outcomes[id] for id in (DATA, self.trial.classifier_id)}
+        self.notes = engine.resources.display.notes
+        self.data_file = engine.history.required(DATA).path
         self._data = engine.history.required(DATA).facts(DataFacts)
         self.device = torch.device("cpu" if request.scheduler else engine.devices[0])
         """That of the work in this process."""
         if not self.has_data:
             self._require_stated_normalization()
-        if not (self.has_data or self.settings.classes or self.settings.label):
+        has_names = self.settings.classes or self.settings.label or request.data.classes != UNNAMED_CLASSES
+        if not (self.has_data or has_names):
             outputs = tuple(range(len(self.classes)))
             names = tuple(map(str, outputs))
             view = DataView(shape=self.trial.data.shape, classes=names, keep=outputs, all_classes=names)

@@ -11,6 +11,7 @@ from cfreg.data import open_data
 from cfreg.data.dataset import DataSet
 from cfreg.data.table import read_text
 from cfreg.errors import UsageError
+from cfreg.files import user_path
 from cfreg.hashing import digest, file_digest
 from cfreg.pipeline.hub import with_hub_model
 from cfreg.planning.selection import Chosen, choose
@@ -68,7 +69,7 @@ def _output_names(classes: tuple[str, ...]) -> tuple[str, ...]:
 
         return tuple(ResNet18_Weights.DEFAULT.meta["categories"])
     if len(classes) == 1 and classes[0].endswith(".txt"):
-        lines = [line.strip() for line in read_text(Path(classes[0]).expanduser()).splitlines()]
+        lines = [line.strip() for line in read_text(user_path(classes[0])).splitlines()]
         # ImageNet's lists begin a line with the name of the class's folder, as in `n01440764 tench`.
         return tuple(re.sub(r"^(n\d{8})\s+(.*)", r"\2, \1", line) for line in lines if line)
     return classes

@@ -1,10 +1,9 @@
 """Finds weights that were trained ahead of time, for a step that would train just those.
 
 A distribution names a package in the entry-point group `cfreg_weights`. Each file there is called after the step that
-made it and the code that ran, so it serves no other.
+made it and the version of the training code, so it serves no other.
 """
 
-import sys
 from collections.abc import Mapping
 from functools import cache, partial
 from importlib import import_module, metadata
@@ -17,45 +16,20 @@ from cfreg.engine.job import SHIPPED, Step
 from cfreg.engine.resources import Resources
 from cfreg.engine.store import Entry
 from cfreg.hashing import digest, known_file_digest
-from cfreg.plugin.code import core_digest
-from cfreg.sources.imports import files_beside, module_files, named_modules
 from cfreg.steps import actions
 
 TRAINING = (actions.TrainClassifier, actions.Change, actions.Pretrain, actions.Fit)
-TRAINING_CODE = (
-    *(f"classifier/{name}.py" for name in ("adam", "cnn", "images", "precision")),
-    "nn",
-    "steps/seeding.py",
-)
-"""The core's networks, batches and optimiser. The rest only hands a step what its name holds already."""
+VERSION = 1
+"""Of the code that trains them. A test of cfreg-weights fails when that code changes and this does not."""
 NOTE = "note: networks that are the same for every user came ready-trained; --from-scratch trains them here"
 
 
-def _plugin_files(module: str) -> list[str]:
-    """The module's file, and those of its package from which it imports."""
-
-    def file_of(name: str) -> str:
-        return list(module_files(name, sys.path))[-1][1]
-
-    package, files = module.partition(".")[0], [file_of(module)]
-    for file in files:  # grows as imports are followed
-        for dots, name in sorted(named_modules(file)):
-            if dots or name.partition(".")[0] == package:
-                found = files_beside(file, dots, name) if dots else [file_of(name)]
-                files += [other for other in found if other not in files]
-    return files
-
-
-def task_name(step: Step, inputs: Mapping[str, Entry]) -> str:
+def file_name(step: Step, inputs: Mapping[str, Entry]) -> str:
     """Of the data, the settings, the seed and the classifier's weights. Unlike a cache key, it holds on any machine."""
     plugin = step.live and step.live.plugin and str(step.live.plugin.spec.implementation)
     contents = {role: entry.checksum for role, entry in inputs.items()}
-    return digest(step.action.kind, step.action.model_dump(mode="json"), step.seed, plugin, contents)[:20]
-
-
-def code_name(step: Step) -> str:
-    files = _plugin_files(step.live.plugin.module) if step.live and step.live.plugin else []
-    return digest(core_digest(*TRAINING_CODE), [known_file_digest(Path(file)) for file in files])[:20]
+    name = digest(step.action.kind, step.action.model_dump(mode="json"), step.seed, plugin, contents)[:20]
+    return f"{name}-{VERSION}.safetensors"
 
 
 @cache
@@ -68,9 +42,8 @@ def shipped_weights(resources: Resources, step: Step, inputs: Mapping[str, Entry
     """They go through the cache, which is all that a cluster's workers can see."""
     if not isinstance(step.action, TRAINING):
         return None
-    name = task_name(step, inputs)
-    for file in (file for folder in _folders() for file in folder.glob(f"{name}-*.safetensors")):
-        if file.stem == f"{name}-{code_name(step)}":
+    for file in (folder / file_name(step, inputs) for folder in _folders()):
+        if file.is_file():
             if NOTE not in resources.display.notes:
                 resources.display.say(NOTE)
             # Half precision halves the files.

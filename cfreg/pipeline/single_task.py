@@ -18,6 +18,7 @@ from cfreg.plugin.registry import Registry
 from cfreg.settings.goals import Goal, resolve_goals
 from cfreg.settings.run import RunSettings
 
+UNNAMED_CLASSES = ("0", "1")
 STAND_INS = 8
 """Images of noise in each split, on which a network is probed if there is no data."""
 
@@ -69,7 +70,7 @@ def _any_goal(settings: RunSettings, data: DataSet) -> Goal:
 def _classes_alone(settings: RunSettings) -> DataSet:
     """A data set without images, whose classes are the network's outputs as far as the settings name them."""
     numbered = [name.partition("=")[2].strip() for name in settings.classes if "=" in name]
-    empty = DataSet(tuple(numbered) or ("0", "1"), lambda: None, dict)
+    empty = DataSet(tuple(numbered) or UNNAMED_CLASSES, lambda: None, dict)
     if settings.classes or settings.label is not None:
         return replace(with_outputs(empty, settings), without_images=frozenset())
     return replace(empty, outputs=Outputs(2, or_more=True))
@@ -77,6 +78,8 @@ def _classes_alone(settings: RunSettings) -> DataSet:
 
 def find_single_task(settings: RunSettings, registry: Registry | None = None) -> tuple[DataSet, Sequence[Goal]]:
     """The data, and the goal that decides which classifier is explained."""
+    if settings.cues:
+        raise UsageError("--cues makes a classifier for each cue, and this takes one; use it with cfreg bench")
     if lacks_data(settings):
         data = _classes_alone(settings)
         return data, [Goal("multiclass", tuple(range(len(data.classes))), (0,), 1, outputs=data.outputs)]

@@ -11,7 +11,7 @@ from cfreg.pipeline.submit import complete_rows
 from cfreg.report.report import Report
 from cfreg.report.side_by_side import by_data
 from cfreg.report.stored import read_report
-from cfreg.runfolder.evidence import EvidenceIndex, evidence_file, read_index
+from cfreg.runfolder.evidence import EvidenceIndex, evidence_file, open_evidence, read_index
 from cfreg.runfolder.folder import SUBMISSIONS, submission_file
 from cfreg.runlog import LOG, real_key, score_key
 from cfreg.suite.submission import is_submission, read_submission
@@ -31,10 +31,12 @@ class StoredRuns:
 def _checked_files(folder: Path, index: EvidenceIndex) -> dict[str, Entry]:
     files = {}
     for name, known in index.files.items():
-        path = evidence_file(folder.absolute(), name)
-        if not path.is_file() or file_digest(path) != known.checksum:
+        entry = open_evidence(folder, name, known)
+        if entry is None and known.nonce:
+            raise UsageError(f"{folder} holds private training images, which only its data opens; add --data PATH")
+        if entry is None or file_digest(entry.path) != known.checksum:
             raise UsageError(f"{evidence_file(folder, name)} is missing or was altered, so the run cannot be scored")
-        files[name] = Entry(path, known.checksum, known.meta)
+        files[name] = entry
     return files
 
 

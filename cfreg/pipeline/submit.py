@@ -9,6 +9,8 @@ from cfreg.pipeline.measure import Planned
 from cfreg.pipeline.questions import make_questions
 from cfreg.report.report import Report
 from cfreg.runlog import RunLog, score_key
+from cfreg.sealing import key_of_copies
+from cfreg.steps.ids import DATA
 from cfreg.suite.claims import headline_scores
 from cfreg.suite.frozen import Suite
 from cfreg.suite.screen import disputed_shares
@@ -45,11 +47,11 @@ def submissions(suite: Suite, planned: Planned, report: Report, engine: Engine) 
     log, plans = report.log, [joined.plan for joined in planned.plans if joined.plan.trial.repeat == 0]
     tasks = {plan.trial.goal.name: make_questions(plan, engine) for plan in plans}
     for row in complete_rows(log):
-        answers = {}
+        answers, key = {}, key_of_copies(engine.history.required(DATA).path) if row in log.sealed_rows else ""
         for name, questions in tasks.items():
             steps = questions.answering_steps(planned.prepared.plugins[row])
             images = questions.as_rows([engine.history.required(step).arrays()["images"] for step in steps])
-            answers[name] = Answers.pack(images, questions.images)
+            answers[name] = Answers.pack(images, questions.images, key)
         submission = Submission(
             format=1,
             suite=suite.name,
@@ -74,8 +76,8 @@ def remarks(submission: Submission, file: Path, suite: Suite) -> Iterator[str]:
             yield f"{submission.row} leaves {len(answers.missing)} of the inputs in {task} unanswered, and so invalid."
     if not suite.is_public:
         yield (
-            f"The submission {submission.row} holds counterfactuals, which show the suite's test images and may be "
-            "copies of its training images. Share it only with those who may see that data."
+            f"The submission {submission.row} holds counterfactuals, which show the suite's test images. "
+            "Share it only with those who may see that data."
         )
     if submission.row in (published.stem for published in suite.published):
         yield f"The board has a row {submission.row} already, so yours can be published only under another name."

@@ -19,9 +19,10 @@ from cfreg.errors import RunError, UsageError
 from cfreg.hashing import digest
 from cfreg.planning.trials import Trial
 from cfreg.plugin.registry import installed_version
+from cfreg.sealing import content_digest, key_of
 from cfreg.steps.facts import TruthFacts
 from cfreg.steps.ids import DATA, PLANTED, StepId
-from cfreg.suite.frozen import Suite, content_digest, key_of
+from cfreg.suite.frozen import Suite
 
 
 def _picked(trial: Trial, data: Arrays, ids: list[int]) -> Arrays:

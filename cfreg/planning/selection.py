@@ -10,6 +10,7 @@ from typing import Any
 
 from cfreg.engine.job import Outcome
 from cfreg.errors import UsageError
+from cfreg.files import user_path
 from cfreg.hashing import digest
 from cfreg.planning.imported import spec_of_import
 from cfreg.plugin.given import Given
@@ -157,7 +158,7 @@ def _selected(registry: Registry, kind: str, names: Sequence[str], has_cues: boo
 
 
 def _imported(name: str, file: str) -> Chosen:
-    path = Path(file).expanduser()
+    path = user_path(file)
     spec = spec_of_import(_checked(name, "--import"), path)
     return Chosen(spec.name, Offer(spec), imported=path)
 

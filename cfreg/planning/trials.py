@@ -164,7 +164,8 @@ def classifier_step(trial: Trial, config: Config) -> Step:
         expected=expected.count,
         or_more=expected.or_more,
         label=expected.label,
-        advise=not (is_hub_name(settings.classifier) or takes_any_accuracy),
+        advise=not takes_any_accuracy,
+        knows_preprocessing=is_hub_name(settings.classifier),
     )
     # An object, or a name in an installed module, has no digest by which the cache could know it. Nor have weights
     # that a function loads by itself, if it reads them through a compiled library.

@@ -9,6 +9,7 @@ from typing import Any, get_type_hints
 from torch import Tensor
 
 from cfreg.errors import UsageError, unknown
+from cfreg.files import user_path
 from cfreg.plugin.contracts import Cue, Explainer, Metric, Perturbation, Plugin, Prior
 from cfreg.plugin.given import Given
 from cfreg.plugin.secrets import secrets_in, without_masks
@@ -44,8 +45,8 @@ def settings_models(plugin: type[Plugin]) -> dict[str, type[Settings]]:
 
 def _as_paths(value: Any, annotation: str, folder: Path) -> Path | list[Path] | None:
     if re.search(r"(tuple|list|set|sequence)\[", annotation, re.IGNORECASE):
-        return [folder / Path(text).expanduser() for text in split_list(value)]
-    return folder / Path(value).expanduser() if value else None
+        return [folder / user_path(text) for text in split_list(value)]
+    return folder / user_path(value) if value else None
 
 
 def _handed_over(given: Given) -> dict[str, Any]:

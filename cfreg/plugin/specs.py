@@ -165,6 +165,8 @@ class SuiteSpec(Spec):
 
     checksum: str
     """As `cfreg freeze` printed it. A suite that has changed since is refused."""
+    caveat: str = ""
+    """What a reader must know beside its scores. Every board shows it."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -147,7 +147,7 @@ def headline(source: Source, sort: str | None = None, *, is_wide: bool = False) 
     ]
     rows.sort(key=lambda row: row[0].main == MARKED)
     headers = [Text("rank"), Text("explainer"), *(Text(one.heading, one.condition) for one in panel.measures)]
-    sentences, verdict = [caption(source), *how_marked], leaderboard.verdict
+    sentences, verdict = [caption(source), *how_marked, *filter(None, [log.caveat])], leaderboard.verdict
     if leaderboard.choice.rows and not leaderboard.doubt:  # the verdict would name rows that are not shown
         sentences.insert(1, f"Ranks are among all {len(leaderboard.ranked)} ranked rows.")
         verdict = ""

@@ -1,10 +1,10 @@
 """Tables as GitHub-flavoured Markdown, and the marked block of a file that holds them."""
 
 import re
-import shutil
 from pathlib import Path
 
 from cfreg.errors import UsageError
+from cfreg.files import replace_file
 from cfreg.report.tables import Table, Text
 from cfreg.terminal import printable
 
@@ -38,9 +38,6 @@ def update_block(path: Path, content: str, name: str | None) -> None:
         if page.count(start) != 1 or page.count(end) != 1 or page.index(start) > page.index(end):
             raise UsageError(f"{path} must hold the line {start.decode()} and, after it, {end.decode()}, once each")
         block = f"\n\n{content.strip()}\n\n".replace("\n", "\r\n" if b"\r\n" in page else "\n").encode()
-        partial = path.resolve().with_name(f".{path.name}.partial")
-        partial.write_bytes(page[: page.index(start)] + start + block + page[page.index(end) :])
-        shutil.copymode(path, partial)
-        partial.replace(path.resolve())
+        replace_file(path, page[: page.index(start)] + start + block + page[page.index(end) :])
     except OSError as error:
         raise UsageError(f"cannot update {path}: {error.strerror}") from None

@@ -80,6 +80,8 @@ def _on_plugins(board: Board) -> Iterator[str]:
     for name, explainer in task.explainers.items():
         if explainer.outside_share and name in shown:
             yield f"{name} leaves [0, 1]: {100 * explainer.outside_share:.2g}% of its pixel values {clipped}"
+        if explainer.is_sealed and name in shown:
+            yield f"{name} answers with private training images, so it has no pictures; --include-private shows them"
     yield from log.broken
 
 

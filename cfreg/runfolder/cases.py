@@ -88,7 +88,7 @@ def pick_cases(boards: Sequence[Board], source: Source) -> Arrays:
     for board in boards:
         images, views = TrialImages(source, board.log, board.task.name), _views(board)
         count, most_views = _room(boards, images.factuals([0]).size)
-        for row in board.task.explainers:
+        for row in (row for row in board.task.explainers if row not in board.log.sealed_rows):
             chosen = _from_each_group(board, row, count)
             if chosen and (cases := _cases(images, row, views, chosen, most_views)):
                 arrays |= cases.arrays(board.task.name, row)

@@ -33,7 +33,10 @@ class EarlierRun:
             names = [*self._index.written]
             if LOG not in names:
                 names += unrecorded_files([task.name for task in log.tasks], log.steps)
-        self._evidence = {Path(INDEX), *(evidence_file(Path(), name) for name in self._index.files)}
+        self._evidence = {
+            Path(INDEX),
+            *(evidence_file(Path(), name, one.nonce) for name, one in self._index.files.items()),
+        }
         inside = (Path(name) for name in names if not Path(name).anchor and ".." not in Path(name).parts)
         self.files = {name for name in (*inside, *self._evidence) if (folder / name).is_file()}
         """Its submissions are not among them: they stay until a row of the same name replaces them."""

@@ -3,7 +3,9 @@
 import json
 import math
 import shutil
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -15,9 +17,11 @@ from cfreg.engine.history import History
 from cfreg.engine.job import Action, Step
 from cfreg.engine.store import Entry
 from cfreg.errors import UsageError, one_line
+from cfreg.hashing import cache_folder, file_digest
 from cfreg.migrations import manifest_from_format_1
 from cfreg.runfolder.redaction import redacted
-from cfreg.runlog import read_json
+from cfreg.runlog import StepId, read_json
+from cfreg.sealing import apply_key, key_of_copies, nonce_for
 from cfreg.steps.actions import Fit, Plant, Pretrain, Score, ScoreRealTargets, Validate
 from cfreg.steps.facts import Shape
 from cfreg.steps.ids import DATA
@@ -31,6 +35,16 @@ _ACTIONS: dict[str, type[Action]] = {one.kind: one for one in (Validate, Score, 
 class KeptFile(BaseModel):
     checksum: Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}$")]
     meta: dict[str, Any]
+    nonce: str = ""
+    """Set if the file is sealed, because it holds private training images. The checksum is that of its content."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Unsealed(Entry):
+    """The cache's copy of a file that a run folder holds sealed."""
+
+    sealed: Path
+    nonce: str
 
 
 class KeptStep(BaseModel):
@@ -57,8 +71,25 @@ class EvidenceIndex(BaseModel):
     """Checksums of the run's other files. Before format 3, only of the pages that people read."""
 
 
-def evidence_file(folder: Path, name: str) -> Path:
-    return folder / "evidence" / f"{name}.safetensors"
+def evidence_file(folder: Path, name: str, nonce: str = "") -> Path:
+    return folder / "evidence" / f"{name}.{'sealed' if nonce else 'safetensors'}"
+
+
+def from_cache(known: KeptFile) -> Path | None:
+    """What a run folder withholds or seals is still in the cache of the machine that made it."""
+    found = cache_folder().glob(f"*/{known.checksum}.safetensors")
+    return next((path for path in found if file_digest(path) == known.checksum), None)
+
+
+def open_evidence(folder: Path, name: str, known: KeptFile) -> Entry | None:
+    """None if the file is missing, or is sealed and the cache lacks its content."""
+    file = evidence_file(folder.absolute(), name, known.nonce)
+    if not file.is_file():
+        return None
+    if not known.nonce:
+        return Entry(file, known.checksum, known.meta)
+    content = from_cache(known)
+    return Unsealed(content, known.checksum, known.meta, sealed=file, nonce=known.nonce) if content else None
 
 
 def _are_images(array: NDArray[Any], shape: Shape) -> bool:
@@ -87,7 +118,13 @@ def _kept(step: Step) -> KeptStep:
 
 
 def copy_evidence(
-    scored: Iterable[str], history: History, folder: Path, *, is_public: bool, stored: EvidenceIndex | None = None
+    scored: Iterable[str],
+    history: History,
+    folder: Path,
+    *,
+    is_public: bool,
+    sealed_rows: Collection[str],
+    stored: EvidenceIndex | None = None,
 ) -> EvidenceIndex:
     """Copy the inputs of the steps behind the named scores. `is_public` is said of the data.
 
@@ -96,7 +133,9 @@ def copy_evidence(
     stored, index = stored or EvidenceIndex(files={}, steps={}), EvidenceIndex(files={}, steps={})
     planned = {str(id): step for id, step in history.steps.items()}
     outputs = {str(id): outcome.entry for id, outcome in history.outcomes.items() if outcome.entry}
-    seen = {str(DATA)}
+    seen, key = {str(DATA)}, cache(lambda: key_of_copies(history.required(DATA).path))
+    ids = (id for id in history.outcomes if isinstance(id, StepId) and id.kind in ("explain", "perturb"))
+    to_seal = {str(id) for id in ids if id.explainer in sealed_rows}
 
     def keep_step(name: str) -> None:
         """It is listed after the steps that it reads."""
@@ -121,11 +160,20 @@ def copy_evidence(
         if not is_public and _holds_training_images(planned.get(name), entry):
             index.withheld[name] = known
             keep_step(name)
-        else:
-            path = evidence_file(folder, name)
-            path.parent.mkdir(parents=True, exist_ok=True)
+            return
+        content = None
+        if isinstance(entry, Unsealed):
+            known.nonce, content = entry.nonce, entry.sealed.read_bytes()
+        elif name in to_seal:
+            known.nonce = nonce_for(plain := entry.path.read_bytes(), key())
+            content = apply_key(plain, key(), known.nonce)
+        path = evidence_file(folder, name, known.nonce)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if content is None:
             shutil.copyfile(entry.path, path)
-            index.files[name] = known
+        else:
+            path.write_bytes(content)
+        index.files[name] = known
 
     for name in scored:
         keep_step(name)

@@ -13,14 +13,15 @@ import numpy as np
 from cfreg.engine.history import History
 from cfreg.engine.store import Arrays
 from cfreg.errors import RunError, one_line
+from cfreg.files import staging
 from cfreg.hashing import file_digest
 from cfreg.report import bibliography
-from cfreg.report.data_files import ranking_csv
+from cfreg.report.data_files import as_csv, ranking_csv
 from cfreg.report.formats import render
 from cfreg.report.report import Report
 from cfreg.runfolder.cases import pick_cases
 from cfreg.runfolder.evidence import EvidenceIndex, copy_evidence, write_index
-from cfreg.runfolder.place import choose_place, move_in, staging
+from cfreg.runfolder.place import choose_place, move_in, remove_killed_runs
 from cfreg.runfolder.redaction import redacted
 from cfreg.runfolder.samples import pick_samples
 from cfreg.runlog import BOARD_LOG, BOARD_SCORES, LOG, SAMPLES, SCORES
@@ -28,6 +29,7 @@ from cfreg.runlog import BOARD_LOG, BOARD_SCORES, LOG, SAMPLES, SCORES
 PAGES = ("leaderboard.md", "leaderboard.tex", "report.html")
 FIGURES = "figures"
 SUBMISSIONS = "submissions"
+FILE_NAMES = "private-file-names.csv"
 
 
 @dataclass(frozen=True)
@@ -73,9 +75,25 @@ class _Writer:
             self._error(pictures, traceback.format_exc())
             self._say(f"warning: the {pictures} could not be made, and the run is written without: {one_line(error)}")
 
+    def _without_file_names(self) -> Report:
+        """They may name people, so they go into a file that is for the owner alone."""
+        report = self._run.report
+        files = {task.name: report.samples.get(f"{task.name}/files", ()) for task in report.log.tasks}
+        rows = [
+            {"task": task.name, "image": image, "file": str(name)}
+            for task in report.log.tasks
+            for image, name in zip(task.repeats[0].factuals, files[task.name], strict=False)
+        ]
+        if rows:
+            self._file(FILE_NAMES, as_csv(("task", "image", "file"), rows))
+        if report.log.settings.get("include_private"):
+            return report
+        hidden = {f"{task}/files" for task in files}
+        return report.with_samples({name: array for name, array in report.samples.items() if name not in hidden})
+
     def _with_pictures(self) -> tuple[Report, str]:
         """The report with all the pictures that could be made, and its page."""
-        report, source = self._run.report, self._run.history.output
+        report, source = self._without_file_names(), self._run.history.output
         if not self._run.stored:
             with self._dispensable("samples"):
                 picked = pick_samples(report.log, source) | pick_cases(report.boards, source)
@@ -115,7 +133,13 @@ class _Writer:
         run, folder = self._run, self._folder
         with ThreadPoolExecutor(1) as background:
             copying = background.submit(
-                copy_evidence, run.report.scores, run.history, folder, is_public=run.has_public_data, stored=run.stored
+                copy_evidence,
+                run.report.scores,
+                run.history,
+                folder,
+                is_public=run.has_public_data,
+                sealed_rows=run.report.log.sealed_rows,
+                stored=run.stored,
             )
             report = self._results()
         write_index(copying.result().model_copy(update={"written": self._checksums}), folder)
@@ -128,6 +152,7 @@ class _Writer:
 def write_run(run: Finished, out: Path | None, say: Callable[[str], None]) -> tuple[Path, Report]:
     """Returns the folder, and the report with its pictures."""
     try:
+        remove_killed_runs()
         place = choose_place(out, run.report.log.failed)
         with staging(place.resolve()) as folder:
             report = _Writer(run, folder, say).write()

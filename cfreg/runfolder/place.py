@@ -1,28 +1,19 @@
-"""Finds a run folder its place, and moves it in without losing anything that was there.
-
-The new files are made in a hidden folder inside that place, which may be a mount point with no room beside it.
-"""
+"""Finds a run folder its place, and moves it in without losing anything that was there."""
 
 import os
 import shutil
-import tempfile
 import uuid
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from datetime import datetime
-from glob import escape
 from itertools import count
 from pathlib import Path
 
-from filelock import FileLock
-
 from cfreg.errors import UsageError
+from cfreg.files import EARLIER, UNFINISHED, move_all, remove_if_empty, require_writable, sole_writer
 from cfreg.runfolder.earlier import EarlierRun
 from cfreg.runlog import LOG, read_log
 
 RUNS = Path("runs")
-EARLIER = "earlier"
-_UNFINISHED = ".cfreg-new-"
 _EMPTIED = ("figures", "evidence", "errors")
 """The folders that go once they hold nothing."""
 
@@ -32,7 +23,7 @@ def _is_taken(out: Path) -> bool:
     if not out.is_dir():
         return out.exists()
     names = {path.name for path in out.iterdir()} - {"lost+found"}
-    return LOG in names or (bool(names) and not any(name.startswith(_UNFINISHED) for name in names))
+    return LOG in names or (bool(names) and not any(name.startswith(UNFINISHED) for name in names))
 
 
 def check_place(out: Path | None) -> None:
@@ -41,12 +32,11 @@ def check_place(out: Path | None) -> None:
     try:
         if _is_taken(out):
             read_log(out)
-        nearest = next(folder for folder in (out.resolve(), *out.resolve().parents) if folder.exists())
-        tempfile.TemporaryFile(dir=nearest).close()
     except UsageError as error:
         raise UsageError(f"--out {out} exists, and only an earlier run is ever replaced: {error}") from None
     except OSError as error:
         raise UsageError(f"cannot write the run folder {out}: {error.strerror}") from None
+    require_writable(out)
     if any(Path.cwd().is_relative_to(out.resolve() / name) for name in _EMPTIED):
         raise UsageError(f"--out {out} would replace the folder that you are in; run the command from another")
 
@@ -79,53 +69,14 @@ def choose_place(out: Path | None, failed: bool) -> Path:
     return out
 
 
-def _remove_unfinished(place: Path) -> None:
-    """What killed runs left. One that is still at work holds its lock."""
-    inside = [*place.glob(f"{_UNFINISHED}*"), *RUNS.glob(f"*/{_UNFINISHED}*")]
-    beside = place.parent.glob(f".{escape(place.name)}.new-{'[0-9a-f]' * 8}")  # before format 3
-    for folder in (*inside, *beside):
-        with suppress(OSError):
-            with FileLock(folder / "lock", timeout=0):
+def remove_killed_runs() -> None:
+    """Without --out each run has a new folder, so no later one would come upon what a killed one left."""
+    for place in {draft.parent for draft in RUNS.glob(f"*/{UNFINISHED}*")}:
+        with suppress(OSError):  # a run that is still at work holds the lock
+            with sole_writer(place, timeout=0):
                 pass
-            shutil.rmtree(folder)
-            if not folder.parent.samefile(place) and not Path.cwd().samefile(folder.parent):
-                folder.parent.rmdir()
-
-
-@contextmanager
-def staging(place: Path) -> Iterator[Path]:
-    """A folder in which to make the new run. It is gone afterwards, and so is a `place` that was made in vain."""
-    existed, hidden = place.exists(), place / f"{_UNFINISHED}{uuid.uuid4().hex[:8]}"
-    try:
-        (hidden / "run").mkdir(parents=True)
-        with FileLock(hidden / "lock"):
-            _remove_unfinished(place)
-            yield hidden / "run"
-    finally:
-        shutil.rmtree(hidden, ignore_errors=True)
-        if not existed:
-            _remove_if_empty([place])
-
-
-def _remove_if_empty(folders: Iterable[Path]) -> None:
-    for folder in sorted(set(folders), reverse=True):  # the deepest first
-        with suppress(OSError):
-            folder.rmdir()
-
-
-def _move_all(moves: Sequence[tuple[Path, Path]]) -> None:
-    """All of them, or none."""
-    tried = []
-    try:
-        for source, destination in moves:
-            destination.parent.mkdir(parents=True, exist_ok=True)
-            tried.append((source, destination))
-            shutil.move(source, destination)
-    except BaseException:
-        for source, destination in reversed(tried):
-            if not os.path.lexists(source):
-                shutil.move(destination, source)
-        raise
+            if not Path.cwd().samefile(place):
+                place.rmdir()
 
 
 def move_in(new: Path, place: Path) -> Path | None:
@@ -139,11 +90,11 @@ def move_in(new: Path, place: Path) -> Path | None:
     moves = [(place / name, aside / name) for name in sorted(leaving, key=lambda name: name != Path(LOG))]
     moves += [(new / name, place / name) for name in sorted(arriving, key=lambda name: name == Path(LOG))]
     try:
-        _move_all(moves)
+        move_all(moves)
         if leaving and is_needless:
             shutil.move(aside, new / EARLIER)
     finally:
         folders = {folder for name in leaving | arriving for folder in name.parents[:-1]}
-        _remove_if_empty(top / folder for top in (place, aside) for folder in folders)
-        _remove_if_empty([aside, place / EARLIER] if leaving else [])
+        remove_if_empty(top / folder for top in (place, aside) for folder in folders)
+        remove_if_empty([aside, place / EARLIER] if leaving else [])
     return None if is_needless else aside

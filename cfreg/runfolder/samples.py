@@ -80,7 +80,7 @@ def pick_samples(log: RunLog, source: Source) -> Arrays:
         images = TrialImages(source, log, task.name)
         if truths := source(StepId("truths", trial_name(task.name, 0))):
             samples[f"{task.name}/true"] = (truths.arrays() if isinstance(truths, Entry) else truths)["images"][:SHOWN]
-        for row in task.explainers:
+        for row in (row for row in task.explainers if row not in log.sealed_rows):
             samples |= {f"{task.name}/{row}/{part}": array for part, array in _samples(images, log, task, row).items()}
         if any(f"{task.name}/{row}/thumbnails" in samples for row in task.explainers):
             count = max(one.only_first or len(task.repeats[0].factuals) for one in task.explainers.values())

@@ -10,9 +10,13 @@ from typing import Any
 from cfreg.classifier.hub_files import PREFIX, is_hub_name
 from cfreg.data.named import is_named
 from cfreg.errors import UsageError
+from cfreg.files import user_path
 from cfreg.plugin.settings import Trait, split_list, validate
 from cfreg.settings.presets import preset_settings
 from cfreg.settings.run import CnnSettings, RunSettings, settings_with
+
+_PATHS = {"data", "classifier", "train", "scheduler", *settings_with(Trait.PATH)}
+"""The settings that may name a file."""
 
 
 @dataclass(frozen=True)
@@ -66,9 +70,9 @@ def _read_file(path: Path) -> dict[str, Any]:
         raise UsageError(f"{path} is not valid TOML: {error}; {hint}") from None
 
     def beside_file(value: Any) -> Any:
-        return _path_text(path.parent / Path(value).expanduser()) if isinstance(value, str) else value
+        return _path_text(path.parent / user_path(value)) if isinstance(value, str) else value
 
-    for key in values.keys() & {"data", "classifier", "train", "scheduler", *settings_with(Trait.PATH)}:
+    for key in values.keys() & _PATHS:
         if _is_path(key, str(values[key])):
             values[key] = beside_file(values[key])
     if str(values.get("classes")).endswith(".txt"):
@@ -93,7 +97,10 @@ def resolve(file: Path | None, given: Mapping[str, Any], fixed: Mapping[str, Any
     folders: dict[str, dict[str, str]] = defaultdict(dict)
     for key, value in {**_flat(preset_settings(preset)), **from_file, **given, **fixed}.items():
         owner, _, name = key.rpartition(".")
-        sections[owner][name] = _path_text(value) if isinstance(value, Path) else value
+        value = _path_text(value) if isinstance(value, Path) else value
+        if key in _PATHS and isinstance(value, str) and value.startswith("~"):
+            value = str(user_path(value))
+        sections[owner][name] = value
         if file and key in from_file and key not in given:
             folders[owner][name] = str(file.parent)
     run = validate(RunSettings, sections.pop("", {}))

@@ -68,6 +68,8 @@ class RunSettings(ClassifierSettings, DataSettings):
     """Times to train everything from new seeds."""
     from_scratch: Annotated[bool, Trait.FREE] = False
     """Train the built-in classifier and the metrics' networks, even where they are installed ready-trained."""
+    include_private: Annotated[bool, Trait.FREE] = False
+    """Let pages and run folders hold the names of your files, and counterfactuals that copy your training images."""
     clip: Annotated[bool, Trait.PROTOCOL] = True
     """Clip perturbed inputs and counterfactuals to [0, 1] before they are judged."""
     ranking: Annotated[Literal["score", "mean-rank"], Trait.DRAWN] = "score"

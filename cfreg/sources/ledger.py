@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 
 from cfreg.sources.imports import file_of, files_beside, module_files, named_modules
-from cfreg.sources.states import ABSENT, INSTALLED, PACKAGE, VARIABLE, is_own, state
+from cfreg.sources.states import ABSENT, EXISTS, INSTALLED, PACKAGE, VARIABLE, is_own, state
 
 UNKNOWN = "unknown"
 """The state of a module that was imported while nothing watched. No entry that holds it is used again."""
@@ -140,9 +140,8 @@ class Ledger:
 
 
 def _was_temporary(source: str, seen: str) -> bool:
-    return (
-        seen != ABSENT and not source.startswith(VARIABLE) and not source.endswith(".py") and not Path(source).exists()
-    )
+    is_file = not source.startswith(VARIABLE) and not source.endswith(".py")
+    return seen != ABSENT and is_file and not Path(source.removesuffix(EXISTS)).exists()
 
 
 def _whence(source: str) -> dict[str, str]:

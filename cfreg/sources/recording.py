@@ -21,7 +21,7 @@ import torch
 
 from cfreg.sources.imports import module_files
 from cfreg.sources.ledger import Ledger
-from cfreg.sources.states import PACKAGE, VARIABLE, is_own
+from cfreg.sources.states import EXISTS, PACKAGE, VARIABLE, is_own
 
 _EVENTS = {
     "open",
@@ -32,10 +32,11 @@ _EVENTS = {
     "subprocess.Popen",
     "cfreg.getenv",
     "cfreg.import",
+    "cfreg.stat",
 }
 _WRITING = os.O_WRONLY | os.O_CREAT | os.O_TRUNC
-_GO_BETWEENS = {"os", "glob", "pathlib", "collections"}
-"""The parts of Python through which code lists a folder or reads a variable."""
+_GO_BETWEENS = {"os", "genericpath", "posixpath", "glob", "pathlib", "collections"}
+"""The parts of Python through which code lists a folder, tests for a file or reads a variable."""
 
 
 def _module(frame: FrameType) -> str:
@@ -66,6 +67,10 @@ def _saves(obj: object = None, f: object = None, *_: object, **__: object) -> No
     sys.audit("open", f, "w", os.O_WRONLY)
 
 
+def _tests(path: object = None, *_: object, **__: object) -> None:
+    sys.audit("cfreg.stat", path)
+
+
 def _imports(name: str, package: str | None = None, level: int = 0) -> None:
     sys.audit("cfreg.import", resolve_name("." * level + name, package))
 
@@ -76,6 +81,7 @@ _SILENT: list[tuple[Any, str, Callable[..., None]]] = [
     (safetensors.torch, "safe_open", _reads),
     (torch.jit, "load", _reads),
     (torch, "save", _saves),
+    *((os, name, _tests) for name in ("stat", "lstat", "access")),
     (sys.modules["importlib._bootstrap"], "_gcd_import", _imports),  # what `import_module` calls
     (type(os.environ), "__getitem__", lambda _, name: sys.audit("cfreg.getenv", name)),
 ]
@@ -166,7 +172,7 @@ class Recorder:
             elif event == "cfreg.getenv":
                 self._looked_up(arguments[0], stack)
             elif self._own_caller(stack):
-                self._opened(arguments[0] or os.curdir, stack)
+                self._opened(arguments[0] or os.curdir, stack, ending=EXISTS if event == "cfreg.stat" else "")
 
     def _own_file(self, frame: FrameType) -> str | None:
         file = frame.f_globals.get("__file__")
@@ -198,7 +204,7 @@ class Recorder:
                 break
         return readers
 
-    def _opened(self, given: object, stack: list[FrameType], is_written: bool = False) -> None:
+    def _opened(self, given: object, stack: list[FrameType], is_written: bool = False, ending: str = "") -> None:
         if not isinstance(given, str | bytes | os.PathLike):  # it is open already
             return
         path = Path(os.fsdecode(given))
@@ -211,7 +217,7 @@ class Recorder:
             self._imported(file, stack)
         elif readers := self._readers(stack):
             counts_from_here = not path.is_absolute() and Path.cwd() == self._folder
-            self._ledger.note(f"./{path}" if counts_from_here else file, readers)
+            self._ledger.note((f"./{path}" if counts_from_here else file) + ending, readers)
 
     def _imported(self, file: str, stack: list[FrameType]) -> None:
         source = file

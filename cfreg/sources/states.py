@@ -1,7 +1,7 @@
 """The present state of a source.
 
-A source is named by text: the path of a file or folder, `$NAME` for a variable of the environment, or `import NAME`
-for the place from which a package comes.
+A source is named by text: the path of a file or folder, `PATH exists` for one that was only tested for, `$NAME` for a
+variable of the environment, or `import NAME` for the place from which a package comes.
 """
 
 import os
@@ -14,7 +14,7 @@ from pathlib import Path
 
 from cfreg.hashing import digest, known_file_digest
 
-VARIABLE, PACKAGE = "$", "import "
+VARIABLE, PACKAGE, EXISTS = "$", "import ", " exists"
 ABSENT, INSTALLED = "absent", "installed"
 
 
@@ -54,6 +54,8 @@ def state(source: str) -> str:
             return digest(os.environ.get(source.removeprefix(VARIABLE)))
         if source.startswith(PACKAGE):
             return _place_of(source.removeprefix(PACKAGE))
+        if source.endswith(EXISTS):
+            return "present" if Path(source.removesuffix(EXISTS)).exists() else ABSENT
         path = Path(source)
         if path.is_dir():
             return digest(sorted(child.name for child in path.iterdir() if child.name != "__pycache__"))

@@ -117,7 +117,8 @@ class LoadClassifier(OnData):
     label: int | None = None
     """The output of `--label`."""
     advise: bool = False
-    """Whether to look for a better preprocessing if the accuracy is poor."""
+    """Whether to look for a better reading of the network."""
+    knows_preprocessing: bool = False
 
 
 class ChooseSources(OnData):

@@ -13,7 +13,7 @@ from cfreg.classifier.classifier import Classifier
 from cfreg.classifier.images import Images, on_cpu
 from cfreg.classifier.likeness import agree
 from cfreg.classifier.networks import with_weights
-from cfreg.classifier.probe import accuracies
+from cfreg.classifier.probe import accuracies, predictions
 from cfreg.classifier.user_code import call_for_network
 from cfreg.classifier.weights import load_weights
 from cfreg.engine.job import SHIPPED
@@ -97,5 +97,5 @@ def change(action: Change, context: Context) -> Result:
     rebuilt = context.wrap(with_weights(context.new_network(), weights))
     test = accuracy_images(context, context.classifier_facts.built_in)
     behaviour = _checked_behaviour(action, context, changed, rebuilt, examples(test))
-    accuracy, _ = accuracies(rebuilt, test)
+    accuracy, _ = accuracies(predictions(rebuilt, test), test)
     return Result(weights, ChangeFacts(accuracy=accuracy, behaviour=behaviour))

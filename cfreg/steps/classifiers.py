@@ -17,8 +17,8 @@ from cfreg.classifier.images import Images, batch_rows
 from cfreg.classifier.likeness import agree, fingerprint
 from cfreg.classifier.networks import with_weights
 from cfreg.classifier.outputs import MULTILABEL_ADVICE
-from cfreg.classifier.preprocessing import POOR_ACCURACY, better_preprocessing
-from cfreg.classifier.probe import Probe, accuracies, has_gradient
+from cfreg.classifier.probe import Probe, accuracies, has_gradient, predictions
+from cfreg.classifier.readings import better_reading
 from cfreg.classifier.user_code import call_for_network
 from cfreg.classifier.weights import load_weights
 from cfreg.data.dataset import MAX_SIDE
@@ -44,14 +44,18 @@ def examples(test: Images) -> Tensor:
 
 
 def _tested(
-    context: Context, network: nn.Module, wrapping: dict[str, Any], test: Images, code: str | None, advise: bool = False
+    context: Context, network: nn.Module, wrapping: dict[str, Any], test: Images, load: LoadClassifier | None = None
 ) -> Result:
-    """`code` is None for the built-in network."""
+    """`load` is None for the built-in network."""
     wrapped = Classifier(network, context.data.shape, **wrapping).to(context.device)
     weights = checked_state(wrapped.network.state_dict(), "the classifier's state_dict")
     began = time.perf_counter()
-    accuracy, balanced = accuracies(wrapped, test)
+    predicted = predictions(wrapped, test)
     seconds_per_image = (time.perf_counter() - began) / len(test)
+    accuracy, balanced = accuracies(predicted, test)
+    code, better = load and load.code, None
+    if load and load.advise:
+        better = better_reading(network, wrapping, test, predicted, context.data.classes, load.knows_preprocessing)
     probabilities = wrapped.probabilities(examples(test))
     meaning = [(name, value) for name, value in wrapping.items() if name == "label" or (name == "bgr" and value)]
     facts = ClassifierFacts(
@@ -65,7 +69,8 @@ def _tested(
         identity=digest(hashlib.sha256(save(weights)).hexdigest(), wrapping.get("normalize"), *meaning)[:16],
         behaviour=digest(probabilities.tolist(), code),
         outputs=probabilities.shape[1],
-        advice=better_preprocessing(network, wrapping, test) if advise and balanced < POOR_ACCURACY else "",
+        advice=str(better or ""),
+        advises_preprocessing=better is not None and better.is_preprocessing,
         fingerprint=[] if code is None else fingerprint(wrapped, context.data.shape, context.device),
     )
     return Result(weights, facts, seconds_per_image)
@@ -81,7 +86,7 @@ def train_classifier(action: TrainClassifier, context: Context) -> Result:
         network = with_weights(StudyCNN(action.data.shape, len(action.data.keep)), context.load(SHIPPED))
     else:
         network = train_built_in(context.split("train"), len(action.data.keep), action.recipe)
-    return _tested(context, network, {"channels_last": True}, accuracy_images(context, built_in=True), None)
+    return _tested(context, network, {"channels_last": True}, accuracy_images(context, built_in=True))
 
 
 def _check_count(action: LoadClassifier, scores: Tensor) -> None:
@@ -134,6 +139,6 @@ def load_classifier(action: LoadClassifier, context: Context) -> Result:
     wrapping = probe.wrapping(action.outputs)
     if action.outputs == "multilabel" and probe.scores.shape[1] > 1:
         wrapping["label"] = action.label
-    result = _tested(context, network, wrapping, test, action.code, action.advise)
+    result = _tested(context, network, wrapping, test, action)
     _require_rebuilt_alike(context, network, result.tensors, wrapping, examples(test))
     return result

@@ -65,7 +65,8 @@ class ClassifierFacts(BaseModel):
     outputs: int = 0
     """How many classes it tells apart, which may be more than the data has. 0 in older runs."""
     advice: str = ""
-    """Other preprocessing, with which it does better."""
+    """Another reading of the network, with which it does clearly better."""
+    advises_preprocessing: bool = False
     fingerprint: list[float] = []
     """Scores by which a rebuilt copy of a user's network is recognised. Older runs have none."""
 

@@ -97,7 +97,7 @@ def _add_scores(row: _Row, suite: Suite, log: RunLog, scores: Arrays) -> None:
 
 
 def _report_of(suite: Suite, rows: Sequence[_Row]) -> Report:
-    log = suite.manifest.log.model_copy(update={"is_board": True}, deep=True)
+    log = suite.manifest.log.model_copy(update={"is_board": True, "caveat": suite.caveat}, deep=True)
     log.settings["suite"] = suite.name
     scores: Arrays = {name: np.array(values)[None, :, None] for name, values in suite.manifest.real_scores.items()}
     for row in rows:
@@ -111,7 +111,8 @@ def _report_of(suite: Suite, rows: Sequence[_Row]) -> Report:
         few = suite.factuals("small") if submission.tier == "small" else None
         for task in log.tasks:
             seconds = submission.seconds_per_image[task.name]
-            task.explainers[row.label] = ExplainerLog(seconds_per_image=seconds, only_first=few)
+            is_sealed = bool(submission.answers[task.name].nonce)
+            task.explainers[row.label] = ExplainerLog(seconds_per_image=seconds, only_first=few, is_sealed=is_sealed)
         _add_scores(row, suite, log, scores)
         enter_screening(row.label, [one.submission for one in (row, *row.twins)], row.file in suite.published, log)
     report = Report(log, scores, {})

@@ -1,6 +1,5 @@
 """A suite's folder: `suite.json`, and the files of tensors that it lists."""
 
-import hashlib
 import json
 from dataclasses import dataclass
 from importlib import resources
@@ -10,14 +9,13 @@ from typing import Any, Literal
 from pydantic import BaseModel
 
 from cfreg.data.named import is_named
-from cfreg.engine.store import Arrays
 from cfreg.errors import UsageError, one_line
 from cfreg.hashing import digest, file_digest
 from cfreg.plugin.registry import Registry
 from cfreg.plugin.specs import SuiteSpec
 from cfreg.runlog import RunLog
+from cfreg.sealing import apply_key
 from cfreg.steps.facts import FactualFacts
-from cfreg.suite.sealing import apply_key
 
 MANIFEST = "suite.json"
 SMALL_TIER_DIVISOR = 5
@@ -54,26 +52,13 @@ class SuiteManifest(BaseModel):
     """What the judges say of the real images."""
 
 
-def _parts(arrays: Arrays) -> dict[str, object]:
-    return {name: (array.shape, hashlib.sha256(array.tobytes()).hexdigest()) for name, array in arrays.items()}
-
-
-def content_digest(arrays: Arrays) -> str:
-    """It does not depend on how a library lays a file out."""
-    return digest(_parts(arrays))
-
-
-def key_of(data: Arrays) -> str:
-    """It cannot be worked out from the `content_digest`, which a suite publishes."""
-    return digest("the key of a suite", _parts(data))
-
-
 @dataclass(frozen=True)
 class Suite:
     name: str
     checksum: str
     folder: Path
     manifest: SuiteManifest
+    caveat: str = ""
 
     def file(self, frozen: FrozenFile) -> Path:
         path = self.folder / frozen.name
@@ -116,6 +101,6 @@ def open_suite(name: str, registry: Registry) -> Suite:
         fields = json.loads((folder / MANIFEST).read_bytes())
         if digest(fields) != spec.checksum:
             raise UsageError(f"{folder / MANIFEST} is not as the suite {spec.name} was released: its checksum differs")
-        return Suite(spec.name, spec.checksum, folder, SuiteManifest.model_validate(fields))
+        return Suite(spec.name, spec.checksum, folder, SuiteManifest.model_validate(fields), spec.caveat)
     except (OSError, ValueError) as error:
         raise UsageError(f"cannot read the suite {spec.name}: {one_line(error)}") from None

@@ -26,6 +26,7 @@ from cfreg.errors import UsageError
 from cfreg.hashing import digest
 from cfreg.plugin.specs import check_name
 from cfreg.runlog import PluginLog, RunLog, Series, trial_name
+from cfreg.sealing import apply_key, key_of_copies, nonce_for
 from cfreg.steps.ids import weight_id
 from cfreg.suite.frozen import Suite
 
@@ -49,31 +50,38 @@ class Answers(_Model):
     """Whether the inputs were subtracted, which packs smaller for a method that keeps most pixels."""
     packed: str
     """Bytes, compressed with xz, in base64."""
+    nonce: str = ""
+    """Set if the compressed bytes are sealed, because they hold private training images."""
 
     @classmethod
-    def pack(cls, images: NDArray[Any], inputs: NDArray[Any]) -> Self:
+    def pack(cls, images: NDArray[Any], inputs: NDArray[Any], key: str = "") -> Self:
         pixels = as_bytes(images)
         plain, relative = (lzma.compress(array.tobytes()) for array in (pixels, pixels - as_bytes(inputs)))
-        packed = base64.b64encode(min(plain, relative, key=len)).decode()
+        content = min(plain, relative, key=len)
+        nonce = key and nonce_for(content, key)
+        packed = base64.b64encode(apply_key(content, key, nonce) if key else content).decode()
         missing = np.flatnonzero(np.isnan(images).any((1, 2, 3))).tolist()
-        return cls(missing=missing, relative=len(relative) < len(plain), packed=packed)
+        return cls(missing=missing, relative=len(relative) < len(plain), packed=packed, nonce=nonce)
 
     def same_as(self, other: Self) -> bool:
         """Versions of xz pack alike bytes differently. Most answers differ early, so their starts are tried first."""
-        if (self.missing, self.relative) != (other.missing, other.relative):
+        if (self.missing, self.relative, self.nonce) != (other.missing, other.relative, other.nonce):
             return False
         return all(self._bytes(most) == other._bytes(most) for most in (2**12, MOST_VALUES))
 
-    def _bytes(self, most: int) -> bytes:
+    def _bytes(self, most: int, key: str = "") -> bytes:
         """No more than `most`, and none if they are damaged."""
         try:
-            return lzma.LZMADecompressor().decompress(base64.b64decode(self.packed[: 4 * most + 1024]), most)
+            content = base64.b64decode(self.packed[: 4 * most + 1024])
+            return lzma.LZMADecompressor().decompress(apply_key(content, key, self.nonce) if key else content, most)
         except (lzma.LZMAError, ValueError):
             return b""
 
-    def unpack(self, inputs: NDArray[Any], file: Path) -> NDArray[Any]:
+    def unpack(self, inputs: NDArray[Any], file: Path, data: Path) -> NDArray[Any]:
+        """`data` is the file of the suite's data in the cache."""
+        key = self.nonce and key_of_copies(data)
         try:
-            pixels = np.frombuffer(self._bytes(inputs.size + 1), np.uint8).reshape(inputs.shape)
+            pixels = np.frombuffer(self._bytes(inputs.size + 1, key), np.uint8).reshape(inputs.shape)
             images = (pixels + as_bytes(inputs) if self.relative else pixels).astype(np.float32) / 255
             images[self.missing] = np.nan
         except (ValueError, IndexError):
@@ -147,7 +155,8 @@ class Submission(_Model):
 
     @property
     def images_digest(self) -> str:
-        return digest(self.checksum, {task: own.model_dump() for task, own in sorted(self.answers.items())})[:16]
+        answers = {task: own.model_dump(exclude_defaults=True) for task, own in self.answers.items()}
+        return digest(self.checksum, answers)[:16]
 
     def has_images_of(self, other: Self) -> bool:
         """Both must be of one suite."""

@@ -10,7 +10,7 @@ from safetensors.numpy import save_file
 from cfreg.pipeline.engines import open_engine
 from cfreg.pipeline.measure import plan_run, steps_of
 from cfreg.pipeline.request import check_request
-from cfreg.pipeline.shipped import TRAINING, code_name, task_name
+from cfreg.pipeline.shipped import TRAINING, file_name
 from cfreg.settings.config import resolve
 
 FOLDER = Path(__file__).parent / "cfreg_weights"
@@ -24,8 +24,7 @@ PRESETS = ("quick", "paper")
 
 
 def written(step, history):
-    name = task_name(step, {role: history.required(id) for role, id in step.inputs.items()})
-    file = FOLDER / f"{name}-{code_name(step)}.safetensors"
+    file = FOLDER / file_name(step, {role: history.required(id) for role, id in step.inputs.items()})
     weights = {
         name: np.asarray(array, np.float16 if array.dtype == np.float32 else None)
         for name, array in history.required(step.id).arrays().items()

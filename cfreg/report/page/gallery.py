@@ -146,11 +146,12 @@ def _task(report: Report, board: Board, album: Album) -> Json | None:
     if not (contents := {row: content for row, method in methods.items() if (content := method.content())}):
         return None
     first, ids = next(iter(contents)), board.task.repeats[0].factuals
+    files = samples.get(f"{name}/files") if report.log.settings.get("include_private") else None  # older runs have them
     task = {
         "classes": board.task.classes,
         "target": board.task.target,
         "images": ids,
-        "names": samples[f"{name}/files"].tolist() if f"{name}/files" in samples else [f"test image {n}" for n in ids],
+        "names": [f"test image {number}" for number in ids] if files is None else files.tolist(),
         "isGrey": samples[f"{name}/{first}/pairs"].shape[3] == 1,
         "orderedBy": board.way.wording.heading if board.way.parts else "validity and robustness",
         "methods": contents,

@@ -105,6 +105,8 @@ def _most_robust(source: Source) -> str:
 
 
 def _doubts(board: Board) -> Iterator[str]:
+    if board.log.caveat:
+        yield board.log.caveat
     if board.leaderboard.ranked and not board.way.parts:
         yield "Ranks follow the mean rank, not the score. It does not ask what an image shows, so junk can win."
     if failed := sorted({series.culprit or "a step" for series in board.task.series if series.status == "failed"}):
@@ -136,8 +138,10 @@ def of_task(board: Board) -> Verdict:
 def _of_pool(pool: Pool) -> Verdict:
     leaderboard = pool.leaderboard
     question = f"The mean over {'all cues' if pool.boards[0].recipe is CUE else 'several target classes'}."
-    certainty = " ".join(_certainty(leaderboard))
-    return Verdict(leaderboard.name, question, _finding(leaderboard), certainty, [], _leader(pool), _most_robust(pool))
+    certainty, doubts = " ".join(_certainty(leaderboard)), list(filter(None, [pool.boards[0].log.caveat]))
+    return Verdict(
+        leaderboard.name, question, _finding(leaderboard), certainty, doubts, _leader(pool), _most_robust(pool)
+    )
 
 
 def of_report(standings: Standings) -> list[Verdict]:

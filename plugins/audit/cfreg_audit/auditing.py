@@ -10,7 +10,6 @@ from typing import Any
 import torch
 
 import cfreg
-from cfreg_audit import folder
 from cfreg_audit.asking import Answers, Sample, ask, draw_sample
 from cfreg_audit.editing import Editor
 from cfreg_audit.findings import findings_of
@@ -24,7 +23,7 @@ File = str | PathLike[str]
 def _second_model(against: Any, settings: Mapping[str, Any]) -> dict[str, Any]:
     """Its settings, which differ from the first's only in the network."""
     if isinstance(against, str | PathLike):
-        if not Path(against).is_file():
+        if not Path(against).expanduser().is_file():
             raise cfreg.UsageError(
                 f"--against takes other weights for the same network, and there is no file {against}"
             )
@@ -72,7 +71,7 @@ def _changes(explainer: Any, task: Any, sample: Sample, answers: Answers, settin
     rows = (answers.predicted != target).nonzero()[:MOST_EXPLAINED, 0]
     name = explainer if isinstance(explainer, str) else getattr(explainer, "__name__", "your explainer")
     loaded = cfreg.load_explainer(explainer, **settings)
-    return explained(name, loaded, sample.images[rows].cpu(), answers.predicted[rows], target, task.classes[target])
+    return explained(name, loaded, sample.images[rows].cpu(), answers.predicted[rows], target, task)
 
 
 def audit(
@@ -93,30 +92,34 @@ def audit(
         if not quiet:
             print(line, file=sys.stderr)
 
-    path = None if out is None else Path(out)
-    if path:
-        folder.require_free(path)
+    folder = None if out is None else cfreg.OutputFolder(out)
+    path = folder.path if folder else None
     explainer = "none" if explainer is None or str(explainer).lower() == "none" else explainer
     settings = {name: value for name, value in settings.items() if value is not None} | {"quiet": quiet}
     models = [settings] if against is None else [settings, _second_model(against, settings)]
     task = cfreg.load_task(**settings | {"explainers": explainer})  # so a slip in its name shows at once
     tasks = [task, *map(_load_second, models[1:])]
 
-    chance = torch.Generator().manual_seed(task.seed)
-    editor = Editor(task.train, chance)
-    sample = draw_sample(task.test, *_sources_and_targets(task, editor.classes), chance)
-    say(f"editing {len(sample.images)} test images, one aspect at a time")
-    answers = [ask(one.classifier, one.device, editor, sample) for one in tasks]
+    with task.full_precision():
+        chance = torch.Generator().manual_seed(task.seed % 2**63)
+        editor = Editor(task.train, chance)
+        sample = draw_sample(task.test, *_sources_and_targets(task, editor.classes), chance)
+        say(f"editing {len(sample.images)} test images, one aspect at a time")
+        answers = [ask(one.classifier, one.device, editor, sample) for one in tasks]
+        findings = list(findings_of(editor, task.classes, *answers))
     if (answers[0].predicted == answers[0].other).all():
         raise cfreg.UsageError("the classifier assigns every test image to the target already, so none can flip")
-    findings = list(findings_of(editor, task.classes, *answers))
+    notes = list(dict.fromkeys(note for one in tasks for note in one.notes))
     names = [_name_of(model) for model in models]
-    result = Audit(findings, task.classes, len(sample.images), [one.accuracy for one in answers], names, path=path)
-    if path:  # now, so that the figures outlast an explainer that fails or is stopped
-        folder.write(path, result.files())
+    result = Audit(
+        findings, task.classes, len(sample.images), [one.accuracy for one in answers], names, notes, path=path
+    )
+    if folder:  # now, so that the figures outlast an explainer that fails or is stopped
+        folder.write(result.files())
     if explainer != "none":
         say("explaining a sample" + (f"; the figures are in {path} already" if path else ""))
-        result = replace(result, changes=_changes(explainer, task, sample, answers[0], settings))
-        if path:
-            folder.write(path, result.files())
+        with task.full_precision():
+            result = replace(result, changes=_changes(explainer, task, sample, answers[0], settings))
+        if folder:
+            folder.write(result.files())
     return result

@@ -31,8 +31,8 @@ class Kind:
     name: str
     count: int
     place: str
-    heat: Tensor
-    """`[H, W]`: where the changes of this kind fall, from 0 to 1."""
+    heat: Tensor | None
+    """`[H, W]`: where the changes of this kind fall, from 0 to 1. None if they show private training images."""
     examples: Sequence[Example]
 
     @property
@@ -100,20 +100,23 @@ def place_of(heat: Tensor) -> str:
     return "near the edge" if outside > 0.85 else "in the middle" if outside < 0.35 else "all over the image"
 
 
-def _kind(name: str, examples: Sequence[Example]) -> Kind:
+def _kind(name: str, examples: Sequence[Example], task: Any) -> Kind:
     energies = torch.stack([(one.changed - one.image).square().sum(0) for one in examples])
     heat = (energies / energies.sum((1, 2), keepdim=True)).mean(0)
+    changed, images = torch.stack([one.changed for one in examples]), torch.stack([one.image for one in examples])
+    if task.shows_private_image(changed, images).any():  # the map of few changes would show their outlines too
+        return Kind(name, len(examples), place_of(heat), None, [])
     return Kind(name, len(examples), place_of(heat), (heat / heat.max()).sqrt(), examples[:EXAMPLES])
 
 
 def explained(
-    name: str, explainer: Callable[..., Any], images: Tensor, predicted: Tensor, target: int, target_name: str
+    name: str, explainer: Callable[..., Any], images: Tensor, predicted: Tensor, target: int, task: Any
 ) -> Changes:
     by_kind = defaultdict(list)
     for image, before in zip(images, predicted.tolist(), strict=True):
-        result = explainer(as_picture(image), target=target_name)
+        result = explainer(as_picture(image), target=task.classes[target])
         if result.is_valid:
             changed = torch.tensor(result.counterfactual) / 255
             by_kind[kind_of(image, changed)].append(Example(image, changed, before, target))
-    kinds = [_kind(kind, examples) for kind, examples in by_kind.items()]
+    kinds = [_kind(kind, examples, task) for kind, examples in by_kind.items()]
     return Changes(name, target, len(images), sorted(kinds, key=lambda kind: -kind.count))

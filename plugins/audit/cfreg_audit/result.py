@@ -36,6 +36,7 @@ class Audit:
     """On those images: the model's, and then that of the model of `against`."""
     models: Sequence[str]
     """The names of their files of weights, or else of their code, where those are known."""
+    notes: Sequence[str]
     changes: Changes | None = None
     path: Path | None = None
     """The folder that was written."""

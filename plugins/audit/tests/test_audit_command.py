@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import numpy as np
 import pytest
 from audited import two_models
 from browsing import chromium, cut_off, opened
@@ -47,10 +48,18 @@ def test_it_replaces_only_its_own_files():
     Path("audit/notes.txt").write_text("mine")
     cfreg.audit(**settings | {"weights": "dark.pt"})
     assert "Brightness alone" in Path("audit/report.html").read_text()
-    Path("audit/reliance.csv").write_text("edited")
-    with pytest.raises(cfreg.UsageError, match="would be lost"):
-        cfreg.audit(**settings)
-    assert [Path("audit", name).read_text() for name in ("notes.txt", "reliance.csv")] == ["mine", "edited"]
+    assert "Colour alone" in Path("audit/earlier/1/report.html").read_text()
+    assert Path("audit/notes.txt").read_text() == "mine"
+
+
+def test_the_page_has_the_notes_of_the_terminal_and_no_training_image():
+    given = flags(explainer="nearest", data="held-out.npz")
+    with np.load("data.npz") as split:
+        np.savez("held-out.npz", images=split["train_images"], labels=split["train_labels"])
+    result = cli("audit", *given)
+    page = Path("audit/report.html").read_text()
+    assert "a fifth of each class is held out" in result.stderr and "a fifth of each class is held out" in page
+    assert "answered with private training images" in page and "<img" not in page.partition('id="kinds"')[2]
 
 
 def test_the_figures_outlast_an_explainer_that_fails():

@@ -1,4 +1,5 @@
 import json
+import os
 from importlib.resources import files
 from pathlib import Path
 
@@ -9,6 +10,8 @@ from cfreg.plugin.registry import Registry
 from cfreg.suite.frozen import open_suite
 from cfreg.suite.submission import read_submission
 from cfreg_datasets.files import data_folder
+from cfreg_datasets.hand_signs import HandSigns
+from cfreg_datasets.sets import Mnist
 from support import cli
 
 RELEASED = {
@@ -61,7 +64,18 @@ def test_every_explainer_of_this_repository_has_a_row_that_says_whose_method_it_
     ],
 )
 def test_todays_metrics_give_a_published_row_its_published_scores(suite, row, needed, monkeypatch):
-    if needed and not (DATA / needed).is_dir():
-        pytest.skip(f"it needs {needed} in CFREG_DATA")
     monkeypatch.setenv("CFREG_DATA", str(DATA))
+    if needed and not (DATA / needed).is_dir():
+        if not os.environ.get("CFREG_TEST_DOWNLOADS"):
+            pytest.skip(f"it needs {needed} in CFREG_DATA, or CFREG_TEST_DOWNLOADS=1")
+        try:
+            {"hand-cues-1": HandSigns, "mnist-1": Mnist}[suite]().load()
+        except cfreg.UsageError as error:
+            pytest.skip(str(error))
     assert cfreg.verify(submissions(suite) / f"{row}.json", workers=0) == []
+
+
+@pytest.mark.parametrize("format", ["text", "markdown", "latex"])
+def test_a_board_says_what_the_lead_of_our_own_method_rests_on(format):
+    board = " ".join(cli("report", "--suite=digit-cues-1", f"--format={format}", "--headline").stdout.split())
+    assert "own method. Its lead here rests on" in board

@@ -1,7 +1,8 @@
 """The ready-trained networks serve the default job, and nothing else."""
 
+import ast
 import json
-import shutil
+import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -10,11 +11,19 @@ import torch
 from safetensors.torch import load_file
 
 import cfreg
+from cfreg.hashing import digest
+from cfreg.pipeline.shipped import VERSION
 from cfreg_datasets.sets import Mnist5k
 from support import ROOT, cli
 
 SMALL = {"explainers": "identity", "factuals": 4, "workers": 0, "device": "cpu", "quiet": True}
 BINARY = SMALL | {"tasks": "binary", "perturbations": "none", "metrics": "validity"}
+TRAINING_CODE = (
+    *(f"cfreg/classifier/{name}.py" for name in ("adam", "cnn", "images")),
+    "cfreg/nn/[nt]*.py",
+    *(f"plugins/metrics/cfreg_metrics/{name}.py" for name in ("confirmed", "fakes", "im", "kid")),
+    "plugins/perturbations/cfreg_perturbations/retraining.py",
+)
 CLASSIFIER = "evidence/binary/0/classifier.safetensors"
 
 
@@ -67,11 +76,31 @@ def test_one_changed_pixel_is_other_data(no_training):
         cfreg.bench(**job, data="other.npz")
 
 
-def test_only_an_edit_of_the_training_code_outdates_them(no_training, monkeypatch):
-    core = shutil.copytree(ROOT / "cfreg", Path("core").absolute(), ignore=shutil.ignore_patterns("__pycache__"))
-    monkeypatch.setattr("cfreg.plugin.code._CORE", core)
-    (core / "steps/scoring.py").write_text("edited")
-    assert not cfreg.bench(**BINARY).failed
-    (core / "classifier/cnn.py").write_text("edited")
-    with pytest.raises(Exception, match="it had to train"):
-        cfreg.bench(**BINARY)
+def without_docstrings(file):
+    tree = ast.parse(file.read_bytes())
+    for node in ast.walk(tree):
+        if isinstance(getattr(node, "body", None), list):
+            prose = (ast.Import, ast.ImportFrom)
+            node.body = [
+                line
+                for line in node.body
+                if not isinstance(line, prose)
+                and not (isinstance(line, ast.Expr) and isinstance(line.value, ast.Constant))
+            ]
+    return ast.unparse(tree)
+
+
+def test_the_version_is_that_of_the_training_code():
+    """If an edit changes what is trained, raise `VERSION` and run `make weights`. Either way, enter the new digest."""
+    code = sorted(without_docstrings(file) for pattern in TRAINING_CODE for file in ROOT.glob(pattern))
+    assert len(code) >= len(TRAINING_CODE)
+    assert (VERSION, digest(code)[:12]) == (1, "0d872e23390a")
+
+
+def test_a_checkout_that_converts_line_endings_has_the_same_bytes():
+    if not (ROOT / ".git").exists():
+        pytest.skip("this is no clone")
+    names = ["cfreg/nn/vae.py", "plugins/suites/cfreg_suites/mnist-1/suite.json", "tests/runs/format-3/leaderboard.md"]
+    git = ["git", "-C", ROOT, "-c", "core.autocrlf=true"]
+    subprocess.run([*git, "checkout-index", f"--prefix={Path.cwd()}/", *names], check=True)
+    assert not any(b"\r" in Path(name).read_bytes() for name in names)
