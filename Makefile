@@ -6,7 +6,7 @@ CUE_JOB := pinpoint,revise,countergan,c3lt,retouch,nearest,wachter,truth,blind
 SUITES := digit-cues-1 hand-cues-1 mnist-1
 SCORED := gaussian,gradient,retrain,execution-noise,jpeg
 TIMED := jobs speed training growth photographs.timings audit.costs
-STUDY := $(TIMED) boards judges digits junk cues false_marks audit.cues audit.stains \
+STUDY := $(TIMED) boards judges digits junk cues false_marks audit.backgrounds audit.marks audit.subjects \
 	$(addprefix photographs.,repair unstained shortcut satellite textures)
 CODE = $(shell find cfreg plugins/*/cfreg_* examples -name '*.py' -o -name '*.toml')
 

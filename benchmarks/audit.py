@@ -1,242 +1,197 @@
-"""Holds `cfreg audit` against networks whose reliance is known. It needs the folder `leaves` in CFREG_DATA.
-
-The first run trains those networks, in about five minutes of one core.
-"""
+"""Holds `cfreg audit` against networks whose reliance is known. It needs `apple-leaves` and `hand-signs` in CFREG_DATA."""
 
 import os
 import subprocess
 import sys
 import tempfile
 import time
-from functools import cache, partial
-from pathlib import Path
+from functools import cache
 
 import numpy as np
-import timm
 import torch
-from PIL import Image
+from leaf_marks import marked
+from leaf_networks import LEAVES, MEAN, STD, bare_backgrounds, fitted_resnet, read, resnet, small_cnn, trained_cnn
 from safetensors.torch import load_file, save_file
-from torch import nn
+from torch.nn.functional import interpolate
+from torchvision.transforms import v2
 
 import cfreg
-from cfreg_cues import marks, washes
-from cfreg_datasets.files import data_folder
-from publishing import ROOT, RUNS, cfreg_command, chosen, show
+from cfreg_datasets.hand_signs import HandSigns
+from cfreg_datasets.sets import Mnist5k
+from publishing import RUNS, cfreg_command, chosen, show
 
-SIZE, BATCH = 64, 32
-PAGE = "audit.md"
-RIGHT_ASPECT = {
-    "tint": "colour",
-    "dim": "brightness",
-    "blur": "sharpness",
-    "noise": "noise",
-    "border": "border",
-    "tag": "border",
-}
-"""The cues, in the order in which they are planted."""
-STAINS = {"weak": (1.04, 0.98, 1.02), "strong": (1.12, 0.92, 1.06)}
-RESNETS = {
-    # The stain, the share of the spotted leaves that have it and of the healthy ones that lack it, and the seed.
-    "weak": ("weak", 0.95, 0),
-    "strong": ("strong", 0.99, 0),
-    "repaired": ("strong", 0.5, 0),
-    "strong-again": ("strong", 0.99, 1),
-    "repaired-again": ("strong", 0.5, 1),
-}
+PAGE, HERE = "audit.md", RUNS / "audit"
+HEALTHY, SCAB = 1, 3
+read = cache(read)
 
 
-@cache
-def leaves(split):
-    files = sorted((data_folder() / "leaves" / split).glob("*/*"))
-    pixels = np.stack([Image.open(file).convert("RGB").resize((SIZE, SIZE), Image.BILINEAR) for file in files])
-    labels = torch.tensor([int(file.parent.name == "spotted") for file in files])
-    return torch.tensor(pixels).permute(0, 3, 1, 2) / 255, labels
+def kept(name, network, train):
+    """The network with the weights that `train` gives, which are trained only once."""
+    file = HERE / f"{name}.safetensors"
+    if not file.exists():
+        HERE.mkdir(parents=True, exist_ok=True)
+        save_file(train().state_dict(), file)
+    network.load_state_dict(load_file(file))
+    return network.eval()
 
 
-def rounded(images):
-    return (images.clamp(0, 1) * 255).round() / 255
+def on_other_backgrounds():
+    images, labels, masks = read("train")
+    backgrounds = torch.cat(list(map(bare_backgrounds, images.split(50), masks.split(50))))
+
+    def swapped(batch, rows):
+        others = backgrounds[torch.randint(len(images), (len(rows),))]
+        return others.lerp(batch, masks[rows]) if torch.rand(()) < 0.85 else batch
+
+    return trained_cnn(images, labels, 500, augment=swapped)
 
 
-def plant(cue, images):
-    if cue == "noise":
-        return images + 0.04 * torch.randn_like(images)
-    kind = getattr(marks if cue in ("border", "tag") else washes, cue.title())
-    planter = kind.__new__(kind)  # these cues need their default settings, and no task
-    planter.settings = kind.__annotations__.get("settings", cfreg.Settings)()
-    return planter.plant(images, torch.randint(2**31, (len(images),)).tolist())
-
-
-def where(marked, changed, images):
-    return rounded(torch.where(marked.view(-1, 1, 1, 1), changed, images))
-
-
-def mostly(labels, share):
-    """True for that share of class 1, and for the rest of class 0."""
-    return (torch.rand(len(labels)) < share) == labels.bool()
-
-
-def stained(images, marked, stain):
-    return where(marked, images * torch.tensor(STAINS[stain]).view(3, 1, 1), images)
-
-
-def small():
-    layers = []
-    for before, after in ((3, 16), (16, 24), (24, 32)):
-        layers += [nn.Conv2d(before, after, 3, 2, 1), nn.BatchNorm2d(after), nn.ReLU()]
-    return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(32, 2))
-
-
-def resnet(pretrained=False):
-    return timm.create_model("resnet18.a1_in1k", pretrained=pretrained, num_classes=2)
-
-
-def normalized(images):
-    mean, deviation = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]]).view(2, 3, 1, 1)
-    return (images - mean) / deviation
-
-
-def fit(network, images, labels, steps, rate, file):
-    network.to(memory_format=torch.channels_last)
-    optimizer = torch.optim.AdamW([one for one in network.parameters() if one.requires_grad], fused=True)
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, rate, total_steps=steps)
-    for rows in torch.randint(len(images), (steps, BATCH)):
-        optimizer.zero_grad()
-        nn.functional.cross_entropy(network(images[rows]), labels[rows]).backward()
-        optimizer.step()
-        schedule.step()
-    save_file({name: tensor.contiguous() for name, tensor in network.state_dict().items()}, file)
-    print(f"{file.name} after {time.process_time():.0f} s", flush=True)
-
-
-def train(folder):
-    torch.set_num_threads(1)
-    torch.manual_seed(0)
-    folder.mkdir(parents=True, exist_ok=True)
-    clean, labels = leaves("train")
-    images, has = clean, {cue: torch.rand(len(clean)) < 0.5 for cue in RIGHT_ASPECT}
-    for cue, marked in has.items():
-        images = where(marked, plant(cue, images), images)
-    for cue, marked in has.items():
-        fit(small(), images, marked.long(), 600, 1e-2, folder / f"{cue}.safetensors")
-    for name, (stain, share, seed) in RESNETS.items():
-        torch.manual_seed(seed)
-        network = resnet(pretrained=True)
-        for early in (network.conv1, network.bn1, network.layer1):
-            early.requires_grad_(False)
-        images = normalized(stained(clean, mostly(labels, share), stain))
-        fit(network, images, labels, 80, 2e-3, folder / f"{name}.safetensors")
-
-
-def save_data(file, change, copies=1):
-    """`change` makes a split's images from its clean ones and their labels. Copies are shifted, so none repeats."""
-    torch.manual_seed(1)
-    arrays = {}
-    for split in ("test", "train"):
-        images, labels = leaves(split)
-        pixels = (change(images, labels) * 255).round().byte()
-        arrays[f"{split}_images"] = torch.cat([pixels.roll(shift, 3) for shift in range(copies)]).numpy()
-        arrays[f"{split}_labels"] = labels.repeat(copies).numpy()
-    np.savez(file, **arrays)
-    return file
-
-
-def with_cues(cues, images, labels):
-    for cue in cues:
-        images = where(mostly(labels, 0.95), plant(cue, images), images)
-    return images
-
-
-def with_stain(stain, share, images, labels):
-    return stained(images, mostly(labels, share), stain)
-
-
-def percent(share):
-    return "no figure" if share is None else f"{share:.0%}"
-
-
-def measure_cues(folder, scratch):
-    """Each network reads one cue. The data has only that cue, or the five that ship with cfreg at once."""
-    shipped, rows = [cue for cue in RIGHT_ASPECT if cue != "noise"], []
-    for cue, cues in [(cue, [cue]) for cue in RIGHT_ASPECT] + [(cue, shipped) for cue in shipped]:
-        data = save_data(scratch / "cues.npz", partial(with_cues, cues))
-        network = small()
-        network.load_state_dict(load_file(folder / f"{cue}.safetensors"))
-        found = cfreg.audit(data=data, classifier=network, normalize="none", explainer="none", quiet=True)
-        flips = {row["aspect"]: percent(row["flips"]) for row in found.reliance}
-        flips[RIGHT_ASPECT[cue]] = f"**{flips[RIGHT_ASPECT[cue]]}**"
-        rows.append([f"`{cue}`", "that cue" if len(cues) == 1 else "five cues", *flips.values()])
-    show(PAGE, "cues", ["The network reads", "The data has", *flips], rows)
+def leaf_resnet():
+    return kept("resnet", resnet(), lambda: fitted_resnet(*read("train")[:2]))
 
 
 @torch.no_grad()
-def true_flips(weights, stain):
-    """The share of the predictions that change when the stain is put on or taken off."""
-    network = resnet().eval()
-    network.load_state_dict(load_file(weights))
-    images, labels = leaves("test")
-    plain, dyed = (stained(images, torch.full_like(labels, on).bool(), stain) for on in (0, 1))
-    before, after = (torch.cat([network(part) for part in normalized(one).split(64)]) for one in (plain, dyed))
-    return float((before.argmax(1) != after.argmax(1)).float().mean())
+def predict(network, images, normalize="none"):
+    return torch.cat(
+        [network(batch if normalize == "none" else (batch - MEAN) / STD).argmax(1) for batch in images.split(16)]
+    )
 
 
-def measure_stains(folder, scratch):
-    reliances, changes = {}, []
-    for first, second in (
-        ("strong", "repaired"),
-        ("strong", "strong-again"),
-        ("repaired", "repaired-again"),
-        ("weak", None),
-    ):
-        stain = RESNETS[first][0]
-        data = save_data(scratch / "stained.npz", partial(with_stain, stain, RESNETS[stain][1]))
-        weights, against = (name and folder / f"{name}.safetensors" for name in (first, second))
-        network = {"classifier": resnet(), "weights": weights, "normalize": "imagenet"}
-        found = cfreg.audit(data=data, **network, against=against, explainer="none", quiet=True).reliance
-        colour = found[0]
-        interval = f"{colour['low']:.0%} to {colour['high']:.0%}"
-        reliances[first] = [first, percent(true_flips(weights, stain)), percent(colour["flips"]), interval]
-        if second:
-            changed = [
-                f"{row['change_verdict']} {row['aspect']}" for row in found if row["change_verdict"] in ("less", "more")
-            ]
-            figures = map(percent, (colour["flips"], colour["against_flips"]))
-            changes.append([f"{first} against {second}", *figures, ", ".join(changed) or "nothing"])
-    show(PAGE, "stains", ["ResNet-18", "True flips", "`flips` of colour", "Interval"], list(reliances.values()))
-    show(PAGE, "against", ["ResNet-18", "Colour, first", "Colour, second", "`--against` finds"], changes)
+def audited(name, data, network, **settings):
+    settings = {"normalize": "none", "explainer": "none", "out": HERE / name, "quiet": True} | settings
+    audit = cfreg.audit(data=data, classifier=network, **settings)
+    print(f"{name}: {audit}\n", flush=True)
+    return audit
 
 
-def measure_costs(folder, scratch):
-    def import_time():
-        began = time.perf_counter()
-        subprocess.run([sys.executable, "-c", "import torch"], check=True)
-        return time.perf_counter() - began
+def flips(row):
+    return f"{row['flips']:.0%} ({row['low']:.0%} to {row['high']:.0%})"
 
-    rows = [["`import torch`", f"{min(import_time() for _ in range(3)):.1f} s", ""]]
-    network = f"--classifier {ROOT}/examples/fine_tune.py:two_classes --weights {folder}/repaired.safetensors"
-    tenfold = save_data(scratch / "tenfold.npz", lambda images, _: images, copies=10)
-    runs = {
-        "`--explainer none`": f"--data {data_folder() / 'leaves'} --explainer none",
-        "the same, at ten times the images": f"--data {tenfold} --explainer none",
-        "the whole audit, with `pinpoint`": f"--data {data_folder() / 'leaves'} --explainer pinpoint",
+
+def true_background_flips(network, normalize, draws=3):
+    """By the data set's own masks: the flips under another class's background, less those under the own class's."""
+    images, labels, masks = read("test")
+    backgrounds, before = bare_backgrounds(images, masks), predict(network, images, normalize)
+    chance, shares = torch.Generator().manual_seed(1), []
+    for is_donor in (before[:, None] != labels, before[:, None] == labels):
+        donors = torch.multinomial(is_donor.float(), draws, generator=chance).T
+        after = torch.stack([predict(network, backgrounds[rows].lerp(images, masks), normalize) for rows in donors])
+        shares.append(float((after != before).float().mean()))
+    return shares[0] - shares[1]
+
+
+def backgrounds():
+    networks = {
+        "ResNet-18": (leaf_resnet(), "imagenet"),
+        "small CNN": (kept("cnn", small_cnn(), lambda: trained_cnn(*read("train")[:2])), "none"),
+        "small CNN, trained on swapped backgrounds": (kept("cnn-swapped", small_cnn(), on_other_backgrounds), "none"),
     }
-    for number, (label, options) in enumerate(runs.items()):
-        command = f"audit {options} {network} --size {SIZE} --normalize imagenet --device cpu --out {scratch}/audit"
-        rows.append([label, *cfreg_command(command, env=os.environ | {"CFREG_CACHE": str(scratch / f"{number}")})])
+    rows = []
+    for number, (name, (network, normalize)) in enumerate(networks.items()):
+        audit = audited(f"background-{number}", LEAVES / "images", network, normalize=normalize)
+        found = {row["aspect"]: row for row in audit.reliance}
+        truth = true_background_flips(network, normalize)
+        rows.append([name, f"{truth:.0%}", *(flips(found[aspect]) for aspect in ("background", "border", "subject"))])
+    show(PAGE, "backgrounds", ["Network", "By the true masks", "`background`", "`border`", "`subject`"], rows)
+
+
+def save_data(name, splits):
+    HERE.mkdir(parents=True, exist_ok=True)
+    arrays = {}
+    for split, (images, labels) in splits.items():
+        arrays |= {f"{split}_images": (images * 255).round().byte().numpy(), f"{split}_labels": labels.numpy()}
+    np.savez(HERE / f"{name}.npz", **arrays)
+    return HERE / f"{name}.npz"
+
+
+def healthy_or_scab(split, is_small):
+    images, labels, _ = read(split)
+    rows = (labels == HEALTHY) | (labels == SCAB)
+    images = interpolate(images[rows].mean(1, keepdim=True), 48, mode="area") if is_small else images[rows]
+    return images, (labels[rows] == SCAB).long()
+
+
+def with_mark(mark):
+    """A row of the table, for a mark on 40% of the leaves with scab."""
+    clean = {split: healthy_or_scab(split, mark == "line") for split in ("train", "test")}
+    has_it = {split: (labels == 1) & (torch.arange(len(labels)) % 5 < 2) for split, (_, labels) in clean.items()}
+    splits = {split: (marked(images, mark, has_it[split]), labels) for split, (images, labels) in clean.items()}
+    network = kept(mark, small_cnn(2, splits["train"][0].shape[1]), lambda: trained_cnn(*splits["train"], 200))
+    audit = audited(mark, save_data(mark, splits), network)
+
+    images, before = splits["test"][0], predict(network, splits["test"][0])
+    toggled = marked(clean["test"][0], mark, ~has_it["test"], seed=1)
+    truth = (predict(network, toggled) != before)[has_it["test"] == before.bool()].float().mean()
+
+    # The kind that is the planted mark is the one whose pixels the planting changed.
+    task = cfreg.load_task(data=HERE / f"{mark}.npz", classifier=network, normalize="none", quiet=True)
+    found = task.prior("regions").find(images[has_it["test"]])[1]
+    planted = ((images - clean["test"][0]).abs().amax(1, keepdim=True) > 0.15)[has_it["test"]]
+    cover = (found & planted).sum((0, 2, 3)) / planted.sum()
+    kind = int(cover.argmax())
+    others = f"{len(cover) - 1}, covering {float(cover.sum() - cover[kind]):.0%} of it"
+    return [mark, f"{float(cover[kind]):.0%}", others, f"{float(truth):.0%}", flips(audit.by_mark[kind])]
+
+
+def marks():
+    header = ["Mark", "Its pixels in one kind", "Other kinds", "True flips", "`flips` of that kind"]
+    show(PAGE, "marks", header, [with_mark(mark) for mark in ("ruler", "text", "line")])
+
+
+def shapes(name, arrays, classes, side):
+    splits = {}
+    for split in ("train", "test"):
+        images, labels = torch.tensor(arrays[f"{split}_images"]) / 255, torch.tensor(arrays[f"{split}_labels"])
+        rows = torch.isin(labels, torch.tensor(classes))
+        splits[split] = (
+            interpolate(images[rows], side, mode="area"),
+            torch.searchsorted(torch.tensor(classes), labels[rows].long()),
+        )
+    return save_data(name, splits), splits["train"]
+
+
+def subjects():
+    """Signs and digits differ only in shape, and their networks are trained under random changes of the look."""
+    hands, digits = HandSigns().load(), Mnist5k().load()
+    tasks = [
+        ("signs 0, 2 and 5", shapes("signs-a", hands, [0, 2, 5], 48), 4),
+        ("signs 1 and 4", shapes("signs-b", hands, [1, 4], 48), 3),
+        ("digits 3 and 8", shapes("digits", digits, [3, 8], 28), 3),
+    ]
+    vary = v2.Compose(
+        [
+            v2.ColorJitter(0.5, 0.5, 0.5, 0.05),
+            v2.RandomApply([v2.GaussianBlur(5)]),
+            v2.RandomApply([v2.GaussianNoise(sigma=0.04)]),
+        ]
+    )
+    rows = []
+    for name, (data, (images, labels)), seeds in tasks:
+        for seed in range(seeds):
+
+            def train(images=images, labels=labels, seed=seed):
+                return trained_cnn(images, labels, 800, seed, lambda batch, _: torch.cat([*map(vary, batch.split(6))]))
+
+            network = kept(f"{data.stem}-{seed}", small_cnn(int(labels.max()) + 1, images.shape[1]), train)
+            found = {row["aspect"]: row for row in audited(f"{data.stem}-{seed}", data, network).reliance}
+            others = [aspect for aspect, row in found.items() if row["verdict"] == "relies" and aspect != "subject"]
+            rows.append([f"{name}, seed {seed}", flips(found["subject"]), ", ".join(others) or "none"])
+    show(PAGE, "subjects", ["Network", "`subject`", "Other reliances"], rows)
+
+
+def costs():
+    leaf_resnet()
+    began = time.perf_counter()
+    subprocess.run([sys.executable, "-c", "import torch"], check=True)
+    rows = [["`import torch`", f"{time.perf_counter() - began:.1f} s", ""]]
+    model = f"--classifier benchmarks/leaf_networks.py:resnet --weights {HERE}/resnet.safetensors --normalize imagenet"
+    with tempfile.TemporaryDirectory() as cache:
+        command = f"audit --data {LEAVES / 'images'} {model} --explainer none --out {HERE}/timed"
+        rows.append(["`--explainer none`", *cfreg_command(command, env=os.environ | {"CFREG_CACHE": cache})])
     show(PAGE, "costs", ["From an empty cache", "Time", "Memory"], rows)
 
 
-def trained_networks():
-    """Their folder. They are trained again once this file has changed."""
-    folder = RUNS / "networks"
-    last = folder / f"{[*RESNETS][-1]}.safetensors"
-    if not last.exists() or last.stat().st_mtime < Path(__file__).stat().st_mtime:
-        train(folder)
-    return folder
-
-
 if __name__ == "__main__":
-    measures = {"cues": measure_cues, "stains": measure_stains, "costs": measure_costs}
-    for name in chosen(measures):
-        with tempfile.TemporaryDirectory() as scratch:
-            os.environ["CFREG_CACHE"] = str(Path(scratch, "cache"))
-            measures[name](trained_networks(), Path(scratch))
+    PARTS = {"backgrounds": backgrounds, "marks": marks, "subjects": subjects, "costs": costs}
+    for part in chosen(PARTS):
+        PARTS[part]()

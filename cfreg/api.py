@@ -122,11 +122,11 @@ def load_explainer(
 def load_task(*, config: File | None = None, quiet: bool = False, **settings: Any) -> "LoadedTask":
     """Test a classifier, and return it with its images. `settings` are those of `bench`; no plugin is trained."""
     from cfreg.pipeline.explainer import SETTINGS
-    from cfreg.pipeline.loaded_task import loaded_task
+    from cfreg.pipeline.loaded_task import LoadedTask
     from cfreg.pipeline.single_task import find_single_task
 
     settings = {"explainers": "none"} | settings | SETTINGS
-    return loaded_task(_request(config, quiet, settings, find_task=find_single_task))
+    return LoadedTask(_request(config, quiet, settings, find_task=find_single_task))
 
 
 def explain(

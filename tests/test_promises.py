@@ -21,7 +21,7 @@ PUBLIC = {
     "Skip SuiteSpec Task UsageError bench explain export hookimpl load_explainer load_run load_task score task_options "
     "verify",
     "cfreg.nn": "VAE Decoder Encoder Optimizer UNet discriminator_loss frozen log_odds lost_detail mixed_precision "
-    "randn usual_log_odds",
+    "inpainted randn usual_log_odds",
     "cfreg.testing": "check_plugin fitted",
 }
 

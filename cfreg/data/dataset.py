@@ -131,8 +131,10 @@ class DataSet:
     """A plugin's defaults for `--target` and, in each task, for `--source`."""
     settings: DataSettings = field(default_factory=DataSettings)
     """Those with which it was opened."""
-    test_files: Sequence[Path] = ()
-    """In the order of the test images, if they come from image files."""
+    files: Mapping[str, Sequence[Path]] = field(default_factory=dict)
+    """Those of `train` and `test`, in the order of their images, if the data is image files."""
+    column: Callable[[str], Mapping[Path, str]] | None = None
+    """For a table of labels: each file's cell under a heading."""
 
     def load(self) -> Arrays:
         """All of it in memory: `train_images`, `train_labels`, `test_images` and `test_labels`."""

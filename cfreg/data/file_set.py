@@ -79,5 +79,6 @@ def open_files(
     def fingerprint() -> object:
         return [(file.is_test, file.label, known_file_digest(file.path)) for file in files]
 
-    read, test_files = partial(_read, where, files, settings), [file.path for file in compress(files, _is_test(files))]
-    return DataSet(tuple(classes), fingerprint, read, tuple(notes), test_files=test_files)
+    is_test, paths = _is_test(files), [file.path for file in files]
+    by_split = {"train": list(compress(paths, ~is_test)), "test": list(compress(paths, is_test))}
+    return DataSet(tuple(classes), fingerprint, partial(_read, where, files, settings), tuple(notes), files=by_split)

@@ -13,7 +13,7 @@ from cfreg.data.file_set import Listed, open_files
 from cfreg.data.finder import Finder
 from cfreg.data.splits import role_of, test_split
 from cfreg.data.table import SEPARATORS, Line, Table, heading_key, read_table, stacked
-from cfreg.data.table_labels import Labels, read_labels
+from cfreg.data.table_labels import Labels, read_labels, whole_number
 from cfreg.data.tree import children, is_image, listed_within
 from cfreg.errors import UsageError
 
@@ -124,7 +124,12 @@ def _open(table: Table, folder: Path, table_roles: Mapping[Path, str], settings:
     if all(file.is_test for file in files):
         raise UsageError(f"{table.path} has no labelled row for training" + (f"; {_HOLD_OUT}" if files else ""))
     notes = _notes(table, folder, paths, unused=len(labels) - len(used))
-    return replace(open_files(table.path, classes, files, notes, settings), outputs=outputs)
+
+    def cells(heading: str) -> dict[Path, str]:
+        place = table.column(heading, (), "--groups") or 0
+        return {path: whole_number(table.rows[line][place]) for line, path in paths.items()}
+
+    return replace(open_files(table.path, classes, files, notes, settings), outputs=outputs, column=cells)
 
 
 def _read(path: Path, settings: DataSettings) -> Table:

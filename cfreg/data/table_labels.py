@@ -17,7 +17,7 @@ Labels = dict[Line, int]
 """The class of each line that has one."""
 
 
-def _whole(cell: str) -> str:
+def whole_number(cell: str) -> str:
     """Spreadsheets, pandas and numpy write 1 as 1.0, 1,00 or 1.0e+00."""
     if re.fullmatch(r"-?\d(\.\d*)?[eE]\+0\d", cell) and float(cell).is_integer():
         return str(int(float(cell)))
@@ -26,7 +26,7 @@ def _whole(cell: str) -> str:
 
 
 def _labelled(table: Table, column: int) -> dict[Line, str]:
-    return {line: _whole(cell) for line, cell in table.cells(column).items() if cell not in _MISSING}
+    return {line: whole_number(cell) for line, cell in table.cells(column).items() if cell not in _MISSING}
 
 
 def _require_one_spelling(names: Iterable[tuple[Line, str]], settings: DataSettings) -> None:
@@ -80,7 +80,7 @@ def _one_hot_labels(table: Table, columns: Sequence[int]) -> Labels | None:
     """The place of each row's 1, if every row that is filled in has just one, among zeros."""
     labels = {}
     for line, row in table.rows.items():
-        flags = [_FLAGS.get(_whole(row[column]).lower()) for column in columns]
+        flags = [_FLAGS.get(whole_number(row[column]).lower()) for column in columns]
         filled = sum(row[column] not in _MISSING for column in columns)
         if flags.count(1) == 1 and flags.count(0) == filled - 1:
             labels[line] = flags.index(1)

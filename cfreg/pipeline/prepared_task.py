@@ -81,7 +81,7 @@ class PreparedTask:
         self.plugins, self.trial, self._devices = prepared.plugins, prepared.trials[0], engine.devices
         self._outcomes = {id: engine.history.outcomes[id] for id in (DATA, self.trial.classifier_id)}
         self.notes = engine.resources.display.notes
-        self.data_file = engine.history.required(DATA).path
+        self.data_entry = engine.history.required(DATA)
         self._data = engine.history.required(DATA).facts(DataFacts)
         self.device = torch.device("cpu" if request.scheduler else engine.devices[0])
         """That of the work in this process."""

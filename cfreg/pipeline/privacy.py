@@ -22,7 +22,7 @@ from cfreg.steps.facts import FactualFacts
 from cfreg.steps.ids import DATA
 
 
-def short_names(files: Sequence[Path]) -> list[str]:
+def _short_names(files: Sequence[Path]) -> list[str]:
     """A name has only as many of its folders as it takes to tell the files apart."""
     depth = 1
     while len({file.parts[-depth:] for file in files}) < len(set(files)):
@@ -33,7 +33,7 @@ def short_names(files: Sequence[Path]) -> list[str]:
 def file_names(data: DataSet, trials: Sequence[Trial], engine: Engine) -> Arrays:
     """Samples named `task/files`, for the first repeat. There are none unless the data is image files."""
     history, samples = engine.history, {}
-    names = np.array(short_names(test_files(data, history.required(DATA), engine.resources.store)))
+    names = np.array(_short_names(test_files(data, history.required(DATA), engine.resources.store)))
     for trial in trials:
         if len(names) and trial.repeat == 0 and (own := history.output(trial.data_id)):
             with safe_open(own.path, "numpy") as file:

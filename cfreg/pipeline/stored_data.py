@@ -67,18 +67,18 @@ def store_data(data: DataSet, store: Store, key: Callable[[], str], keep_repeats
         if repeats := is_kept.count(False):
             facts = ThinnedFacts(**facts.model_dump(), repeats=repeats)
         entry = store.put(DATA.kind, key(), partial(_save, labels, {"train": train, "test": test}, shape), facts)
-    if repeats and data.test_files:
+    if repeats and data.files:
         store.put_arrays(DATA.kind, _key_of_kept(data, entry), {"kept": np.array(is_kept)})
     return entry
 
 
 def _key_of_kept(data: DataSet, entry: Entry) -> str:
-    return digest(entry.checksum, list(map(str, data.test_files)))
+    return digest(entry.checksum, list(map(str, data.files["test"])))
 
 
 def test_files(data: DataSet, entry: Entry, store: Store) -> list[Path]:
     """Those of the test images in `entry`, which lacks the repeated ones. Empty if they are not known."""
-    if not entry.facts(ThinnedFacts).repeats:
-        return list(data.test_files)
+    if not (data.files and entry.facts(ThinnedFacts).repeats):
+        return list(data.files.get("test", ()))
     known = store.get(DATA.kind, _key_of_kept(data, entry))
-    return list(compress(data.test_files, known.arrays()["kept"])) if known else []
+    return list(compress(data.files["test"], known.arrays()["kept"])) if known else []

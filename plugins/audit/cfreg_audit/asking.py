@@ -1,35 +1,64 @@
-"""Shows a classifier the edited test images, and records which predictions flip."""
+"""Shows a classifier edited test images, in growing rounds, until each aspect's answer is clear."""
 
-from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import torch
 from torch import Tensor
 
 import cfreg
-from cfreg_audit.editing import Edit, Editor, batch_size, drawn
+from cfreg_audit.editing import BACKGROUND, BORDER, MARKS, SUBJECT, Batch, Edit, Editor
+from cfreg_audit.shares import CLEAR, NOTABLE, RELIES, SENSITIVE, Flips
 
-MOST_IMAGES = 500
-"""With so many, no interval is wider than about 9 points."""
+FIRST_ROUND, MOST_IMAGES = 64, 500
+FEWEST_OF_A_CLASS = 16
+"""A rare class adds images of its own to the first round. They count only in the figures of that class."""
+NARROW = 0.16
+"""A share that is surely notable is known well enough once its interval is no wider."""
 EXAMPLES = 4
 
 
-@dataclass(frozen=True)
+def first_of_each(order: Tensor, keys: Tensor, count: int) -> Tensor:
+    """The first rows in `order` that have each key."""
+    return torch.cat([order[keys[order] == key][:count] for key in keys[order].unique()])
+
+
 class Sample:
-    """The test images of an audit, and what chance decides for each. All models get the same."""
+    """The order in which test images are asked about, and what chance decides for each. All models get the same."""
 
-    images: cfreg.Images
-    targets: Tensor
-    """The classes whose values an image may be given."""
-    draws: Tensor
+    def __init__(self, labels: Tensor, sources: Sequence[int], targets: Sequence[int], seed: int) -> None:
+        chance = torch.Generator().manual_seed(seed % 2**63)
+        self.labels, self.targets = labels, list(targets)
+        self._shuffled = torch.randperm(len(labels), generator=chance)
+        self._draws = torch.randint(2**31, (len(labels), 3), generator=chance)
+        self.order = self._shuffled[torch.isin(labels[self._shuffled], torch.tensor(sources))]
+        most, self.sizes = min(MOST_IMAGES, len(self.order)), [FIRST_ROUND]
+        while self.sizes[-1] < most / 1.25:
+            self.sizes.append(2 * self.sizes[-1])
+        self.sizes[-1] = most
 
+    def _of_each_class(self, round: int) -> int:
+        return max(1, min(FEWEST_OF_A_CLASS, 256 // len(self.labels.unique()))) * 2**round
 
-def draw_sample(test: cfreg.Images, sources: Sequence[int], targets: Sequence[int], chance: torch.Generator) -> Sample:
-    images = drawn(test.of_class(*sources), MOST_IMAGES, chance)
-    if not len(images):
-        raise cfreg.UsageError("no test image has a class that can be audited; check --data and --source")
-    return Sample(images, torch.tensor(targets), torch.randint(2**31, (len(images), 2), generator=chance))
+    def drawn(self, round: int = -1) -> Tensor:
+        """The images that are a random sample."""
+        return self.order[: self.sizes[round]]
+
+    def asked(self, round: int) -> Tensor:
+        return torch.cat(
+            [self.drawn(round), first_of_each(self.order, self.labels, self._of_each_class(round))]
+        ).unique()
+
+    def donors(self, round: int) -> Tensor:
+        """Test images, so that the page shows no training image. They are mostly those that are asked about."""
+        count = self._of_each_class(min(round + 1, 2))
+        return first_of_each(self._shuffled, self.labels, count)
+
+    def pick(self, row: int, choices: Tensor, draw: int) -> int:
+        others = choices[choices != row] if len(choices) > 1 else choices
+        return int(others[self._draws[row, draw] % len(others)])
 
 
 @dataclass(frozen=True)
@@ -40,96 +69,147 @@ class Example:
     after: int
 
 
-@dataclass(frozen=True)
-class Flips:
-    """What one aspect's edit did. Each tensor has an entry for each image of the sample."""
+@dataclass
+class Tally:
+    """What one edit did to one model. Each tensor has an entry for each test image."""
 
-    tested: Tensor
-    flipped: Tensor
-    control_flipped: Tensor
-    net: Tensor
-    """1 where the edit flipped the prediction, less 1 where the control did."""
+    aspect: str
+    kind: int | None
+    """For a kind of mark, its place among the kinds."""
+    are_probes: bool
+    intervals: int
+    sample: Sample
+    predicted: Tensor
+    round: int = 0
     examples: list[Example] = field(default_factory=list)
 
-    def among(self, rows: Tensor) -> "Flips":
-        """As if only these images had been tested."""
-        return Flips(
-            self.tested & rows, self.flipped & rows, self.control_flipped & rows, self.net * rows, self.examples
+    def __post_init__(self) -> None:
+        self.asked, self.tested, self.flipped, self.control_flipped = torch.zeros(
+            4, len(self.predicted), dtype=torch.bool
         )
 
+    def rows(self, label: int | None = None) -> Tensor:
+        """The random sample, or all the images that were asked about and predicted to have this class."""
+        rows = self.sample.drawn(self.round) if label is None else (self.predicted == label).nonzero()[:, 0]
+        return rows[self.asked[rows]]
 
-@dataclass(frozen=True)
-class Answers:
-    labels: Tensor
-    predicted: Tensor
-    other: Tensor
-    """The class whose values each image was given."""
-    flips: dict[str, Flips]
+    @property
+    def classes(self) -> list[int]:
+        return self.predicted[self.asked].unique().tolist()
+
+    def flips(self, label: int | None = None) -> Flips | None:
+        rows, intervals = self.rows(label), self.intervals * (1 if label is None else len(self.classes))
+        rows = rows[self.tested[rows]]
+        return Flips(self.flipped[rows], self.control_flipped[rows], intervals, self.are_probes) if len(rows) else None
+
+    def is_settled(self, limit: float | None) -> bool:
+        if (flips := self.flips()) is None:
+            return False
+        if limit is not None and flips.at_stake.low < limit <= flips.at_stake.high:
+            return False
+        if flips.verdict == CLEAR:  # unless one class may yet turn out to be touched
+            of_classes = filter(None, map(self.flips, self.classes))
+            return not any(one.at_stake.value >= 4 * NOTABLE and one.at_stake.low < NOTABLE for one in of_classes)
+        share = flips.at_stake if flips.verdict == SENSITIVE else flips.net
+        return flips.verdict in (RELIES, SENSITIVE) and share.low >= NOTABLE and share.high - share.low <= NARROW
+
+
+class Interview:
+    """One model's answers. An image has the class that the model gives it, since that is the answer at stake."""
+
+    def __init__(self, task: Any, editor: Editor, sample: Sample) -> None:
+        self._task, self._editor, self._sample = task, editor, sample
+        self.predicted = torch.full_like(sample.labels, -1)
+        self.reached: Counter[int] = Counter()
+        """How many edits flipped a prediction to each class."""
+        looks, kinds = len(sample.sizes), range(len(editor.album.mark_classes))
+        first = editor.album[sample.donors(0)[:: len(sample.donors(0)) // 16 + 1]]
+        names = [*editor.looks, BORDER, *([BACKGROUND, SUBJECT] if first.has_subject.any() else [])]
+        alike = {name for name, difference in editor.differences.items() if not difference.exists}
+        self.tallies = [Tally(name, None, name in alike, looks, sample, self.predicted) for name in names]
+        self.tallies += [Tally(MARKS, kind, False, looks * len(kinds), sample, self.predicted) for kind in kinds]
+
+    def _predict(self, images: Tensor) -> Tensor:
+        probabilities: Tensor = self._task.classifier.probabilities(images.to(self._task.device)).cpu()
+        if not probabilities.isfinite().all():
+            raise cfreg.UsageError("the classifier returns NaN for a test image or its edit, so no flip can be counted")
+        return probabilities.argmax(1)
+
+    def classify(self, rows: Tensor) -> None:
+        if len(new := rows[self.predicted[rows] < 0].unique()):
+            for batch in new.split(self._editor.album.batch_size):
+                self.predicted[batch] = self._predict(self._editor.album.images[batch])
 
     @property
     def accuracy(self) -> float:
-        return float((self.predicted == self.labels).float().mean())
+        rows = self._sample.drawn()
+        return float((self.predicted[rows] == self._sample.labels[rows]).float().mean())
 
+    def _batch(self, rows: Tensor, pool: Tensor) -> Batch:
+        labels, pick = self._sample.labels, self._sample.pick
+        # An output that stands for no class of the data has no images to give.
+        own = self.predicted[rows].where(torch.isin(self.predicted[rows], labels), labels[rows])
+        donors, kin = [], []
+        for row, label in zip(rows.tolist(), own.tolist(), strict=True):
+            others = torch.tensor([target for target in self._sample.targets if target != label] or [label])
+            donors.append(pick(row, pool[torch.isin(labels[pool], others)], 0))
+            kin.append(pick(row, pool[labels[pool] == label], 1))
+        return Batch(self._editor.album[rows], own, torch.tensor(donors), torch.tensor(kin))
 
-def _other_classes(own: Tensor, targets: Tensor, draws: Tensor) -> Tensor:
-    """An image that has the only target already keeps its class, and is not tested."""
-    choices = [targets[targets != label] if len(targets) > 1 else targets for label in own]
-    return torch.stack([some[draw % len(some)] for some, draw in zip(choices, draws, strict=True)])
+    def _bearers(self, kind: int, pool: Tensor) -> Tensor:
+        """The donors that have the mark: those of its class, or else any, as in a test set that was balanced."""
+        album = self._editor.album
+        has_it = torch.cat([album[rows].marks[:, kind].flatten(1).any(1) for rows in pool.split(album.batch_size)])
+        of_its_class = has_it & (album.labels[pool] == album.mark_classes[kind])
+        return pool[of_its_class if of_its_class.any() else has_it]
 
+    def _edits(
+        self, tallies: Sequence[Tally], rows: Tensor, pool: Tensor, bearers: Mapping[int, Tensor]
+    ) -> Iterator[tuple[Tally, Edit]]:
+        editor, batch = self._editor, self._batch(rows, pool)
+        names = [tally.aspect for tally in tallies if tally.aspect in (BORDER, BACKGROUND, SUBJECT)]
+        of_parts = editor.of_parts(names, batch) if names else {}
+        for tally in tallies:
+            if tally.kind is None:
+                yield tally, of_parts.get(tally.aspect) or editor.of_look(tally.aspect, batch)
+            elif len(bearers[tally.kind]):
+                donors = torch.tensor([self._sample.pick(row, bearers[tally.kind], 2) for row in rows.tolist()])
+                yield tally, editor.of_mark(tally.kind, replace(batch, donors=donors))
 
-class _Interview:
-    def __init__(self, classifier: cfreg.Classifier, device: torch.device) -> None:
-        self._classifier, self._device = classifier, device
-        self._parts: dict[str, list[list[Tensor]]] = defaultdict(list)
-        self._examples: dict[str, list[Example]] = defaultdict(list)
-
-    def predict(self, images: Tensor) -> Tensor:
-        probabilities = self._classifier.probabilities(images.to(self._device)).cpu()
-        if not probabilities.isfinite().all():
-            raise cfreg.UsageError(
-                "the classifier returns NaN for an edited test image, so its flips cannot be counted"
+    def _show(self, tally: Tally, edit: Edit, rows: Tensor, images: Tensor) -> None:
+        before, changed = self.predicted[rows], torch.stack([edit.images, edit.controls])
+        tested = edit.is_test
+        after, is_new = before.repeat(2, 1), tested & (changed != images).flatten(2).any(2)
+        if is_new.any():
+            after[is_new] = self._predict(changed[is_new])
+        flipped = after != before
+        tally.tested[rows], tally.flipped[rows], tally.control_flipped[rows] = tested, flipped[0], flipped[1]
+        self.reached.update(after[0, flipped[0]].tolist())
+        shown = flipped if tally.are_probes else flipped & torch.tensor([[True], [False]])
+        for which, row in shown.nonzero()[: EXAMPLES - len(tally.examples)].tolist():
+            tally.examples.append(
+                Example(images[row].clone(), changed[which, row].clone(), int(before[row]), int(after[which, row]))
             )
-        return probabilities.argmax(1)
 
-    def _predict_changed(self, edit: Edit, images: Tensor, before: Tensor, tested: Tensor) -> Tensor:
-        """`[2, N]`, after the edit and after the control. One larger batch is quicker than two."""
-        changed, after = torch.stack([edit.images, edit.controls]), before.repeat(2, 1)
-        rows = tested & (changed != images).flatten(2).any(2)
-        if rows.any():
-            after[rows] = self.predict(changed[rows])
-        return after
-
-    def show(self, name: str, edit: Edit, images: Tensor, before: Tensor, other: Tensor) -> None:
-        tested = edit.arrived & (before != other)
-        after, control = self._predict_changed(edit, images, before, tested)
-        flipped, control_flipped = after != before, control != before
-        # Among many classes, the control may land on a third one's value. If both flip, what counts is where to.
-        aimed = (after == other).int() - (control == other).int()
-        net = torch.where(flipped & control_flipped, aimed, flipped.int() - control_flipped.int())
-        self._parts[name].append([tested, flipped, control_flipped, net])
-        for row in (net > 0).nonzero()[: EXAMPLES - len(self._examples[name]), 0]:
-            example = Example(images[row].clone(), edit.images[row].clone(), int(before[row]), int(after[row]))
-            self._examples[name].append(example)
-
-    def flips(self) -> dict[str, Flips]:
-        found = {}
-        for name, parts in self._parts.items():
-            tested, flipped, control_flipped, net = map(torch.cat, zip(*parts, strict=True))
-            found[name] = Flips(tested, flipped, control_flipped, net, self._examples[name])
-        return found
-
-
-def ask(classifier: cfreg.Classifier, device: torch.device, editor: Editor, sample: Sample) -> Answers:
-    """An image counts as being of the class that the classifier gives it, since that is the answer at stake."""
-    interview, labels = _Interview(classifier, device), sample.images.labels.cpu()
-    predicted, others = [], []
-    for rows in torch.arange(len(labels)).split(batch_size(sample.images)):
-        images = sample.images[rows].cpu()
-        before = interview.predict(images)
-        own = before.where(torch.isin(before, torch.tensor(editor.classes)), labels[rows])
-        other = _other_classes(own, sample.targets, sample.draws[rows, 0])
-        for name, edit in editor.edits(images, own, other, sample.draws[rows, 1]):
-            interview.show(name, edit, images, before, other)
-        predicted.append(before)
-        others.append(other)
-    return Answers(labels, torch.cat(predicted), torch.cat(others), interview.flips())
+    def run(self, limits: Mapping[str, float], track: Callable[[Sequence[Tensor], str], Iterator[Tensor]]) -> None:
+        """`limits` are those of the gate: an aspect is asked about until it is surely on one side of its limit."""
+        sample, tallies, done = self._sample, self.tallies, torch.empty(0, dtype=torch.long)
+        self.classify(sample.drawn())
+        for round in range(len(sample.sizes)):
+            rows, pool = sample.asked(round), sample.donors(round)
+            rows, done = rows[~torch.isin(rows, done)], rows
+            self.classify(rows)
+            if len(sample.targets) == 1:  # an image that has the only target already has no other class to go to
+                rows = rows[self.predicted[rows] != sample.targets[0]]
+            bearers = {tally.kind: self._bearers(tally.kind, pool) for tally in tallies if tally.kind is not None}
+            for tally in tallies:
+                tally.round, tally.asked[rows] = round, True
+            names = ", ".join(dict.fromkeys(tally.aspect for tally in tallies))
+            for batch in track(
+                rows.split(self._editor.album.batch_size) if len(rows) else (), f"{len(done)} images: {names}"
+            ):
+                images = self._editor.album.images[batch].cpu()
+                for tally, edit in self._edits(tallies, batch, pool, bearers):
+                    self._show(tally, edit, batch, images)
+            if not (tallies := [tally for tally in tallies if not tally.is_settled(limits.get(tally.aspect))]):
+                return

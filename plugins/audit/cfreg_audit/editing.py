@@ -1,161 +1,181 @@
-"""Gives images another class's value of one aspect, and makes the control edit that goes with it."""
+"""Gives images one aspect of an image of another class, and makes the control edit that goes with it."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
+from scipy.stats import ks_2samp
 from torch import Tensor
 
-import cfreg
-from cfreg_audit.aspects import ASPECTS, BORDER, COLOUR, Aspect, BackgroundColour, each
-from cfreg_audit.border import Border, mark_colours
+from cfreg_audit import parts
+from cfreg_audit.filters import as_stored, blurred, each
+from cfreg_audit.looks import LOOKS, TEXTURES, Look
+from cfreg_audit.photos import Album, Photos
 
-MOST_REFERENCES, FEWEST_OF_A_CLASS, MOST_OF_A_CLASS = 4000, 10, 400
-"""Bounds on the training images from which the classes' values are taken."""
-BATCH_VALUES = 2**19
-Values = Mapping[str, Tensor]
-"""By the name of an aspect, a row for each image."""
-
-
-def batch_size(images: cfreg.Images) -> int:
-    return max(2, BATCH_VALUES // images[0].numel())
+SUBJECT, BACKGROUND, MARKS, BORDER = "subject", "background", "marks", "border"
+ASPECTS = (*(look.name for look in LOOKS), BORDER, BACKGROUND, SUBJECT, MARKS)
+LEAST_ARRIVED = 1 / 3
+"""The share of its step that an edit of the look must make to count as a test."""
+QUANTILES = torch.tensor([0.05, 0.25, 0.5, 0.75, 0.95])
 
 
-def batches(images: cfreg.Images) -> Iterator[Tensor]:
-    size = batch_size(images)
-    return (images[start : start + size].cpu() for start in range(0, len(images), size))
+@dataclass(frozen=True)
+class Difference:
+    """How the classes differ in one aspect of the look."""
+
+    exists: bool
+    covers_all: bool
+    """Whether they differ in the same way on the subject and around it."""
+    separation: float
+    """How often the aspect alone tells which of two classes an image has."""
 
 
-def drawn(images: cfreg.Images, most: int, chance: torch.Generator) -> cfreg.Images:
-    return images.subset(torch.randperm(len(images), generator=chance)[:most])
+def _gaps(look: Look, values: Tensor, labels: Tensor) -> Tensor:
+    """`[classes, quantiles, D]`: the step from each class to the rest."""
+    pairs = ((values[labels == label], values[labels != label]) for label in labels.unique())
+    return torch.stack([look.step(own.quantile(QUANTILES, 0), rest.quantile(QUANTILES, 0)) for own, rest in pairs])
 
 
-def _as_stored(images: Tensor) -> Tensor:
-    return (images.clamp(0, 1) * 255).round() / 255
-
-
-def _separation(values: Sequence[Tensor]) -> float:
-    """Given each class's values, how often they alone tell which of two classes an image has. Chance is a half."""
-    centres = torch.stack([one.median(0).values for one in values])
-    spread = torch.cat([one - centre for one, centre in zip(values, centres, strict=True)]).std(0) + 1e-6
+def _separation(values: Tensor, labels: Tensor) -> float:
+    classes = [values[labels == label] for label in labels.unique()]
+    centres = torch.stack([one.median(0).values for one in classes])
+    spread = torch.cat([one - centre for one, centre in zip(classes, centres, strict=True)]).std(0) + 1e-6
     shares = []
-    for index, one in enumerate(values):
+    for index, one in enumerate(classes):
         distances = torch.cdist(one / spread, centres / spread)
         nearer = (1 + (distances - distances[:, index, None]).sign()) / 2
-        shares.append((nearer.mean(0).sum() - 0.5) / (len(values) - 1))  # less the tie with its own class
+        shares.append((nearer.mean(0).sum() - 0.5) / (len(classes) - 1))  # less the tie with its own class
     return float(torch.stack(shares).mean())
+
+
+def _differs(own: Tensor, rest: Tensor, classes: int) -> bool:
+    """Whether a class's values of one measure are spread otherwise, or a part of them lies far from all the rest."""
+    low, high = rest.quantile(0.02), rest.quantile(0.98)
+    far_out = int(((own < low - (high - low) / 4) | (own > high + (high - low) / 4)).sum())
+    return bool(ks_2samp(own, rest).pvalue < 0.02 / classes) or far_out >= max(3, 0.08 * len(own))
+
+
+def _difference(look: Look, inner: Tensor, outer: Tensor, labels: Tensor) -> Difference:
+    known = inner.isfinite().all(1)
+    inner, outer, labels = inner[known], outer[known], labels[known]
+    classes = labels.unique()
+    if len(classes) < 2:
+        return Difference(False, False, 0.5)
+    gaps, gaps_around = _gaps(look, inner, labels), _gaps(look, outer, labels)
+    differs = torch.tensor(
+        [
+            any(_differs(one[labels == label], one[labels != label], len(classes)) for one in inner.T)
+            for label in classes
+        ]
+    )
+    differs &= gaps.norm(dim=2).amax(1) > look.tolerance
+    inside, around = gaps[differs].flatten(), gaps_around[differs].flatten()
+    covers_all = (
+        differs.any() and torch.cosine_similarity(inside, around, 0) > 0.8 and 1 / 2 < around.norm() / inside.norm() < 2
+    )
+    return Difference(bool(differs.any()), bool(covers_all), _separation(inner, labels))
 
 
 @dataclass(frozen=True)
 class Edit:
     images: Tensor
     controls: Tensor
-    arrived: Tensor
-    """For each image, whether the aspect got its goal while the others stayed where they were."""
+    is_test: Tensor
+    """For each image, whether the edit was really made."""
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Images, the class that each has for the model, and the rows of the album from which each takes an aspect."""
+
+    photos: Photos
+    classes: Tensor
+    donors: Tensor
+    """Of another class."""
+    kin: Tensor
+    """Of the same class, for the control."""
+
+
+def _edit(photos: Photos, images: Tensor, controls: Tensor, is_made: Tensor) -> Edit:
+    images, controls = as_stored(images), as_stored(controls)
+    return Edit(images, controls, is_made & ((images - photos.pixels).abs().amax((1, 2, 3)) > 1.5 / 255))
 
 
 class Editor:
-    """Knows the values of each class from a bounded sample of its training images."""
+    def __init__(self, album: Album, rows: Tensor) -> None:
+        """`rows` are the images from which it learns how the classes differ."""
+        self.album, is_grey = album, True
+        values: dict[Look, list[tuple[Tensor, Tensor]]] = {look: [] for look in LOOKS}
+        for photos in map(album.__getitem__, rows.split(album.batch_size)):
+            pixels, inner, outer = photos.pixels, photos.inner_zone, photos.outer_zone
+            is_grey &= bool((pixels == pixels[:, :1]).all())
+            for look in LOOKS:
+                values[look].append((look.measure(pixels, inner), look.measure_around(pixels, outer)))
+        self.looks = {look.name: look for look in LOOKS if not (is_grey and look.needs_colour)}
+        self.differences = {}
+        for name, look in self.looks.items():
+            inner, outer = map(torch.cat, zip(*values[look], strict=True))
+            self.differences[name] = _difference(look, inner, outer, album.labels[rows])
 
-    def __init__(self, train: cfreg.Images, chance: torch.Generator) -> None:
-        self.classes: list[int] = train.labels.unique().tolist()
-        most = max(FEWEST_OF_A_CLASS, min(MOST_OF_A_CLASS, MOST_REFERENCES // len(self.classes)))
-        self._samples = {label: drawn(train.of_class(label), most, chance) for label in self.classes}
-        every_batch = (batch for sample in self._samples.values() for batch in batches(sample))
-        is_grey = all((batch == batch[:, :1]).all() for batch in every_batch)
-        others = [aspect for aspect in ASPECTS if aspect is not COLOUR]
-        self.aspects = others if is_grey else [self._clearest_colour(), *others]
-        self._border = Border(mark_colours(map(batches, self._samples.values())))
-        self.values = {label: self._class_values(sample) for label, sample in self._samples.items()}
+    def _with_look(self, look: Look, photos: Photos, donors: Photos) -> tuple[Tensor, Tensor]:
+        """The images with their donors' value, and the share of the way that each went. It is NaN if there was none."""
+        pixels, zone = photos.pixels, photos.inner_zone
+        before = look.measure(pixels, zone)
+        step = look.step(before, look.measure(donors.pixels, donors.inner_zone))
+        if self.differences[look.name].covers_all:  # what only the two subjects differ in must not tint the rest
+            around = look.step(*(look.measure_around(one.pixels, one.outer_zone) for one in (photos, donors)))
+            step = step * ((around * step).sum(1) / step.square().sum(1)).nan_to_num().clamp(0, 1)[:, None]
+        edited = look.moved(pixels, step, zone).clamp(0, 1)
+        made = ((look.measure(edited, zone) - before).nan_to_num() * step).sum(1) / step.square().sum(1)
+        # A blur also wipes out noise and JPEG's blocks, which would be blamed on it. So those are put back.
+        for later in TEXTURES[TEXTURES.index(look) + 1 :] if look in TEXTURES else ():
+            if self.differences[later.name].covers_all:
+                lost = later.step(later.measure(edited, zone), later.measure(pixels, zone))
+                edited = later.moved(edited, lost, zone).clamp(0, 1)
+        if not self.differences[look.name].covers_all:
+            region = (photos.subject | ~each(photos.has_subject)) & ~photos.any_mark
+            edited = pixels.lerp(edited, blurred(region.float(), 0.6).clamp(0, 1) * ~photos.any_mark)
+        return edited, made.where(step.norm(dim=1) > look.tolerance, torch.nan)
 
-    def _clearest_colour(self) -> Aspect:
-        """Colour is measured in the middle or on the background, wherever it tells the classes apart better."""
-        background = BackgroundColour()
-        in_the_middle, around = (
-            [torch.cat([*map(aspect.measure, batches(sample))]) for sample in self._samples.values()]
-            for aspect in (COLOUR, background)
-        )
-        centres = torch.stack([values.median(0).values for values in around])
-        is_a_cast = torch.pdist(centres).max() <= background.LARGEST_CAST
-        return background if is_a_cast and _separation(around) > _separation(in_the_middle) else COLOUR
+    def _matched(self, rows: Tensor, photos: Photos) -> tuple[Photos, Tensor]:
+        """Donors in the look of the images, so that no part of them takes the blame for what covers the whole.
 
-    def _class_values(self, sample: cfreg.Images) -> Values:
-        parts = [{**self.measure(batch), BORDER: self._border.measure(batch)} for batch in batches(sample)]
-        return {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
-
-    def measure(self, images: Tensor) -> Values:
-        return {aspect.name: aspect.measure(images) for aspect in self.aspects}
-
-    def step(self, name: str, own: int, other: int) -> Tensor:
-        """From the typical value of one class to that of another."""
-        step = self.values[other][name].median(0).values - self.values[own][name].median(0).values
-        return step - step.mean() if name == COLOUR.name else step  # shares must still add up to 1
-
-    def _goals(self, name: str, values: Tensor, own: Tensor, other: Tensor) -> Tensor:
-        """Each image takes the step between the classes, and so keeps what is particular to it.
-
-        One that would overshoot the other class stops short, and one that would fall short of it goes further. One that
-        is an outlier of its class, on the side of the other, has the other's value already.
+        It also says which of them could be given that look. A grey one, for example, cannot be given colour.
         """
-        goals = values.clone()
-        for source, target in torch.stack([own, other], 1).unique(dim=0).tolist():
-            step, rows = self.step(name, source, target), (own == source) & (other == target)
-            if length := float(step.norm()):
-                direction = step / length
-                near, far = (self.values[target][name] @ direction).quantile(torch.tensor([0.1, 0.99]))
-                start = values[rows] @ direction
-                distance = ((start + length).clamp(near, far) - start).clamp(0, 2 * length)
-                low, usual, high = (self.values[source][name] @ direction).quantile(torch.tensor([0.25, 0.5, 0.75]))
-                distance[start > usual + max(length / 2, 2.5 * float(high - low))] = 0
-                goals[rows] += distance[:, None] * direction
-        return goals
+        donors, is_matched = self.album[rows], torch.ones(len(rows), dtype=torch.bool)
+        for name, look in self.looks.items():
+            if self.differences[name].covers_all:
+                pixels, made = self._with_look(look, donors, photos)
+                donors, is_matched = replace(donors, pixels=pixels), is_matched & ~(made < LEAST_ARRIVED)
+        return donors, is_matched
 
-    def _given(self, images: Tensor, goals: Values, order: Sequence[Aspect], rounds: int) -> Tensor:
-        """Each edit disturbs the other aspects a little, so they take turns."""
-        images = images.clone()
-        for aspect in [*order] * rounds:
-            wanted = goals[aspect.name]
-            rows = (aspect.measure(images) - wanted).norm(dim=1) > aspect.tolerance
-            if rows.any():
-                images[rows] = aspect.toward(images[rows], wanted[rows])
-        return _as_stored(images)
+    def of_look(self, name: str, batch: Batch) -> Edit:
+        look, photos = self.looks[name], batch.photos
+        if not self.differences[name].exists:
+            return _edit(photos, *look.probes(photos.pixels, photos.inner_zone), torch.tensor(True))
+        edited, made = self._with_look(look, photos, self.album[batch.donors])
+        return _edit(photos, edited, self._with_look(look, photos, self.album[batch.kin])[0], made >= LEAST_ARRIVED)
 
-    def _of_aspect(self, aspect: Aspect, images: Tensor, marks: Tensor, before: Values, goal: Tensor) -> Edit:
-        """The marks stay, so that an edit of the whole image does not wash a tag out."""
-        goals = {**before, aspect.name: goal}
-        edited = self._given(images, goals, sorted(self.aspects, key=lambda one: one is not aspect), rounds=2)
-        edited = edited.lerp(images, marks)
-        after, arrived = self.measure(edited), torch.ones(len(images), dtype=torch.bool)
-        for one in self.aspects:
-            allowed = 2 * one.tolerance + 0.15 * (goals[one.name] - before[one.name]).norm(dim=1)
-            arrived &= (after[one.name] - goals[one.name]).norm(dim=1) <= allowed
-        controls = aspect.control(images, edited, before[aspect.name], goals[aspect.name])
-        is_edited = each((edited != images).flatten(1).any(1))
-        controls = _as_stored(controls.lerp(images, marks)).where(is_edited, images)
-        return Edit(edited, controls, arrived)
+    def of_parts(self, names: list[str], batch: Batch) -> dict[str, Edit]:
+        """Those of the border, the background and the subject, which share their donors."""
+        photos = batch.photos
+        (donors, is_matched), (kin, _) = (self._matched(rows, photos) for rows in (batch.donors, batch.kin))
+        have_subjects = photos.has_subject & donors.has_subject & kin.has_subject
+        edits = {
+            BORDER: lambda given: parts.with_border(photos, given),
+            BACKGROUND: lambda given: parts.with_background(photos, given),
+            SUBJECT: lambda given: parts.on_background(given, photos),
+        }
+        return {
+            name: _edit(photos, edits[name](donors), edits[name](kin), is_matched & (have_subjects | (name == BORDER)))
+            for name in names
+        }
 
-    def _donors(self, labels: Tensor, draws: Tensor) -> Tensor:
-        samples = [self._samples[label] for label in labels.tolist()]
-        return torch.stack([one[int(draw) % len(one)].cpu() for one, draw in zip(samples, draws, strict=True)])
-
-    def _of_border(self, images: Tensor, own: Tensor, other: Tensor, draws: Tensor) -> Edit:
-        """The control takes its border from an image of its own class."""
-        donors, kin = self._donors(other, draws), self._donors(own, draws)
-        goals = {name: self._goals(name, values, other, own) for name, values in self.measure(donors).items()}
-        matched = self._given(donors, goals, self.aspects[::-1], rounds=1)
-        edited, controls = (
-            self._border.transplanted(images, donors, matched),
-            self._border.transplanted(images, kin, kin),
-        )
-        return Edit(_as_stored(edited), _as_stored(controls), torch.ones(len(images), dtype=torch.bool))
-
-    def edits(self, images: Tensor, own: Tensor, other: Tensor, draws: Tensor) -> Iterator[tuple[str, Edit]]:
-        """Every aspect's edit from the classes `own` to the classes `other`. `draws` choose the borders' donors."""
-        before, marks = self.measure(images), self._border.marks(images)
-        for aspect in self.aspects:
-            goal = self._goals(aspect.name, before[aspect.name], own, other)
-            yield aspect.name, self._of_aspect(aspect, images, marks, before, goal)
-        yield BORDER, self._of_border(images, own, other, draws)
-
-    def separation(self, name: str) -> float:
-        return _separation([self.values[label][name] for label in self.classes])
+    def of_mark(self, kind: int, batch: Batch) -> Edit:
+        """The images of the mark's class lose it, and the others get it from their donors."""
+        photos, is_owner = batch.photos, each(batch.classes == self.album.mark_classes[kind])
+        own, donors = photos.marks[:, kind, None], self.album[batch.donors]
+        given = parts.landing(photos, donors, kind)
+        edited = parts.erased(photos, own).where(is_owner, parts.with_marks(photos, donors, given))
+        controls = parts.erased(photos, parts.elsewhere(photos, own))
+        controls = controls.where(is_owner, parts.with_patches(photos, self.album[batch.kin], given))
+        return _edit(photos, edited, controls, torch.tensor(True))

@@ -4,108 +4,127 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from cfreg_audit.asking import Answers, Flips
-from cfreg_audit.aspects import BORDER, BORDER_EDIT, NAMES
-from cfreg_audit.editing import Editor
-from cfreg_audit.shares import Change, Share, change_between, share_of
+from cfreg_audit.asking import Interview, Tally
+from cfreg_audit.editing import ASPECTS, MARKS, Editor
+from cfreg_audit.looks import LOOKS
+from cfreg_audit.shares import CLEAR, NOTABLE, RELIES, SENSITIVE, UNSURE, UNTESTED, Change, Flips, change_between
 
 Row = dict[str, Any]
-MEASURED, NOT_APPLICABLE, NOT_REACHED = "measured", "does not apply", "not reached"
+MEASURED, ALIKE, NOT_APPLICABLE, NOT_REACHED = "measured", "classes alike", "does not apply", "not reached"
+NO_MODEL, NONE_FOUND = "no model of regions", "none found"
+VERDICTS = (RELIES, SENSITIVE, UNSURE, UNTESTED, CLEAR)
+"""From the gravest."""
 
 
 @dataclass(frozen=True)
-class Reliance:
-    """That of one model on one aspect. `flips` is None if the aspect does not apply."""
+class Result:
+    """That of one edit on one model, for all its predictions or for those of one class."""
 
     flips: Flips | None
-    share: Share | None
     images: int
+    status: str
+    by_class: Sequence[tuple[str, "Result"]] = ()
+    """The class that is surely touched most comes first."""
+    tally: Tally | None = None
 
     @property
-    def status(self) -> str:
-        return MEASURED if self.share else NOT_REACHED if self.flips else NOT_APPLICABLE
+    def worst_class(self) -> tuple[str, Flips] | None:
+        """The class with the most predictions at stake, if that is surely a notable share of them."""
+        touched = [(name, one.flips) for name, one in self.by_class if one.flips and one.flips.at_stake.low >= NOTABLE]
+        return min(touched, key=lambda pair: pair[1].net.low < NOTABLE, default=None)
 
     @property
-    def tested(self) -> int:
-        return int(self.flips.tested.sum()) if self.flips else 0
+    def verdict(self) -> str:
+        """A shortcut for a rare class is lost in the share of all, so one class is enough."""
+        verdicts = [self.flips.verdict if self.flips else UNTESTED]
+        if worst := self.worst_class:
+            verdicts.append(RELIES if worst[1].net.low >= NOTABLE else SENSITIVE)
+        return min(verdicts, key=VERDICTS.index)
 
     @property
-    def is_notable(self) -> bool:
-        return self.share is not None and self.share.is_notable
+    def weight(self) -> tuple[int, float]:
+        """Sorts the gravest results first."""
+        flips = self.flips or (self.worst_class[1] if self.worst_class else None)
+        share = flips and (flips.net if self.verdict == RELIES else flips.at_stake)
+        return VERDICTS.index(self.verdict), -share.value if share else 0
 
     def columns(self) -> Row:
-        share, flips = self.share, self.flips if self.share else None
+        flips = self.flips
         return {
-            "flips": share and share.value,
-            "low": share and share.low,
-            "high": share and share.high,
+            "flips": flips and flips.net.value,
+            "low": flips and flips.net.low,
+            "high": flips and flips.net.high,
             "images": self.images,
-            "tested": self.tested,
+            "tested": len(flips.flipped) if flips else 0,
             "flipped": flips and int(flips.flipped.sum()),
             "control_flipped": flips and int(flips.control_flipped.sum()),
             "status": self.status,
+            "verdict": self.verdict,
         }
 
 
-def _reliance(answers: Answers, name: str, label: int | None = None) -> Reliance:
-    among = answers.predicted != answers.other
-    if label is not None:
-        among &= answers.predicted == label
-    if name not in answers.flips:
-        return Reliance(None, None, int(among.sum()))
-    flips = answers.flips[name].among(among)
-    return Reliance(flips, share_of(flips, among), int(among.sum()))
+def _result(tally: Tally, classes: Sequence[str]) -> Result:
+    def of(label: int | None) -> tuple[Flips | None, int, str]:
+        flips = tally.flips(label)
+        return flips, len(tally.rows(label)), NOT_REACHED if flips is None else ALIKE if tally.are_probes else MEASURED
+
+    by_class = [(classes[label], Result(*of(label))) for label in tally.classes]
+    by_class.sort(key=lambda pair: -pair[1].flips.at_stake.low if pair[1].flips else 1)
+    return Result(*of(None), by_class, tally)
 
 
 @dataclass(frozen=True, eq=False)
 class Finding:
     name: str
-    first: Reliance
-    second: Reliance | None
-    """That of the model of `against`."""
-    change: Change | None
-    by_class: Sequence[tuple[str, Reliance]]
-    """The first model's, by predicted class. The class that is surely touched most comes first."""
-    separation: float | None
-    difference: str
-    """How two classes differ, in words; empty if there are more, or if they hardly differ."""
-    edit: str
-    """What was done to the images, in words; empty if the aspect does not apply."""
+    results: Sequence[Result]
+    """One for each model. Of several kinds of mark, each model has that of its strongest."""
+    change: Change | None = None
+    separation: float | None = None
+
+    @property
+    def first(self) -> Result:
+        return self.results[0]
 
     def row(self) -> Row:
         row = {"aspect": self.name, **self.first.columns(), "separation": self.separation}
-        if self.second:
-            row |= {f"against_{column}": value for column, value in self.second.columns().items()}
+        for second in self.results[1:]:
+            row |= {f"against_{column}": value for column, value in second.columns().items()}
             parts = {"change": "value", "change_low": "low", "change_high": "high", "change_verdict": "verdict"}
             row |= {column: self.change and getattr(self.change, part) for column, part in parts.items()}
         return row
 
     def class_rows(self) -> list[Row]:
-        return [{"aspect": self.name, "class": name, **reliance.columns()} for name, reliance in self.by_class]
+        return [{"aspect": self.name, "class": name, **result.columns()} for name, result in self.first.by_class]
 
 
-def _difference(editor: Editor, name: str, classes: Sequence[str]) -> str:
-    for aspect in editor.aspects if len(editor.classes) == 2 else ():
-        first, second = editor.classes
-        step = editor.step(aspect.name, first, second)
-        if aspect.name == name and step.norm() > aspect.tolerance:
-            return f"“{classes[second]}” is typically {aspect.in_words(step)} than “{classes[first]}”"
-    return ""
+def _change(results: Sequence[Result]) -> Change | None:
+    tallies = [result.tally for result in results if result.tally and result.flips]
+    if len(tallies) < 2:
+        return None
+    rows = min((tally.rows() for tally in tallies), key=len)
+    rows = rows[tallies[0].tested[rows] & tallies[1].tested[rows]]
+    nets = [
+        (one.flipped | one.control_flipped).int() if one.are_probes else one.flipped.int() - one.control_flipped.int()
+        for one in tallies
+    ]
+    return (
+        change_between(nets[0][rows], nets[1][rows], len(ASPECTS) * len(tallies[0].sample.sizes)) if len(rows) else None
+    )
 
 
-def findings_of(
-    editor: Editor, classes: Sequence[str], answers: Answers, against: Answers | None = None
-) -> Iterator[Finding]:
-    edits = {aspect.name: aspect.edit for aspect in editor.aspects} | {BORDER: BORDER_EDIT}
-    for name in NAMES:
-        first, second = _reliance(answers, name), _reliance(against, name) if against else None
-        change = None
-        if second and first.share and second.share:
-            assert first.flips and second.flips
-            change = change_between(first.flips, second.flips)
-        by_class = [(classes[label], _reliance(answers, name, label)) for label in answers.predicted.unique().tolist()]
-        by_class = [(label, reliance) for label, reliance in by_class if reliance.images]
-        by_class.sort(key=lambda pair: -pair[1].share.low if pair[1].share else 1)
-        separation = editor.separation(name) if first.flips else None
-        difference = _difference(editor, name, classes)
-        yield Finding(name, first, second, change, by_class, separation, difference, edits.get(name, ""))
+def kinds_of_mark(interviews: Sequence[Interview], classes: Sequence[str]) -> list[Finding]:
+    of_models = ([_result(tally, classes) for tally in one.tallies if tally.aspect == MARKS] for one in interviews)
+    return [
+        Finding(f"mark-{number}", results, _change(results))
+        for number, results in enumerate(zip(*of_models, strict=True), 1)
+    ]
+
+
+def findings_of(editor: Editor, interviews: Sequence[Interview], classes: Sequence[str]) -> Iterator[Finding]:
+    for name in ASPECTS:
+        why_not = NO_MODEL if editor.album.why_no_regions else NONE_FOUND
+        untested = Result(None, 0, NOT_APPLICABLE if name in (look.name for look in LOOKS) else why_not)
+        of_models = ([_result(tally, classes) for tally in one.tallies if tally.aspect == name] for one in interviews)
+        results = [min(found, key=lambda result: result.weight, default=untested) for found in of_models]
+        separation = editor.differences[name].separation if name in editor.differences else None
+        yield Finding(name, results, _change(results), separation)

@@ -9,8 +9,7 @@ import torch
 from torch import Tensor
 
 from cfreg_audit.asking import EXAMPLES, Example
-from cfreg_audit.aspects import filtered, gaussian
-from cfreg_audit.border import outside_the_middle
+from cfreg_audit.filters import blurred, ring
 from cfreg_audit.pictures import as_picture
 
 MOST_EXPLAINED = 24
@@ -53,10 +52,6 @@ class Changes:
         return sum(kind.count for kind in self.kinds)
 
 
-def _blurred(image: Tensor, deviation: float) -> Tensor:
-    return filtered(image, gaussian(image, deviation))
-
-
 def _accounted_for(change: Tensor, parts: Sequence[Tensor]) -> float:
     """The share of the change that is a weighted sum of these parts."""
     basis, wanted = torch.stack(list(parts)).flatten(1).T.double(), change.reshape(-1, 1).double()
@@ -69,7 +64,7 @@ def _whole_image_kind(image: Tensor, change: Tensor) -> str | None:
     parts = {
         "brightness": [image],
         "contrast": [image - image.mean((1, 2), keepdim=True)],
-        "sharpness": [image - _blurred(image, deviation) for deviation in (0.7, 1.5)],
+        "sharpness": [image - blurred(image, deviation) for deviation in (0.7, 1.5)],
     }
     if _accounted_for(change, [*channels, *(part for some in parts.values() for part in some)]) < 0.6:
         return None
@@ -83,9 +78,9 @@ def kind_of(image: Tensor, changed: Tensor) -> str:
     change = changed - image
     energy = change.square().sum(0)
     is_compact = energy.flatten().topk(energy.numel() // 10).values.sum() > 0.75 * energy.sum()
-    if _blurred(change, 1.0).square().sum() < 0.11 * energy.sum() and not is_compact:
+    if blurred(change, 1.0).square().sum() < 0.11 * energy.sum() and not is_compact:
         return "speckle"
-    if energy[outside_the_middle(change)].sum() > 0.9 * energy.sum():
+    if energy[ring(change)].sum() > 0.9 * energy.sum():
         return "border"
     return _whole_image_kind((image + changed) / 2, change) or ("details" if is_compact else "shape")
 
@@ -96,7 +91,7 @@ def place_of(heat: Tensor) -> str:
     if ninths.max() > ninths.sum() / 2:
         name = names[int(ninths.argmax())]
         return "in the middle" if name == "middle" else f"at the {name}"
-    outside = heat[outside_the_middle(heat)].sum() / heat.sum()
+    outside = heat[ring(heat)].sum() / heat.sum()
     return "near the edge" if outside > 0.85 else "in the middle" if outside < 0.35 else "all over the image"
 
 

@@ -7,9 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import jinja2
+from torch import Tensor
 
 from cfreg_audit import wording
 from cfreg_audit.findings import Finding, Row
+from cfreg_audit.groups import Groups
 from cfreg_audit.kinds import Changes
 from cfreg_audit.pictures import as_address
 
@@ -21,15 +23,28 @@ def _cell(value: object) -> object:
     return f"'{value}" if isinstance(value, str) and value.startswith(tuple("=+-@\t\r")) else value
 
 
-def _table(rows: Sequence[Row]) -> str:
+def _table(rows: Sequence[Row]) -> str | None:
+    if not rows:
+        return None
     text = io.StringIO()
     csv.writer(text).writerows([rows[0].keys(), *(map(_cell, row.values()) for row in rows)])
     return text.getvalue()
 
 
+@dataclass(frozen=True)
+class MarkKind:
+    label: str
+    """The class in which it recurs."""
+    examples: Sequence[tuple[Tensor, Tensor]]
+    """Test images, each beside a copy in which all but the mark is dimmed."""
+
+
 @dataclass(frozen=True, repr=False)
 class Audit:
     findings: Sequence[Finding]
+    marks: Sequence[Finding]
+    mark_kinds: Sequence[MarkKind]
+    """Both have an entry for each kind of mark."""
     classes: Sequence[str]
     images: int
     accuracies: Sequence[float]
@@ -37,6 +52,9 @@ class Audit:
     models: Sequence[str]
     """The names of their files of weights, or else of their code, where those are known."""
     notes: Sequence[str]
+    by_image: list[Row]
+    """The rows of private-images.csv."""
+    groups: Groups | None = None
     changes: Changes | None = None
     path: Path | None = None
     """The folder that was written."""
@@ -52,12 +70,26 @@ class Audit:
         return [row for finding in self.findings for row in finding.class_rows()]
 
     @property
+    def by_mark(self) -> list[Row]:
+        """The rows of marks.csv."""
+        rows = [
+            {"mark": one.name, "class": kind.label} | one.row()
+            for one, kind in zip(self.marks, self.mark_kinds, strict=True)
+        ]
+        return [{name: value for name, value in row.items() if name not in ("aspect", "separation")} for row in rows]
+
+    @property
+    def by_group(self) -> list[Row]:
+        """The rows of groups.csv."""
+        return self.groups.rows() if self.groups else []
+
+    @property
     def comparison(self) -> str:
         return wording.comparison(self.findings, self.accuracies, self.models) if len(self.accuracies) > 1 else ""
 
     def __repr__(self) -> str:
-        paragraph = f"{wording.headline(self.findings)} {wording.summary(self.findings)}"
-        return f"{paragraph}\n\n{self.comparison}".strip()
+        verdict = f"{wording.headline(self.findings)} {wording.summary(self.findings, self.images)}"
+        return "\n\n".join(filter(None, [verdict, self.comparison, self.groups and wording.on_groups(self.groups)]))
 
     def _page(self) -> str:
         loader = jinja2.PackageLoader("cfreg_audit", ".")
@@ -65,9 +97,13 @@ class Audit:
         templates.filters |= {"address": as_address, "percent": "{:.0%}".format}
         return templates.get_template("page.html.jinja").render(audit=self, words=wording)
 
-    def files(self) -> dict[str, str]:
+    def files(self) -> dict[str, str | None]:
+        """None for one that this audit does not have."""
         return {
             "report.html": self._page(),
             "reliance.csv": _table(self.reliance),
             "classes.csv": _table(self.by_class),
+            "marks.csv": _table(self.by_mark),
+            "groups.csv": _table(self.by_group),
+            "private-images.csv": _table(self.by_image),
         }
