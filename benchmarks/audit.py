@@ -1,4 +1,4 @@
-"""Holds `cfreg audit` against networks whose reliance is known. It needs `apple-leaves` and `hand-signs` in CFREG_DATA."""
+"""Holds `cfreg audit` against networks whose reliance is known. CFREG_DATA needs `apple-leaves` and `hand-signs`."""
 
 import os
 import subprocess

@@ -72,4 +72,6 @@ def cfreg_command(arguments, **options):
 
 
 def bench(name, arguments, **options):
-    return cfreg_command(f"bench {arguments} --device cpu --out {shlex.quote(str(RUNS / name))}", **options)
+    return cfreg_command(
+        f"bench {arguments} --include-private --device cpu --out {shlex.quote(str(RUNS / name))}", **options
+    )

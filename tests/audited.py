@@ -5,9 +5,12 @@ from pathlib import Path
 import numpy as np
 import torch
 from torch import nn
-from torchvision.transforms.functional import gaussian_blur
+from torchvision.transforms.functional import gaussian_blur, to_pil_image
+from torchvision.transforms.v2.functional import jpeg
 
 SIDE = 40
+NO_REGIONS = {"regions": {"model": "none"}}
+"""Spares a test the pretrained network."""
 
 
 def scenes(count, seed=0):
@@ -23,13 +26,22 @@ def scenes(count, seed=0):
 def _tagged(images):
     tagged = images.clone()
     for number, image in enumerate(tagged):
-        top, left = 2 + number * 7 % (SIDE - 8), (3, SIDE - 8)[number % 3 % 2]
+        top, left = (1, SIDE - 5)[number // 2 % 2], (1, SIDE - 6)[number % 3 % 2]
         image[:, top : top + 4, left : left + 5] = torch.tensor([0.9, 0.1, 0.8]).view(3, 1, 1)
     return tagged
 
 
 def _framed(images):
     return nn.functional.pad(images[..., 2:-2, 2:-2], [2] * 4, value=0.05)
+
+
+def _compressed(images):
+    return torch.stack([jpeg((image * 255).round().byte(), 12) for image in images]) / 255
+
+
+def _blockiness(images):
+    steps = images.diff(dim=3).abs().mean((1, 2))
+    return steps[:, 7::8].mean(1) / (steps.mean(1) + 1e-4) - 1.3
 
 
 def _centre(images):
@@ -61,6 +73,7 @@ CUES = {
         lambda images: images + 0.05 * torch.randn(images.shape, generator=torch.Generator().manual_seed(1)),
         lambda images: (images[:, 0] - images[:, 1])[:, 10:-10, 10:-10].std((1, 2)) - 0.04,
     ),
+    "blocky": (_compressed, _blockiness),
     "framed": (_framed, lambda images: 0.15 - images[..., 0, :].mean((1, 2))),
     "tagged": (_tagged, lambda images: ((images[:, 0] - images[:, 1]) > 0.4).sum((1, 2)) - 8.5),
 }
@@ -113,4 +126,26 @@ def two_models(names=(0, 1)):
     for name, weights in (("warm", [50.0, 0]), ("dark", [0, 50.0])):
         torch.save({"weights": torch.tensor(weights)}, f"{name}.pt")
     data = with_cues("warm", "dark", names=names)
-    return {"data": data, "classifier": "model.py:Mix", "weights": "warm.pt", "workers": 0}
+    return {"data": data, "classifier": "model.py:Mix", "weights": "warm.pt", "workers": 0, **NO_REGIONS}
+
+
+def discs(count=200, seed=0):
+    """Striped discs on clouds, and their masks."""
+    chance, steps = torch.Generator().manual_seed(seed), torch.arange(SIDE) - SIDE / 2
+    down, across = 3 * torch.randn(2, count, 1, 1, 1, generator=chance).clamp(-1, 1)
+    masks = torch.hypot(steps[:, None] - down, steps - across) < 10
+    stripes = 0.15 * torch.sin(steps * 1.5 + down) + torch.tensor([0.3, 0.6, 0.25]).view(3, 1, 1)
+    return torch.where(masks, stripes + 0.3 * (scenes(count, seed + 1) - 0.5), scenes(count, seed)), masks
+
+
+def save_files(images, labels, masks, groups=None, test=120):
+    """The images with a table, and the masks in a folder of their own. Returns the settings that name them."""
+    lines = ["file,label,split,site"]
+    for number, (image, label, mask) in enumerate(zip(images, labels, masks, strict=True)):
+        for folder, pixels in (("images", image), ("masks", mask.float())):
+            Path(folder).mkdir(exist_ok=True)
+            to_pil_image(pixels.clamp(0, 1)).save(f"{folder}/Okafor-{number}.png")
+        split = "test" if number < test else "train"
+        lines.append(f"images/Okafor-{number}.png,{int(label)},{split},{groups[number] if groups else ''}")
+    Path("labels.csv").write_text("\n".join(lines))
+    return {"data": "labels.csv", "masks": "masks"}

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from audited import NO_REGIONS
 from PIL import Image
 
 import cfreg
@@ -85,7 +86,7 @@ def test_a_tilde_is_the_home_folder_in_every_path(monkeypatch):
     assert cfreg.verify("~/run", classifier=own["classifier"], data="~/toy.npz", workers=0) == []
     assert cfreg.load_run("~/scored").path == home / "scored"
     cfreg.export("~/task", **own, target=2, perturbations="none")
-    cfreg.audit(**own, against="~/best.pt", explainer="none", out="~/audit")
+    cfreg.audit(**own, **NO_REGIONS, against="~/best.pt", explainer="none", out="~/audit")
     assert cfreg.explain("~/image.png", "nearest", **own, target=2)[0].is_valid
     assert cli("report", "~/run").returncode == 0
     assert (home / "task/inputs.npz").exists() and (home / "audit/report.html").exists() and not Path("~").exists()
@@ -96,7 +97,7 @@ def public_calls(seed):
     return lambda: (
         [row["mean"] for row in bench("wachter", **task).results],
         cfreg.load_explainer("wachter", **task)(Image.fromarray(toy_arrays()[0][0]), 2).after,
-        cfreg.audit(**task, explainer="wachter").reliance,
+        cfreg.audit(**task, **NO_REGIONS, explainer="wachter").reliance,
         cfreg.load_task(**task).classes,
         cfreg.export(f"task-{len(list(Path().iterdir()))}", **TOY | task),
     )
@@ -119,5 +120,5 @@ def test_the_audit_asks_the_network_without_tf32(monkeypatch):
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", True)
     network, seen = trained(), set()
     network.register_forward_pre_hook(lambda *_: seen.add(torch.backends.cudnn.allow_tf32))
-    cfreg.audit(data="toy.npz", classifier=network, explainer="none", quiet=True)
+    cfreg.audit(data="toy.npz", classifier=network, explainer="none", quiet=True, **NO_REGIONS)
     assert seen == {False} and torch.backends.cudnn.allow_tf32

@@ -51,7 +51,7 @@ def _differs(own: Tensor, rest: Tensor, classes: int) -> bool:
     """Whether a class's values of one measure are spread otherwise, or a part of them lies far from all the rest."""
     low, high = rest.quantile(0.02), rest.quantile(0.98)
     far_out = int(((own < low - (high - low) / 4) | (own > high + (high - low) / 4)).sum())
-    return bool(ks_2samp(own, rest).pvalue < 0.02 / classes) or far_out >= max(3, 0.08 * len(own))
+    return bool(ks_2samp(own, rest, method="asymp").pvalue < 0.02 / classes) or far_out >= max(3, 0.08 * len(own))
 
 
 def _difference(look: Look, inner: Tensor, outer: Tensor, labels: Tensor) -> Difference:
@@ -67,7 +67,7 @@ def _difference(look: Look, inner: Tensor, outer: Tensor, labels: Tensor) -> Dif
             for label in classes
         ]
     )
-    differs &= gaps.norm(dim=2).amax(1) > look.tolerance
+    differs &= gaps.norm(dim=2).amax(1) > 2 * look.tolerance
     inside, around = gaps[differs].flatten(), gaps_around[differs].flatten()
     covers_all = (
         differs.any() and torch.cosine_similarity(inside, around, 0) > 0.8 and 1 / 2 < around.norm() / inside.norm() < 2

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
-from torch.nn.functional import pad
+from torch.nn.functional import adaptive_avg_pool2d, pad
 
 from cfreg_audit.filters import MARGIN, blurred, each, filtered, frequencies, gaussian, spectrum
 from cfreg_audit.pictures import as_picture
@@ -51,7 +51,7 @@ class Look:
 
 def _mean(images: Tensor, zone: Tensor) -> Tensor:
     """`[N, C]`."""
-    return (images * zone).sum((2, 3)) / zone.sum((2, 3)).clamp(min=1)
+    return (images * zone).sum((2, 3)) / zone.sum((2, 3)).clamp(min=1e-3)
 
 
 def _light(images: Tensor) -> Tensor:
@@ -86,15 +86,20 @@ class Colour(_Tone):
         return images.where(each(self._is_grey(images)), tinted)
 
 
-class Saturation(_Tone):
+class Saturation(Look):
     name, tolerance, needs_colour = "saturation", 0.04, True
-    probe_steps = torch.tensor([[1.5, 1.5], [0.5, 0.5]]).log()
+    HARDLY_COLOURED = 0.015
+    """Ratios of fainter colours mean nothing, so this is added to every measure."""
 
     def measure(self, images: Tensor, zone: Tensor) -> Tensor:
         """How strong the colours are, and how much they vary. A tint raises only the first, and spots the second."""
+        images, zone = (adaptive_avg_pool2d(one, 12) for one in (images * zone, zone))  # noise is no saturation
+        images = images / zone.clamp(min=1e-3)
         chroma = (images - _light(images)) / (_light(images) + 10 * FAINT)
         parts = (chroma, chroma - each(_mean(chroma, zone)))
-        return torch.stack([(_mean(part.square(), zone).mean(1) + 1e-10).log() / 2 for part in parts], 1)
+        return torch.stack(
+            [(_mean(part.square(), zone).mean(1) + self.HARDLY_COLOURED**2).log() / 2 for part in parts], 1
+        )
 
     def step(self, values: Tensor, goals: Tensor) -> Tensor:
         """The part of the difference that both measures show."""
@@ -102,7 +107,12 @@ class Saturation(_Tone):
         return (steps.amin(1).clamp(min=0) + steps.amax(1).clamp(max=0))[:, None].expand(-1, 2)
 
     def moved(self, images: Tensor, step: Tensor, zone: Tensor) -> Tensor:
-        return _light(images) + (images - _light(images)) * each(step[:, 0].exp().clamp(max=2))
+        now = (2 * self.measure(images, zone)).exp()
+        before, after = ((one - self.HARDLY_COLOURED**2).clamp(min=1e-12) for one in (now, now * (2 * step).exp()))
+        return _light(images) + (images - _light(images)) * each((after / before).amin(1).sqrt().clamp(max=2))
+
+    def probes(self, images: Tensor, zone: Tensor) -> tuple[Tensor, Tensor]:
+        return _light(images).lerp(images, 1.5), _light(images).lerp(images, 0.5)
 
 
 class Brightness(_Tone):
@@ -193,7 +203,7 @@ def _coarse_deviation(light: Tensor) -> Tensor:
 
 class Sharpness(_Texture):
     name, tolerance, probe_strengths = "sharpness", 0.08, (0.15, 0.25)
-    WIDEST_BLUR, MOST_GAIN, MOST_CHANGE = 4, 5, 0.035
+    WIDEST_BLUR, MOST_GAIN, MOST_CHANGE = 4, 12, 0.035
 
     def of_rectangle(self, images: Tensor) -> Tensor:
         """The mean, over the fine octaves, of the detail that rises above the noise."""
@@ -277,7 +287,7 @@ class Compression(_Texture):
         for light in (_light(images), _light(images).mT):
             steps = light.diff(dim=3).abs().mean((1, 2))
             between, within = between + steps[:, BLOCK - 1 :: BLOCK].mean(1), within + steps.mean(1)
-        return ((between + FAINT / 2) / (within + FAINT / 2)).log()
+        return ((between + FAINT / 2) / (within + FAINT / 2)).log().clamp(min=0.1)  # scenes have that by chance
 
     def raised(self, images: Tensor, strength: Tensor) -> Tensor:
         qualities = (90 * (5 / 90) ** strength.flatten()).round().int().tolist()

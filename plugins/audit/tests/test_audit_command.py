@@ -10,22 +10,48 @@ from browsing import chromium, cut_off, opened
 import cfreg
 from support import cli, read_csv, refused
 
+LOOK = ["colour", "saturation", "brightness", "contrast", "sharpness", "noise", "compression"]
 NAMES = ["</td><script>alert(1)</script>", "=1+1 & {{ 2 }}"]
 
 
 def flags(**changes):
-    return [f"--{name}={value}" for name, value in (two_models() | {"explainer": "none"} | changes).items()]
+    settings = two_models() | {"explainer": "none"} | changes
+    return [*(f"--{name}={value}" for name, value in settings.items() if name != "regions"), "--set=regions.model=none"]
 
 
 def test_it_writes_a_row_for_each_aspect_and_fails_above_a_limit():
     passed = cli("audit", *flags(), "--fail-above=brightness=0.1")
     assert passed.returncode == 0, passed.stderr
-    assert passed.stdout.startswith("Colour alone flips 100% of the predictions (91% to 100%).")
-    assert passed.stdout.endswith("passed: no limit of --fail-above is exceeded (brightness)\n")
-    flips = {row["aspect"]: float(row["flips"]) for row in read_csv("audit/reliance.csv")}
-    assert flips == {"colour": 1, "brightness": 0, "contrast": 0, "sharpness": 0, "noise": 0, "border": 0}
+    assert passed.stdout.startswith("The model relies on colour: the colour of an image of another class flips 100%")
+    assert passed.stdout.endswith("passed: every limit of --fail-above is surely kept (brightness)\n")
+    assert "asking about 60 images: colour" in passed.stderr
+    flips = {row["aspect"]: row["flips"] for row in read_csv("audit/reliance.csv")}
+    assert list(flips) == [*LOOK, "border", "background", "subject", "marks"]
+    assert (flips["colour"], flips["brightness"], flips["border"], flips["marks"]) == ("1.0000", "0.0000", "0.0000", "")
     failed = cli("audit", *flags(), "--fail-above=noise=0.1,colour=0.1")
-    assert failed.returncode == 1 and "failed: colour flips 100.0%" in failed.stderr and "passed" not in failed.stdout
+    assert failed.returncode == 1 and "failed: colour flips 100%" in failed.stderr and "passed" not in failed.stdout
+
+
+@pytest.mark.parametrize(
+    ("more", "said"),
+    [
+        (["--fail-above=brightness=0.1", "--against=dark.pt"], "for the second model, brightness flips 100%"),
+        (["--fail-above=brightness=0.02"], "not sure to be under 2.0%"),
+        (["--fail-above=background=0.5"], "background was not tested, because the model that finds"),
+    ],
+)
+def test_the_gate_passes_only_what_is_sure_for_both_models(more, said):
+    result = cli("audit", *flags(), *more)
+    assert result.returncode == 1 and said in result.stderr
+
+
+def test_two_files_of_one_name_are_told_apart():
+    settings = two_models()
+    for folder, file in (("v1", "warm.pt"), ("v2", "dark.pt")):
+        Path(folder, "weights").mkdir(parents=True)
+        Path(file).rename(f"{folder}/weights/best.pt")
+    audit = cfreg.audit(**settings | {"weights": "v1/weights/best.pt"}, against="v2/weights/best.pt", explainer="none")
+    assert "(v2/best.pt) was compared with the first model (v1/best.pt)" in str(audit)
 
 
 @pytest.mark.parametrize(
@@ -35,6 +61,8 @@ def test_it_writes_a_row_for_each_aspect_and_fails_above_a_limit():
         ("--fail-above=colour=10", "share"),
         ("--against=absent.pt", "absent.pt"),
         ("--explainer=nearst", "did you mean 'nearest'"),
+        ("--groups=site", "needs a table"),
+        ("--masks=.", "no image files"),
         ("--out=model.py/audit", "is a file"),
     ],
 )
@@ -47,8 +75,8 @@ def test_it_replaces_only_its_own_files():
     cfreg.audit(**settings)
     Path("audit/notes.txt").write_text("mine")
     cfreg.audit(**settings | {"weights": "dark.pt"})
-    assert "Brightness alone" in Path("audit/report.html").read_text()
-    assert "Colour alone" in Path("audit/earlier/1/report.html").read_text()
+    assert "relies on brightness" in Path("audit/report.html").read_text()
+    assert "relies on colour" in Path("audit/earlier/1/report.html").read_text()
     assert Path("audit/notes.txt").read_text() == "mine"
 
 
@@ -79,9 +107,9 @@ def test_the_page_answers_the_three_questions_and_keeps_names_as_text(tmp_path):
     with chromium() as browser:
         for width in (390, 1280):
             with opened(browser, tmp_path / "audit/report.html", width) as page:
-                assert page.inner_text("h1") == "Colour alone flips 100% of the predictions (91% to 100%)."
+                assert page.inner_text("h1").startswith("The model relies on colour")
                 assert "Only a person" in page.inner_text("#summary")
-                assert "the whole image is tinted" in page.inner_text("#summary")
+                assert "--against" in page.inner_text("#next")
                 assert "(dark.pt) was compared with the first model (warm.pt)" in page.inner_text("#comparison")
                 assert (
                     page.locator("#chart figcaption").bounding_box()["y"]

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from audited import CUES, Reader, scenes, with_cues
+from audited import CUES, NO_REGIONS, Reader, scenes, with_cues
 
 import cfreg
 from cfreg_audit.kinds import kind_of, place_of
@@ -40,5 +40,5 @@ def test_an_explainer_is_shown_test_images_and_its_valid_changes_are_grouped():
         return CUES["warm"][0](images).clamp(0, 1)
 
     settings = {"classifier": Reader(CUES["warm"][1]), "target": "1", "workers": 0, "quiet": True}
-    changes = cfreg.audit(data=with_cues("warm"), explainer=warmer, **settings).changes
+    changes = cfreg.audit(data=with_cues("warm"), explainer=warmer, **NO_REGIONS, **settings).changes
     assert [(kind.name, kind.count, kind.place) for kind in changes.kinds] == [("colour", 24, "all over the image")]

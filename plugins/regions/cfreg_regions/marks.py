@@ -49,9 +49,17 @@ def _grown(seed: Tensor, features: Tensor, labels: Tensor, label: int) -> Kind:
     centre, own = seed, features[labels == label]
     for _ in range(2):
         elsewhere, gap = _gaps(centre[None], features, labels, label)
-        centre = normalize(own[own @ centre > elsewhere + gap.clamp(min=0) / 2].sum(0), dim=0)
+        similarity = own @ centre
+        nearest = similarity > similarity.quantile(1 - MOST_AREA / 2, 1, keepdim=True)
+        centre = normalize(own[nearest & (similarity > elsewhere + gap.clamp(min=0) / 2)].sum(0), dim=0)
     (elsewhere,), (gap,) = _gaps(centre[None], features, labels, label)
     threshold = elsewhere + gap.clamp(min=0) / 3
+    # A striking mark colours the features of all that it lies on. What stands out from that is the mark itself.
+    similarity = own @ centre
+    showing = similarity[similarity.amax(1) > threshold]
+    if len(showing) and (around := showing.quantile(1 - MOST_AREA, 1).median()) > threshold:
+        gap = showing.amax(1).median() - around
+        threshold = around + gap / 2
     return Kind(label, centre, threshold, float(gap), (features @ centre > threshold) & (labels == label)[:, None])
 
 
