@@ -10,13 +10,15 @@ from torch import Tensor
 
 import cfreg
 from cfreg_audit.editing import BACKGROUND, BORDER, MARKS, SUBJECT, Batch, Edit, Editor
-from cfreg_audit.shares import CLEAR, NOTABLE, RELIES, SENSITIVE, Flips
+from cfreg_audit.shares import CLEAR, NOTABLE, RELIES, Flips
 
 FIRST_ROUND, MOST_IMAGES = 64, 500
 FEWEST_OF_A_CLASS = 16
 """A rare class adds images of its own to the first round. They count only in the figures of that class."""
-NARROW = 0.16
+NARROW = 0.25
 """A share that is surely notable is known well enough once its interval is no wider."""
+MOST = 0.5
+"""An aspect that surely flips most predictions needs no more images."""
 EXAMPLES = 4
 
 
@@ -102,7 +104,13 @@ class Tally:
         rows = rows[self.tested[rows]]
         return Flips(self.flipped[rows], self.control_flipped[rows], intervals, self.are_probes) if len(rows) else None
 
-    def is_settled(self, limit: float | None) -> bool:
+    @property
+    def is_sure_reliance(self) -> bool:
+        flips = self.flips()
+        return flips is not None and flips.net.low >= NOTABLE
+
+    def is_settled(self, limit: float | None, may_be_cleared: bool) -> bool:
+        """Whether more images would change nothing that a reader acts on."""
         if (flips := self.flips()) is None:
             return False
         if limit is not None and flips.at_stake.low < limit <= flips.at_stake.high:
@@ -110,8 +118,12 @@ class Tally:
         if flips.verdict == CLEAR:  # unless one class may yet turn out to be touched
             of_classes = filter(None, map(self.flips, self.classes))
             return not any(one.at_stake.value >= 4 * NOTABLE and one.at_stake.low < NOTABLE for one in of_classes)
-        share = flips.at_stake if flips.verdict == SENSITIVE else flips.net
-        return flips.verdict in (RELIES, SENSITIVE) and share.low >= NOTABLE and share.high - share.low <= NARROW
+        if flips.net.low >= MOST:
+            return True
+        share = flips.net if flips.verdict == RELIES else flips.at_stake
+        # Telling 5% from 10% takes hundreds of images, which is worth it only for a model that may be cleared.
+        is_decided = share.low >= NOTABLE or (not may_be_cleared and self.round > 0)
+        return is_decided and share.high - share.low <= NARROW
 
 
 class Interview:
@@ -211,5 +223,7 @@ class Interview:
                 images = self._editor.album.images[batch].cpu()
                 for tally, edit in self._edits(tallies, batch, pool, bearers):
                     self._show(tally, edit, batch, images)
-            if not (tallies := [tally for tally in tallies if not tally.is_settled(limits.get(tally.aspect))]):
+            may_be_cleared = not any(one.is_sure_reliance for one in self.tallies if one.aspect != SUBJECT)
+            tallies = [one for one in tallies if not one.is_settled(limits.get(one.aspect), may_be_cleared)]
+            if not tallies:
                 return

@@ -16,6 +16,8 @@ ASPECTS = (*(look.name for look in LOOKS), BORDER, BACKGROUND, SUBJECT, MARKS)
 LEAST_ARRIVED = 1 / 3
 """The share of its step that an edit of the look must make to count as a test."""
 QUANTILES = torch.tensor([0.05, 0.25, 0.5, 0.75, 0.95])
+LEAST_GAPS = torch.tensor([4, 2, 2, 2, 4])
+"""For each quantile, the tolerances by which classes must differ. The outer quantiles rest on few images."""
 
 
 @dataclass(frozen=True)
@@ -67,7 +69,7 @@ def _difference(look: Look, inner: Tensor, outer: Tensor, labels: Tensor) -> Dif
             for label in classes
         ]
     )
-    differs &= gaps.norm(dim=2).amax(1) > 2 * look.tolerance
+    differs &= (gaps.norm(dim=2) > LEAST_GAPS * look.tolerance).any(1)
     inside, around = gaps[differs].flatten(), gaps_around[differs].flatten()
     covers_all = (
         differs.any() and torch.cosine_similarity(inside, around, 0) > 0.8 and 1 / 2 < around.norm() / inside.norm() < 2
@@ -121,7 +123,8 @@ class Editor:
         pixels, zone = photos.pixels, photos.inner_zone
         before = look.measure(pixels, zone)
         step = look.step(before, look.measure(donors.pixels, donors.inner_zone))
-        if self.differences[look.name].covers_all:  # what only the two subjects differ in must not tint the rest
+        if self.differences[look.name].covers_all and look not in TEXTURES:
+            # What only the two subjects differ in must not tint the rest.
             around = look.step(*(look.measure_around(one.pixels, one.outer_zone) for one in (photos, donors)))
             step = step * ((around * step).sum(1) / step.square().sum(1)).nan_to_num().clamp(0, 1)[:, None]
         edited = look.moved(pixels, step, zone).clamp(0, 1)
@@ -172,10 +175,15 @@ class Editor:
 
     def of_mark(self, kind: int, batch: Batch) -> Edit:
         """The images of the mark's class lose it, and the others get it from their donors."""
-        photos, is_owner = batch.photos, each(batch.classes == self.album.mark_classes[kind])
-        own, donors = photos.marks[:, kind, None], self.album[batch.donors]
-        given = parts.landing(photos, donors, kind)
-        edited = parts.erased(photos, own).where(is_owner, parts.with_marks(photos, donors, given))
-        controls = parts.erased(photos, parts.elsewhere(photos, own))
-        controls = controls.where(is_owner, parts.with_patches(photos, self.album[batch.kin], given))
+        photos, is_owner = batch.photos, batch.classes == self.album.mark_classes[kind]
+        edited, controls = photos.pixels.clone(), photos.pixels.clone()
+        if (rows := is_owner & photos.marks[:, kind].flatten(1).any(1)).any():
+            owners = photos[rows]
+            own = owners.marks[:, kind, None]
+            edited[rows], controls[rows] = parts.erased(owners, own), parts.erased(owners, parts.elsewhere(owners, own))
+        if (rows := ~is_owner).any():
+            others, donors = photos[rows], self.album[batch.donors[rows]]
+            given = parts.landing(others, donors, kind)
+            edited[rows] = parts.with_marks(others, donors, given)
+            controls[rows] = parts.with_patches(others, self.album[batch.kin[rows]], given)
         return _edit(photos, edited, controls, torch.tensor(True))

@@ -93,13 +93,15 @@ class Saturation(Look):
 
     def measure(self, images: Tensor, zone: Tensor) -> Tensor:
         """How strong the colours are, and how much they vary. A tint raises only the first, and spots the second."""
-        images, zone = (adaptive_avg_pool2d(one, 12) for one in (images * zone, zone))  # noise is no saturation
-        images = images / zone.clamp(min=1e-3)
-        chroma = (images - _light(images)) / (_light(images) + 10 * FAINT)
-        parts = (chroma, chroma - each(_mean(chroma, zone)))
-        return torch.stack(
-            [(_mean(part.square(), zone).mean(1) + self.HARDLY_COLOURED**2).log() / 2 for part in parts], 1
-        )
+        # The even and the odd columns share their colours but not their noise, so their product holds no noise.
+        chromas, weights = [], adaptive_avg_pool2d(zone, 12)
+        for first in (0, 1):
+            sums, shares = (adaptive_avg_pool2d(one[..., first::2], 12) for one in (images * zone, zone))
+            coarse = sums / shares.clamp(min=1e-3)
+            chromas.append((coarse - _light(coarse)) / (_light(coarse) + 10 * FAINT))
+        varying = [chroma - each(_mean(chroma, weights)) for chroma in chromas]
+        powers = torch.stack([_mean(even * odd, weights).mean(1) for even, odd in (chromas, varying)], 1)
+        return (powers.clamp(min=0) + self.HARDLY_COLOURED**2).log() / 2
 
     def step(self, values: Tensor, goals: Tensor) -> Tensor:
         """The part of the difference that both measures show."""

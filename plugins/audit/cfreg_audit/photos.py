@@ -24,6 +24,9 @@ class Photos:
     marks: Tensor
     """`[N, K, H, W]` truth values, for each kind of mark."""
 
+    def __getitem__(self, rows: Tensor) -> "Photos":
+        return Photos(self.pixels[rows], self.subject[rows], self.marks[rows])
+
     @property
     def has_subject(self) -> Tensor:
         return self.subject.flatten(1).any(1) & ~self.subject.flatten(1).all(1)

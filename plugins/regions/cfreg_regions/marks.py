@@ -75,7 +75,7 @@ def _kinds_of_class(features: Tensor, labels: Tensor, label: int, inside: Tensor
             return
         kind = _grown(seeds[best], features, labels, label)
         promise[(seeds @ kind.centre > kind.threshold) | (seeds @ seeds[best] > 0.8)] = 0
-        areas, lies_inside = kind.found.float().mean(1), inside[kind.found].float().mean() > 0.75
+        areas, lies_inside = kind.found.float().mean(1), inside[kind.found].float().mean() > 0.6
         least_gap = LEAST_GAP_ON_SUBJECT if lies_inside else LEAST_GAP
         if kind.gap >= least_gap and areas[areas > 0].median() <= MOST_AREA:
             yield kind

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from pydantic import PositiveInt
 from torch import Tensor
-from torch.nn.functional import adaptive_avg_pool2d, interpolate, max_pool2d, normalize
+from torch.nn.functional import adaptive_avg_pool2d, avg_pool2d, interpolate, normalize
 
 import cfreg
 from cfreg_regions.marks import learn_marks, outline
@@ -70,7 +70,7 @@ class Regions(cfreg.Prior):
         # In scenes such as satellite images, a few patches pass for a subject by chance.
         has_subjects = subjects.flatten(1).any(1).float().mean() > 0.5
         cover = adaptive_avg_pool2d((subjects & has_subjects).float(), features.shape[1:3])
-        kinds = learn_marks(features.flatten(1, 2), sample.labels, (-max_pool2d(-cover, 3, 1, 1) > 0.6).flatten(1))
+        kinds = learn_marks(features.flatten(1, 2), sample.labels, (avg_pool2d(cover, 3, 1, 1) > 0.8).flatten(1))
         return {
             "centres": state["centres"],
             "is_subject": state["is_subject"] & has_subjects,
