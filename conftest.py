@@ -2,7 +2,7 @@ import pytest
 import torch
 from hypothesis import settings
 
-from cfreg.steps.seeding import known_state
+from cfreg.classifier.torch_state import known_state
 from known_cases import SEED
 
 settings.register_profile("quick", derandomize=True, max_examples=30, deadline=None, database=None)
@@ -24,11 +24,11 @@ def chosen_seed(request, monkeypatch):
     """`CFREG_TEST_SEED` moves what a plugin's test draws, and the trainings of `fitted` and `check_plugin`."""
     if request.path.is_relative_to(request.config.rootpath / "plugins"):
         torch.manual_seed(SEED)
-        monkeypatch.setattr("cfreg.testing.rehearsal.known_state", lambda seed: known_state(seed + SEED))
+        monkeypatch.setattr("cfreg.testing.toy.known_state", lambda seed: known_state(seed + SEED))
 
 
 @pytest.fixture(autouse=True)
 def figures_only_on_request(request, monkeypatch):
     """Drawing takes longer than the rest of a toy run."""
     if not request.node.get_closest_marker("figures"):
-        monkeypatch.setattr("cfreg.report.figures.draw", lambda boards, samples: {})
+        monkeypatch.setattr("cfreg.report.pictures.draw", lambda boards, samples: {})

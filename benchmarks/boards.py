@@ -1,7 +1,7 @@
 """Makes our rows of the suites again. Name some suites to run only those, as in `boards.py digit-cues-1`."""
 
 from cfreg.plugin.registry import Registry
-from cfreg.suite.frozen import open_suite
+from cfreg.suites.suite import open_suite
 from publishing import DOCS, ROOT, RUNS, bench, chosen, publish_file
 
 PICTURES = {

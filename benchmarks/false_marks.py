@@ -5,10 +5,10 @@ from functools import cache
 import numpy as np
 
 from cfreg.plugin.registry import Registry
-from cfreg.scoring.measures import by_name, measures
-from cfreg.scoring.paired import LEVEL, holm, paired_test
-from cfreg.suite.board import board_of
-from cfreg.suite.frozen import open_suite
+from cfreg.results.columns import column_values, columns_by_name
+from cfreg.results.statistics import SIGNIFICANCE, holm, paired_test
+from cfreg.suites.board import board_of
+from cfreg.suites.suite import open_suite
 
 TABLES, ROWS, COLUMNS = 1000, 5, 6
 
@@ -37,7 +37,7 @@ def _published():
     suite = open_suite("mnist-1", Registry())
     board = board_of(suite, suite.published).boards[1]
     names = ("score", "confirmed", "proximity-l1", "input", "model", "execution")
-    columns = measures(board, [by_name(board)[name] for name in names])
+    columns = column_values(board, [columns_by_name(board)[name] for name in names])
     return [
         np.array([one.scores[row][0] for row in ("revise", "nearest", "c3lt", "ace", "wachter")]) for one in columns
     ]
@@ -70,7 +70,7 @@ def share_marked(draw, tables, rows=ROWS, columns=COLUMNS):
             first, *others = draw(random, rows, column)
             factuals = [[range(first.shape[1])] * len(first)]
             tests += [paired_test([other], [first], factuals) for other in others]
-        marked += min(holm([test.p for test in tests if test])) <= LEVEL
+        marked += min(holm([test.p for test in tests if test])) <= SIGNIFICANCE
     return marked / tables
 
 

@@ -4,7 +4,7 @@ import os
 import tempfile
 from collections import Counter
 
-from cfreg.runlog import read_log
+from cfreg.stored.open import read_log
 from publishing import RUNS, bench, show
 
 PAPER = "--preset paper --explainers revise,countergan,c3lt"

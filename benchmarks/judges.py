@@ -23,10 +23,10 @@ from scipy.stats import binomtest
 import cfreg
 from cfreg.commands.verify_submission import with_other_judges
 from cfreg.plugin.registry import Registry
-from cfreg.scoring.gates import MOST_DISPUTED
-from cfreg.suite.board import board_of
-from cfreg.suite.frozen import open_suite
-from cfreg.suite.submission import read_submission
+from cfreg.results.task import MOST_DISPUTED
+from cfreg.suites.board import board_of
+from cfreg.suites.submission import read_submission
+from cfreg.suites.suite import open_suite
 from cfreg_datasets.files import data_folder
 from cfreg_datasets.sets import Mnist
 from cfreg_metrics.confirmed import Confirmed, Pretraining

@@ -18,9 +18,9 @@ from PIL import Image
 from safetensors.numpy import load_file
 
 import cfreg
-from cfreg.data.pixels import as_bytes
-from cfreg.report.markdown import update_block
-from cfreg.report.stored import read_report
+from cfreg.data.images import as_bytes
+from cfreg.report.tables import update_block
+from cfreg.stored.open import read_report
 from cfreg_datasets.files import data_folder
 from publishing import DOCS, PUBLISH, ROOT, RUNS, bench, cfreg_command, chosen, keep_run, publish_file, show
 

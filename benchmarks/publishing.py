@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psutil
 
-from cfreg.report.markdown import update_block
+from cfreg.report.tables import update_block
 
 ROOT = Path(__file__).parent.parent
 DOCS, RUNS = ROOT / "docs", ROOT / "runs/study"

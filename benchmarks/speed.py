@@ -13,14 +13,14 @@ from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.flop_counter import flop_registry
 
+from cfreg.classifier.built_in import Recipe, train_cnn
 from cfreg.classifier.classifier import Classifier
-from cfreg.classifier.cnn import Recipe, train_cnn
 from cfreg.classifier.images import Images
 from cfreg.data import open_data
 from cfreg.data.dataset import DataSettings
-from cfreg.plugin.given import Given
-from cfreg.plugin.instances import instantiate, resolve_settings
+from cfreg.plugin.building import instantiate, resolve_settings
 from cfreg.plugin.registry import Registry
+from cfreg.plugin.settings import GivenSettings
 from cfreg_metrics.relaxed_stability import RelaxedStability
 from cfreg_revise.explainer import Revise
 from cfreg_revise.prior import VaePrior
@@ -90,7 +90,7 @@ def plain_revise(revise, vae, classifier, image):
 
 
 def settings_of(name, preset, **values):
-    return resolve_settings(Given(Registry().find(name).spec, name, (preset,), values))
+    return resolve_settings(GivenSettings(Registry().find(name).spec, name, (preset,), values))
 
 
 def compare_revise(task, reference, images):

@@ -8,8 +8,7 @@ import torch
 from torch import nn
 from torch.nn.functional import cross_entropy, dropout2d, max_pool2d
 
-from cfreg.classifier.adam import Adam
-from cfreg.classifier.cnn import BATCH, DROPOUT, StudyCNN
+from cfreg.classifier.built_in import BATCH, DROPOUT, Adam, StudyCNN
 from publishing import show
 
 SEEDS, WARM_UP, TIMED = 10, 10, 150

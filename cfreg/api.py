@@ -4,25 +4,25 @@ from collections.abc import Iterator, Mapping, Sequence
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
-from cfreg.commands import export as exporting
-from cfreg.commands import verify as verifying
 from cfreg.commands.bench import run_bench
+from cfreg.commands.export import EXPORT_SETTINGS, run_export
 from cfreg.commands.open_run import Run
 from cfreg.commands.score import run_score
+from cfreg.commands.verify import verify_run
 from cfreg.commands.verify_submission import verify_submissions
 from cfreg.errors import UsageError
 from cfreg.files import File, user_path
-from cfreg.pipeline.request import Request, check_request
 from cfreg.plugin.registry import KINDS, SELECTED_KINDS, Offer
 from cfreg.plugin.specs import ExplainerSpec, Spec, check_name
-from cfreg.settings.config import resolve
-from cfreg.suite.protocol import require_own_plugins
-from cfreg.suite.submission import is_submission
+from cfreg.run.request import Request, check_request
+from cfreg.settings import resolve_config
+from cfreg.suites.submission import is_submission
+from cfreg.suites.suite import require_own_plugins
 
 if TYPE_CHECKING:
-    from cfreg.pipeline.explainer import LoadedExplainer
-    from cfreg.pipeline.explanation import Explanation
-    from cfreg.pipeline.loaded_task import LoadedTask
+    from cfreg.commands.explain import LoadedExplainer
+    from cfreg.commands.explanation import Explanation
+    from cfreg.commands.task import LoadedTask
 
 
 def _unpackaged(kind: str, item: Any, name: str | None) -> Offer:
@@ -31,7 +31,7 @@ def _unpackaged(kind: str, item: Any, name: str | None) -> Offer:
     is_function = callable(item) and not isinstance(item, type)
     if not ((kind == "explainer" and callable(item)) or (kind == "metric" and is_function)):
         raise UsageError(f"{kind}s must be names or {KINDS[kind].__name__}s, not a {type(item).__name__}")
-    from cfreg.plugin.functions import explainer_from_function, metric_from_function
+    from cfreg.plugin.building import explainer_from_function, metric_from_function
 
     name = name or str(getattr(item, "__name__", item))
     try:
@@ -76,7 +76,7 @@ def _request(
     """`options` are those of `check_request`."""
     settings, objects = _sorted_out(settings)
     request = check_request(
-        resolve(user_path(config) if config else None, settings, fixed), quiet=quiet, **objects, **options
+        resolve_config(user_path(config) if config else None, settings, fixed), quiet=quiet, **objects, **options
     )
     require_own_plugins(request.suite, objects["unpackaged"])
     return request
@@ -112,20 +112,19 @@ def load_explainer(
     `settings` are those of `bench`. With a `classifier` and a `size`, a method that does not train needs no `data`.
     """
     # Imported here, since they need torch, and a cached `bench` does not.
-    from cfreg.pipeline.explainer import SETTINGS, LoadedExplainer
-    from cfreg.pipeline.single_task import find_single_task
+    from cfreg.commands.explain import EXPLAIN_SETTINGS, LoadedExplainer
+    from cfreg.commands.task import find_single_task
 
-    settings |= SETTINGS | {"explainers": explainer}
+    settings |= EXPLAIN_SETTINGS | {"explainers": explainer}
     return LoadedExplainer(_request(config, quiet, settings, find_task=find_single_task))
 
 
 def load_task(*, config: File | None = None, quiet: bool = False, **settings: Any) -> "LoadedTask":
     """Test a classifier, and return it with its images. `settings` are those of `bench`; no plugin is trained."""
-    from cfreg.pipeline.explainer import SETTINGS
-    from cfreg.pipeline.loaded_task import LoadedTask
-    from cfreg.pipeline.single_task import find_single_task
+    from cfreg.commands.explain import EXPLAIN_SETTINGS
+    from cfreg.commands.task import LoadedTask, find_single_task
 
-    settings = {"explainers": "none"} | settings | SETTINGS
+    settings = {"explainers": "none"} | settings | EXPLAIN_SETTINGS
     return LoadedTask(_request(config, quiet, settings, find_task=find_single_task))
 
 
@@ -133,7 +132,7 @@ def explain(
     images: Any, explainer: Any, *, config: File | None = None, quiet: bool = False, **settings: Any
 ) -> list["Explanation"]:
     """Load an explainer and call it once. Even one image gives a list."""
-    from cfreg.pipeline.given_images import checked_files
+    from cfreg.commands.explanation import checked_files
 
     given = list(images) if isinstance(images, list | tuple | Iterator) else [images]
     if not given:
@@ -145,8 +144,8 @@ def explain(
 
 def export(out: File, *, config: File | None = None, quiet: bool = False, **settings: Any) -> None:
     """Write a task's inputs and classifier into a new or empty folder, for a method that runs elsewhere."""
-    own = {name: value for name, value in settings.items() if name not in exporting.SETTINGS}
-    exporting.export(_request(config, quiet, own, exporting.SETTINGS), user_path(out))
+    own = {name: value for name, value in settings.items() if name not in EXPORT_SETTINGS}
+    run_export(_request(config, quiet, own, EXPORT_SETTINGS), user_path(out))
 
 
 def verify(run: File, *, classifier: Any = None, workers: int | None = None, data: File | None = None) -> list[str]:
@@ -154,4 +153,4 @@ def verify(run: File, *, classifier: Any = None, workers: int | None = None, dat
     if is_submission(user_path(run)):
         return verify_submissions([user_path(run)], {"workers": workers, "data": data and str(data)}).problems
     classifier = str(user_path(classifier)) if str(classifier).startswith("~") else classifier
-    return verifying.verify(user_path(run), classifier, workers, str(data) if data else None).problems
+    return verify_run(user_path(run), classifier, workers, str(data) if data else None).problems

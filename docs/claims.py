@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cfreg.report.tables import figure
-from cfreg.scoring.cells import Column
-from cfreg.scoring.statistics import REPLICATES, Estimate, central_95
+from cfreg.report.tables import value_cell
+from cfreg.results.cells import Column
+from cfreg.results.statistics import REPLICATES, Estimate, central_95
 
 TASKS = ("binary", "multiclass")
 WAYS = ("ball", "gradient", "worst-case")
@@ -87,7 +87,7 @@ def _cell(run, wanted):
 
 
 def _shown(run, side):
-    text = figure(_cell(run, side))
+    text = value_cell(_cell(run, side))
     factor = "" if side.times == 1 else f"{side.times:g}&nbsp;×&nbsp;"
     return f"{factor}{text.main}&nbsp;<sub>{text.detail.replace(' ', '&nbsp;')}</sub>"
 

@@ -6,15 +6,14 @@ from pathlib import Path
 import click
 
 from cfreg.cli import cli
-from cfreg.plugin.instances import plugin_class, settings_models
+from cfreg.plugin.building import plugin_class, settings_models
 from cfreg.plugin.registry import Registry
 from cfreg.report.formats import render
-from cfreg.report.markdown import update_block
-from cfreg.report.stored import read_report
-from cfreg.settings.presets import preset_settings
-from cfreg.settings.run import CnnSettings, RunSettings
-from cfreg.suite.board import board_of
-from cfreg.suite.frozen import open_suite
+from cfreg.report.tables import update_block
+from cfreg.settings import CnnSettings, RunSettings, preset_settings
+from cfreg.stored.open import read_report
+from cfreg.suites.board import board_of
+from cfreg.suites.suite import open_suite
 
 DOCS = Path(__file__).parent
 ROOT = DOCS.parent

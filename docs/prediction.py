@@ -4,9 +4,9 @@ import numpy as np
 from scipy.stats import spearmanr
 
 from cfreg.report.headline import headline
-from cfreg.report.markdown import escape, render
-from cfreg.scoring.layout import main_column
-from cfreg.scoring.statistics import REPLICATES, central_95
+from cfreg.report.tables import escape_markdown, markdown_table
+from cfreg.results.cells import main_column
+from cfreg.results.statistics import REPLICATES, central_95
 
 JUNK = ("deaf", "timid", "rote")
 TUNED_FOR_CUES = "pinpoint"
@@ -34,7 +34,7 @@ def board(run, rows=None):
         figures = ["–" if share is None else f"{share:.2f}" for share in shares]
         standard = [f"{others[name].score.mean:.1f}"] if others else []
         lines.append([f"`{name}`", _with_interval(cards[name].score), *figures, *standard])
-    cues = [escape(one.task.name) for one in pool.boards]
+    cues = [escape_markdown(one.task.name) for one in pool.boards]
     header = ["Explainer", "Cue score", "Faithful", *cues, "False alarm", "Validity"]
     return _table(header + ["Standard score"] * bool(others), lines)
 
@@ -42,7 +42,7 @@ def board(run, rows=None):
 def ranks(run):
     """The board that counts on a suite with cues."""
     (pool,) = run.pools
-    return render(headline(pool))
+    return markdown_table(headline(pool))
 
 
 def beside(cued, suite):

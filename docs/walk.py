@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from cfreg.scoring.cells import Column
+from cfreg.results.cells import Column
 
 TASK, ROW, FACTUAL = "multiclass", "revise", 0
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 
-from cfreg.classifier.cnn import train_cnn
+from cfreg.classifier.built_in import train_cnn
 from support import TOY_CNN, Site, toy_arrays
 
 
@@ -35,7 +35,7 @@ def _train_once(data, classes, recipe):
 
 @pytest.fixture(autouse=True)
 def toy_classifiers_train_once(monkeypatch):
-    monkeypatch.setattr("cfreg.steps.classifiers.train_cnn", _train_once)
+    monkeypatch.setattr("cfreg.steps.tasks.train_cnn", _train_once)
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 import cfreg
-from cfreg.plugin.instances import settings_models
+from cfreg.plugin.building import settings_models
 
 SEED = int(os.environ.get("CFREG_TEST_SEED", "0"))
 CPU = torch.device("cpu")

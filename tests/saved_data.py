@@ -7,11 +7,11 @@ from PIL import Image
 
 from cfreg.data import open_data
 from cfreg.data.dataset import DataSettings
-from cfreg.pipeline.engines import open_engine
-from cfreg.pipeline.loading import load_data
-from cfreg.pipeline.request import check_request
-from cfreg.settings.config import resolve
-from cfreg.steps.ids import DATA
+from cfreg.log import DATA
+from cfreg.run.loading import load_data
+from cfreg.run.prepare import open_engine
+from cfreg.run.request import check_request
+from cfreg.settings import resolve_config
 from support import toy_arrays
 
 IMAGES, LABELS = toy_arrays(30, size=28)
@@ -32,7 +32,7 @@ def load(data, **settings):
 def stored(data):
     """The cache's entry, from which a run's steps take their images, and the notes that the run gave."""
     settings = {"data": str(data), "target": "2", "explainers": "nearest", "workers": 0}
-    request = check_request(resolve(None, settings), quiet=True)
+    request = check_request(resolve_config(None, settings), quiet=True)
     with open_engine(request) as engine:
         load_data(request, engine)
         return engine.history.required(DATA), engine.resources.display.notes

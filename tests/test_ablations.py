@@ -6,8 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from cfreg.report import charts, figures
-from cfreg.report.stored import read_report
+from cfreg.report.charts import ablation_chart
+from cfreg.report.pictures import plot_style
+from cfreg.stored.open import read_report
 from support import SCORED, bench, cli, refused, toy_flags
 
 BLENDS = """
@@ -40,8 +41,8 @@ def test_a_grid_has_every_combination_in_numeric_order(site):
     lines = re.findall(r"^\| (\d+) \| ([\d.]+) \|(.*)", table, re.MULTILINE)
     assert [line[:2] for line in lines] == points and all(line[2].count("[") == 7 for line in lines)
 
-    with figures.style():
-        panel = charts.ablation(read_report(Path("run")).boards[0]).axes[0]
+    with plot_style():
+        panel = ablation_chart(read_report(Path("run")).boards[0]).axes[0]
     scores = {row["explainer"]: row["score"] for row in run.ranking}
     assert (panel.get_xlabel(), [tick.get_text() for tick in panel.get_xticklabels()]) == (
         "blend.percent",

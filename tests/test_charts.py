@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 from matplotlib.text import Text
 
-from cfreg.report import charts, figures, pictures
+from cfreg.report.charts import distributions_chart, levels_chart, sweep_chart, tasks_chart, tradeoff_chart
+from cfreg.report.pictures import counterfactuals_picture, plot_style
 from cfreg.report.report import Report
-from cfreg.report.stored import read_report
+from cfreg.stored.open import read_report
 from support import ROOT
 
 
@@ -48,20 +49,20 @@ def words(figure):
 
 
 CHARTS = {
-    "levels": (1, lambda report: charts.levels(report.boards[0])),
-    "distributions": (1, lambda report: charts.distributions(report.boards[0])),
-    "front": (1, lambda report: charts.tradeoff(report.boards[0])),
-    "budgets": (2, lambda report: charts.tradeoff(report.boards[0])),
-    "sweep": (1, lambda report: charts.sweep(report.boards[0])),
-    "tasks": (1, lambda report: charts.tasks(report.boards * 2)),
-    "counterfactuals": (1, lambda report: pictures.counterfactuals(report.boards[0], report.samples)),
+    "levels": (1, lambda report: levels_chart(report.boards[0])),
+    "distributions": (1, lambda report: distributions_chart(report.boards[0])),
+    "front": (1, lambda report: tradeoff_chart(report.boards[0])),
+    "budgets": (2, lambda report: tradeoff_chart(report.boards[0])),
+    "sweep": (1, lambda report: sweep_chart(report.boards[0])),
+    "tasks": (1, lambda report: tasks_chart(report.boards * 2)),
+    "counterfactuals": (1, lambda report: counterfactuals_picture(report.boards[0], report.samples)),
 }
 
 
 @pytest.mark.parametrize("name", CHARTS)
 def test_labels_do_not_collide(name):
     format, chart = CHARTS[name]
-    with figures.style():
+    with plot_style():
         figure = chart(crowded(format))
         boxes = words(figure)
     assert len(boxes) > 20

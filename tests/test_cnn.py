@@ -7,10 +7,9 @@ import torch
 from torch import nn
 
 import cfreg
-from cfreg.classifier.adam import Adam
+from cfreg.classifier.built_in import Adam, StudyCNN
 from cfreg.classifier.classifier import Classifier
-from cfreg.classifier.cnn import StudyCNN
-from cfreg.nn import mixed_precision
+from cfreg.classifier.torch_state import mixed_precision
 from support import bench
 
 CPU = torch.device("cpu")

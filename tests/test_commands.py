@@ -11,8 +11,7 @@ from PIL import Image
 
 from cfreg.engine.display import Display
 from cfreg.errors import UsageError
-from cfreg.planning.devices import choose_devices
-from cfreg.plugin import registry
+from cfreg.run.prepare import choose_devices
 from support import cli, computed, finish, read_csv, refused, start, toy_arrays, toy_flags
 
 

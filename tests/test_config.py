@@ -3,14 +3,14 @@ from pathlib import Path
 import pytest
 
 from cfreg.errors import UsageError
-from cfreg.settings.config import resolve
+from cfreg.settings import resolve_config
 
 CLEAN = 'explainers = ["c3lt", "revise"]\npreset = "smoke"\ntarget = "8"\nmin_validity = 0.5\n[revise]\nvae_steps = 3\n'
 
 
 def read(content, **given):
     Path("cfreg.toml").write_bytes(content if isinstance(content, bytes) else content.encode())
-    return resolve(Path("cfreg.toml"), given)
+    return resolve_config(Path("cfreg.toml"), given)
 
 
 @pytest.mark.parametrize(
@@ -54,14 +54,17 @@ def test_paths_count_from_the_file():
     Path("audit/a.toml").write_text(
         'data = "scans"\nclassifier = "net.py:build"\nweights = "w.pt"\ntrain = "pkg.mod:fit"'
     )
-    settings = resolve(Path("audit/a.toml"), {}).run
+    settings = resolve_config(Path("audit/a.toml"), {}).run
     assert (settings.data, settings.classifier, settings.train) == ("audit/scans", "audit/net.py:build", "pkg.mod:fit")
 
 
 @pytest.mark.parametrize("value", ["0.5,0.4,0.3/0.2,0.2,0.2", [[0.5, 0.4, 0.3], [0.2, 0.2, 0.2]]])
 def test_forms_of_normalisation(value):
-    assert resolve(None, {"classifier": "m:f", "normalize": value}).run.normalize == ((0.5, 0.4, 0.3), (0.2, 0.2, 0.2))
+    assert resolve_config(None, {"classifier": "m:f", "normalize": value}).run.normalize == (
+        (0.5, 0.4, 0.3),
+        (0.2, 0.2, 0.2),
+    )
 
 
 def test_both_names_the_two_tasks():
-    assert resolve(None, {"tasks": "Both"}).run.tasks == ("binary", "multiclass")
+    assert resolve_config(None, {"tasks": "Both"}).run.tasks == ("binary", "multiclass")

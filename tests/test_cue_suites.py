@@ -41,7 +41,7 @@ def frozen(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
         patch.setenv("CFREG_CACHE", str(folder / "cache"))
-        patch.setattr("cfreg.report.figures.draw", lambda boards, samples: {})
+        patch.setattr("cfreg.report.pictures.draw", lambda boards, samples: {})
         save_data()
         result = cli("freeze", "--out=toy-1", *TASK)
         assert result.returncode == 0, result.stderr

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import cfreg
-from cfreg.hashing import file_digest
+from cfreg.files import file_digest
 from support import ROOT, bench, cli, refused
 
 
@@ -79,7 +79,7 @@ def test_cases_of_a_factual_that_the_run_lacks():
 
 
 def test_an_altered_figure_does_not_verify(monkeypatch):
-    monkeypatch.setattr("cfreg.report.figures.draw", lambda *_: {"a.pdf": b"%PDF"})
+    monkeypatch.setattr("cfreg.report.pictures.draw", lambda *_: {"a.pdf": b"%PDF"})
     run = bench("nearest", perturbations="none").path
     (run / "figures/mine.pdf").write_text("no part of the run")
     assert cfreg.verify(run, workers=0) == []

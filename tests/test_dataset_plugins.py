@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from cfreg.errors import UsageError
-from cfreg.settings.config import resolve
-from cfreg.settings.goals import resolve_goals
+from cfreg.run.trials import resolve_goals
+from cfreg.settings import resolve_config
 from saved_data import load, opened, stored, write_folder
 from support import TOY, bench, cell, toy_arrays
 
@@ -43,7 +43,7 @@ def test_a_run_takes_the_plugins_images_and_its_default_task(site):
     run = bench("nearest", data="Shapes", source=(), target=None, perturbations="none", metrics="validity")
     validity = cell(run, "nearest", "validity")
     assert (validity["task"], validity["mean"], validity["n"]) == ("binary", 1, TOY["factuals"])
-    settings = resolve(None, {"data": "shapes"}).run
+    settings = resolve_config(None, {"data": "shapes"}).run
     assert [goal.keep for goal in resolve_goals(settings, opened("shapes"))] == [(1, 2)]
 
 
@@ -104,7 +104,7 @@ def test_a_data_set_takes_no_name_from_an_explainer(site):
 def test_a_path_stays_a_path_where_a_data_set_has_its_name():
     write_folder("mnist")
     Path("run.toml").write_text('data = "./mnist"')
-    for config in (resolve(Path("run.toml"), {}), resolve(None, {"data": Path("mnist")})):
+    for config in (resolve_config(Path("run.toml"), {}), resolve_config(None, {"data": Path("mnist")})):
         assert opened(config.run.data).classes == ("a", "b", "c")
     assert "give --data ./mnist" in opened("mnist").notes[0]
 

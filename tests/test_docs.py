@@ -12,9 +12,9 @@ import numpy as np
 import pytest
 
 import cfreg
-from cfreg.report.markdown import update_block
-from cfreg.scoring.statistics import REPLICATES, Bootstrap, Estimate
-from cfreg.settings.config import resolve
+from cfreg.report.tables import update_block
+from cfreg.results.statistics import REPLICATES, Bootstrap, Estimate
+from cfreg.settings import resolve_config
 from cfreg.testing import check_plugin
 from support import ROOT, bench, cell, cli, read_csv, toy_flags
 
@@ -84,7 +84,7 @@ def test_the_python_and_toml_examples_run():
     exec(code_blocks("python.md", "python")[0], names)
     assert not names["run"].failed and {row["explainer"] for row in names["run"].ranking} == {"brighten", "wachter"}
     Path("example.toml").write_text(code_blocks("settings.md", "toml")[0])
-    assert resolve(Path("example.toml"), {}).plugins == {"revise": {"steps": 80}}
+    assert resolve_config(Path("example.toml"), {}).plugins == {"revise": {"steps": 80}}
 
 
 def test_the_studys_objectives_are_settings_that_the_methods_take():

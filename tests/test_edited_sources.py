@@ -11,8 +11,8 @@ import torch
 from safetensors.torch import save_file
 
 from cfreg.classifier.user_code import call_for_network, depend_on
+from cfreg.sources import unchanged
 from cfreg.sources.recording import recorder
-from cfreg.sources.states import unchanged
 from support import Site, bench, cell, computed
 from toy_networks import FACTORY, trained
 

@@ -11,7 +11,7 @@ from torch import nn
 import cfreg
 from cfreg.classifier.probe import Probe
 from cfreg.errors import RunError, UsageError
-from cfreg.planning.devices import choose_devices
+from cfreg.run.prepare import choose_devices
 from support import bench, cell, toy_arrays
 from toy_networks import FACTORY, USER, Then, trained
 

@@ -13,7 +13,7 @@ from torchvision import transforms
 from torchvision.datasets import ImageFolder
 
 from cfreg.data.dataset import DataSettings
-from cfreg.data.image_files import read_image
+from cfreg.data.images import read_image
 from cfreg.errors import UsageError
 from saved_data import IMAGES, LABELS, load, load_npz, notes, opened, same, write_folder
 

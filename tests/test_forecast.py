@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from cfreg.engine.forecast import Forecast
+from cfreg.engine.display import Forecast
 from cfreg.engine.job import Cost, Step
 from support import bench, cli, toy_flags
 

@@ -13,8 +13,8 @@ from timm.models._hub import save_for_hf
 
 import cfreg
 from cfreg.errors import UsageError
-from cfreg.pipeline.hub import with_hub_settings
-from cfreg.settings.run import RunSettings
+from cfreg.run.request import with_hub_settings
+from cfreg.settings import RunSettings
 from saved_data import write_folder
 from support import cli, refused
 from toy_networks import QUICK_JUDGES
@@ -154,7 +154,7 @@ def test_a_failed_download_and_a_missing_extra_are_one_line_each(monkeypatch):
     monkeypatch.setattr("huggingface_hub.snapshot_download", offline)
     assert refused(cli("bench", "--classifier=hub:someone/model"), "hf download someone/model", "hub:FOLDER")
     tiny_timm()
-    monkeypatch.setattr("cfreg.classifier.hub_files.find_spec", lambda name: None)
+    monkeypatch.setattr("cfreg.classifier.hub.find_spec", lambda name: None)
     assert refused(cli("bench", "--classifier=hub:model"), "needs timm", "'.[hub]'")
 
 

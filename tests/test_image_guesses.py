@@ -10,7 +10,7 @@ import tifffile
 from PIL import Image, PngImagePlugin
 
 from cfreg.data.dataset import DataSettings
-from cfreg.data.image_files import read_header, read_image
+from cfreg.data.images import read_header, read_image
 from cfreg.errors import UsageError
 from saved_data import IMAGES, LABELS, load, load_npz, opened, same, write_folder
 

@@ -8,7 +8,7 @@ import toy_suite
 from PIL import Image
 from toy_suite import ON_SUITE, answer_with_fade
 
-from cfreg.pipeline.slips import likely_slip
+from cfreg.stored.answers import likely_wrong_conversion
 from support import cli, refused, toy_flags
 
 suite = toy_suite.suite
@@ -71,15 +71,15 @@ def test_a_slip_shows_in_a_small_edit_of_colour_images(convert, words):
     inputs, targets = colourful(0), colourful(1)
     edited = inputs.copy()
     edited[..., :6, :6] = targets[..., :6, :6]
-    assert likely_slip(edited, inputs, targets) == ""
-    assert words in likely_slip(convert(edited), inputs, targets)
+    assert likely_wrong_conversion(edited, inputs, targets) == ""
+    assert words in likely_wrong_conversion(convert(edited), inputs, targets)
 
 
 def test_halving_shows_even_if_a_method_replaces_the_whole_image():
-    assert "once too often" in likely_slip((colourful(2) + 1) / 2, colourful(0), colourful(1))
+    assert "once too often" in likely_wrong_conversion((colourful(2) + 1) / 2, colourful(0), colourful(1))
 
 
 def test_honest_answers_may_be_pale_where_the_target_is():
     dark, pale, other_pale = colourful(0, 0, 0.1), colourful(1, 0.9, 1), colourful(2, 0.9, 1)
     for answers in (other_pale, (dark + other_pale) / 2, np.zeros_like(dark), np.full_like(dark, 0.5)):
-        assert likely_slip(answers, dark, pale) == ""
+        assert likely_wrong_conversion(answers, dark, pale) == ""

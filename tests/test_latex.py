@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from cfreg.report.latex import escape
+from cfreg.report.tables import escape_latex
 
 
 @pytest.mark.parametrize(
@@ -22,14 +22,16 @@ from cfreg.report.latex import escape
     ],
 )
 def test_a_name_is_set_with_what_plain_latex_has(name, expected):
-    assert escape(name) == expected
+    assert escape_latex(name) == expected
 
 
 def test_no_character_is_left_for_latex_to_decode():
-    assert escape("".join(map(chr, range(0x3100)))).isascii()
+    assert escape_latex("".join(map(chr, range(0x3100)))).isascii()
 
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdfLaTeX")
 def test_such_names_compile():
-    Path("names.tex").write_text(rf"\documentclass{{article}}\begin{{document}}{escape('≥ β 猫 кот')}\end{{document}}")
+    Path("names.tex").write_text(
+        rf"\documentclass{{article}}\begin{{document}}{escape_latex('≥ β 猫 кот')}\end{{document}}"
+    )
     assert subprocess.run(["pdflatex", "-interaction=nonstopmode", "names"], capture_output=True).returncode == 0

@@ -18,10 +18,10 @@ from torch import nn
 import cfreg
 from cfreg.classifier.classifier import Classifier
 from cfreg.classifier.probe import Probe
+from cfreg.classifier.torch_state import known_state
 from cfreg.classifier.user_code import call_for_network
 from cfreg.classifier.weights import load_weights
 from cfreg.errors import UsageError
-from cfreg.steps.seeding import known_state
 from saved_data import write_folder
 from support import bench, cell, cli, computed, refused, toy_arrays, toy_flags
 from toy_networks import FACTORY, QUICK_JUDGES, USER, Then, audit, figures, trained

@@ -15,7 +15,7 @@ from PIL import Image
 from safetensors.numpy import load_file
 
 import cfreg
-from cfreg.classifier.cnn import StudyCNN
+from cfreg.classifier.built_in import StudyCNN
 from support import ROOT, SCORED, bench, cell, read_csv, standing, toy_arrays
 
 CLASSES = ["</script><b>a</b>", "b\"' onload=x & {{ 1 }}", "c<img src=x>"]
@@ -41,7 +41,7 @@ def reports(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
         patch.setenv("CFREG_CACHE", str(folder / "cache"))
-        patch.setattr("cfreg.report.figures.draw", lambda boards, samples: {})
+        patch.setattr("cfreg.report.pictures.draw", lambda boards, samples: {})
         images, labels = toy_arrays()
         np.savez("toy.npz", images=images, labels=labels)
         np.savez("<u>named.npz", images=images, labels=np.array(CLASSES)[labels])

@@ -7,7 +7,7 @@ import pytest
 from scipy import stats
 from statsmodels.stats.multitest import multipletests
 
-from cfreg.scoring.paired import holm, paired_test
+from cfreg.results.statistics import holm, paired_test
 from support import ROOT
 
 SIMULATION = runpy.run_path(str(ROOT / "benchmarks/false_marks.py"))

@@ -14,7 +14,7 @@ from statsmodels.stats.multitest import multipletests
 
 import cfreg
 from cfreg.report.formats import render
-from cfreg.report.stored import read_report
+from cfreg.stored.open import read_report
 from support import ROOT, cli, refused
 
 LEAVES, SWEEP, WRAPPERS = (ROOT / "docs/runs" / name for name in ("leaves", "sweep", "wrappers"))

@@ -50,7 +50,7 @@ def test_invalidation_and_validity_after_retraining_sum_to_one_where_all_are_val
 
 
 def test_a_constant_changed_model_has_its_probability_as_relaxed_stability(monkeypatch):
-    monkeypatch.setattr("cfreg.runlog.MOST_ACCURACY_LOST", 1)  # such a model would else count in no figure
+    monkeypatch.setattr("cfreg.log.MOST_ACCURACY_LOST", 1)  # such a model would else count in no figure
 
     class Constant(cfreg.Perturbation):
         def change(self, level, draw, seed):

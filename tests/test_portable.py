@@ -9,10 +9,10 @@ from pathlib import Path
 import pytest
 import torch
 
+from cfreg.classifier.built_in import StudyCNN
 from cfreg.classifier.classifier import Classifier
-from cfreg.classifier.cnn import StudyCNN
-from cfreg.classifier.portable import exported_program, plain_files
 from cfreg.classifier.user_code import call_for_network
+from cfreg.steps.tasks import exported_program, plain_files
 
 SHAPE = (3, 16, 20)
 SOURCE = """

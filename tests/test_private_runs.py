@@ -15,7 +15,7 @@ from safetensors.numpy import load_file
 
 import cfreg
 from cfreg.data import open_data
-from cfreg.data.dataset import test_rows as held_out
+from cfreg.data.dataset import test_rows
 from support import bench, cli, toy_arrays
 from toy_networks import FACTORY, trained
 
@@ -111,7 +111,7 @@ def test_what_the_terminal_says_of_the_data_is_in_the_log_and_the_reports():
 
 def training_images_in(folder):
     images, labels = toy_arrays()
-    private = {image.tobytes() for image in images[~held_out(labels)]}
+    private = {image.tobytes() for image in images[~test_rows(labels)]}
     arrays = [array for file in Path(folder).rglob("*.safetensors") for array in load_file(file).values()]
     candidates = [a if a.dtype == np.uint8 else (255 * a).round().clip(0, 255) for a in arrays if a.size % 256 == 0]
     return sum(
@@ -136,7 +136,7 @@ def test_private_training_images_stay_out_and_the_data_brings_them_back(site, me
 
 
 def test_public_training_images_stay_in(monkeypatch):
-    monkeypatch.setattr("cfreg.pipeline.request.open_data", lambda *given: replace(open_data(*given), public=True))
+    monkeypatch.setattr("cfreg.run.request.open_data", lambda *given: replace(open_data(*given), public=True))
     run = bench("wachter", perturbations="none", metrics="validity,closeness").path
     shutil.rmtree("cache")
     assert training_images_in(run) == 40 and cfreg.verify(run, workers=0) == []

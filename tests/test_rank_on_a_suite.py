@@ -27,7 +27,7 @@ def published(suite):
 
 def test_every_file_has_the_boards_rank_and_verifies_after_the_board_has_grown(published, site, monkeypatch):
     # Whether the screen disputes this artificial row depends on how the judges' training rounds.
-    monkeypatch.setattr("cfreg.scoring.gates.MOST_DISPUTED", 1)
+    monkeypatch.setattr("cfreg.results.task.MOST_DISPUTED", 1)
     site.install("far", fade(FAR))
     run = cfreg.bench(suite="toy-1", data="toy.npz", explainers="far", workers=0, quiet=True, out="run")
     board = json.loads(cli("report", "--suite=toy-1", "run", "--format=json").stdout)["ranking"]

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from cfreg.runfolder.redaction import redacted
+from cfreg.run.collect import redacted
 
 
 @pytest.mark.parametrize(

@@ -7,15 +7,15 @@ from pathlib import Path
 
 import pytest
 
-from cfreg import hashing
 from cfreg.engine.display import Display
+from cfreg.files import _remembered, cache_folder, file_digest, known_file_digest
 
 
 @pytest.fixture
 def hashed(monkeypatch):
     """The files that were read."""
-    (hashing.cache_folder() / "digests").mkdir(parents=True)
-    files, original = [], hashing.file_digest
+    (cache_folder() / "digests").mkdir(parents=True)
+    files, original = [], file_digest
     monkeypatch.setattr(hashing, "file_digest", lambda path: files.append(path) or original(path))
     return files
 
@@ -25,20 +25,20 @@ def test_a_later_command_reads_only_a_file_that_changed_even_with_its_size_and_t
     file = Path("image")
     file.write_bytes(b"one")
     for _ in range(2):
-        hashing._remembered.cache_clear()
-        assert hashing.known_file_digest(file) == hashlib.sha256(b"one").hexdigest()
+        _remembered.cache_clear()
+        assert known_file_digest(file) == hashlib.sha256(b"one").hexdigest()
     assert hashed == [file]
     before = file.stat()
     time.sleep(0.02)  # a tick of the kernel's clock
     file.write_bytes(b"two")
     os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
-    assert hashing.known_file_digest(file) == hashlib.sha256(b"two").hexdigest()
+    assert known_file_digest(file) == hashlib.sha256(b"two").hexdigest()
 
 
 def test_a_file_that_has_just_changed_is_read_each_time(hashed, monkeypatch):
     monkeypatch.setattr(hashing, "SETTLED_SECONDS", 3600)
     Path("image").write_bytes(b"one")
-    assert hashing.known_file_digest(Path("image")) == hashing.known_file_digest(Path("image"))
+    assert known_file_digest(Path("image")) == known_file_digest(Path("image"))
     assert len(hashed) == 2
 
 

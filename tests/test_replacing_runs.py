@@ -13,7 +13,7 @@ import pytest
 from filelock import FileLock
 
 import cfreg
-from cfreg.report.page.images import Album
+from cfreg.report.page.gallery import Album
 from support import ROOT, bench, cli, fade, read_csv, toy_arrays, toy_flags
 
 SMALL = {"perturbations": "gaussian", "metrics": "validity,instability-l1"}
@@ -115,7 +115,7 @@ def test_a_whole_run_at_224_pixels_with_execution_noise_is_written_with_its_pict
     assert "data:image/jpeg" in Path("run/report.html").read_text() and not Path("run/errors").exists()
 
 
-@pytest.mark.parametrize("failing", ["cfreg.report.page.images.Album._add", "cfreg.report.figures.draw"])
+@pytest.mark.parametrize("failing", ["cfreg.report.page.gallery.Album._add", "cfreg.report.pictures.draw"])
 def test_a_picture_that_fails_costs_no_figure(monkeypatch, failing):
     def overflow(*_):
         raise OSError("broken data stream")
@@ -137,7 +137,7 @@ def test_only_a_full_disk_is_called_one(monkeypatch):
 
 def test_unchanged_figures_are_not_drawn_again(monkeypatch):
     drawn = []
-    monkeypatch.setattr("cfreg.report.figures.draw", lambda *_: drawn.append(1) or {"a.pdf": b"%PDF"})
+    monkeypatch.setattr("cfreg.report.pictures.draw", lambda *_: drawn.append(1) or {"a.pdf": b"%PDF"})
     bench("nearest", out="run", **SMALL)
     bench("nearest", out="again", **SMALL)
     assert cli("report", "run", "--format=html").returncode == 0

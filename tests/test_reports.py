@@ -13,8 +13,8 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 import cfreg
-from cfreg.hashing import file_digest
-from cfreg.report import latex
+from cfreg.files import file_digest
+from cfreg.report.tables import escape_latex
 from support import ROOT, bench, cli, fade, read_csv, refused, toy_arrays, toy_flags
 
 NAMES = ["a|b", "<b>x</b>", "50%_off", "=1+1"]
@@ -42,7 +42,7 @@ def test_class_names_stay_text_in_every_format():
 
 
 def test_two_hyphens_do_not_become_a_dash_in_latex():
-    assert latex.escape("--set a-b – c") == "-{}-set a-b -- c"
+    assert escape_latex("--set a-b – c") == "-{}-set a-b -- c"
 
 
 def test_report_gives_back_what_the_run_wrote_with_no_plugin_installed(monkeypatch):

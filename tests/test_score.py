@@ -11,7 +11,7 @@ import torch
 from safetensors.numpy import load_file
 
 import cfreg
-from cfreg.data.dataset import test_rows as held_out
+from cfreg.data.dataset import test_rows
 from support import SCORED, bench, cell, cli, computed, read_csv, refused, standing, toy_arrays, toy_flags
 
 
@@ -40,7 +40,7 @@ def test_the_score_is_the_formula_worked_out_from_the_images():
 
     x, c = evidence("factuals")[:, 0] / 255, evidence("explain/nearest/none/0")[:, 0, 0, 0]
     images, labels = toy_arrays()
-    real = images[~held_out(labels) & (labels == 2)] / 255
+    real = images[~test_rows(labels) & (labels == 2)] / 255
     closeness = [1 - abs(c[i] - x[i]).sum() / np.mean([abs(one - x[i]).sum() for one in real]) for i in range(10)]
     execution = (part("execution-noise").mean((0, 2)) + part("jpeg").mean((0, 2))) / 2
     robustness = (np.nanmean(part("gaussian"), (0, 2)) + part("retrain").mean((0, 2)) + execution) / 3

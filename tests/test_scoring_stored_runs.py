@@ -10,7 +10,7 @@ from safetensors.numpy import load_file
 
 import cfreg
 import support
-from cfreg.hashing import file_digest
+from cfreg.files import file_digest
 from support import ROOT, cell, cli, fade, read_csv, refused, toy_arrays
 
 bench = partial(support.bench, include_private=True)  # else the answers of `nearest` would need the data

@@ -8,9 +8,9 @@ import toy_suite
 from toy_suite import publish, run_on_suite, submission
 
 import cfreg
-from cfreg.planning.selection import choose
 from cfreg.plugin.registry import Registry
-from cfreg.settings.config import resolve
+from cfreg.run.plugins import choose_plugins
+from cfreg.settings import resolve_config
 from support import bench, cli, refused
 
 suite, verify = toy_suite.suite, toy_suite.verify
@@ -85,6 +85,6 @@ def test_a_submission_without_figures_has_no_rank_until_it_is_screened(shown, ve
 
 
 def test_the_screen_runs_elsewhere_only_if_it_is_named(toy_data):
-    assert "subspace" not in choose(resolve(None, {}), Registry(), ())
+    assert "subspace" not in choose_plugins(resolve_config(None, {}), Registry(), ())
     run = bench("nearest,identity", metrics="subspace", perturbations="none")
     assert {row["explainer"]: round(row["mean"]) for row in run.results} == {"nearest": 1, "identity": 0}

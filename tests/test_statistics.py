@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from scipy.stats import binomtest
 
+from cfreg.log import ExplainerLog, PluginLog, RepeatLog, RunLog, Series, TaskLog, score_key
 from cfreg.report.report import Report
-from cfreg.runlog import ExplainerLog, PluginLog, RepeatLog, RunLog, Series, TaskLog, score_key
-from cfreg.scoring.statistics import Bootstrap
+from cfreg.results.statistics import Bootstrap
 
 SIMULATIONS = {
     "normal": (1, lambda random: random.normal(1, 1, (50, 1))),

@@ -4,9 +4,9 @@ import numpy as np
 from safetensors.numpy import save_file
 
 from cfreg.engine.store import Entry
-from cfreg.runfolder.images import TrialImages
-from cfreg.runlog import read_log
-from cfreg.steps.ids import StepId
+from cfreg.log import StepId
+from cfreg.stored.images import TrialImages
+from cfreg.stored.open import read_log
 from support import ROOT
 
 

@@ -11,9 +11,9 @@ import pytest
 import toy_suite
 from toy_suite import publish, run_on_suite, submission
 
+from cfreg.log import PluginLog
 from cfreg.plugin.registry import Registry
-from cfreg.report.bibliography import unused_citation
-from cfreg.runlog import PluginLog
+from cfreg.report.provenance import unused_citation
 from support import cli, refused
 
 suite, verify = toy_suite.suite, toy_suite.verify

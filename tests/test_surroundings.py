@@ -15,8 +15,8 @@ import torch
 import cfreg
 from cfreg.engine.cluster import ClusterPool
 from cfreg.engine.store import Store
-from cfreg.planning.devices import choose_devices, device_notes
-from cfreg.steps.devices import find_devices
+from cfreg.run.prepare import choose_devices, device_notes
+from cfreg.steps.execute import find_devices
 from cfreg_intervention.explainer import pooled
 from support import ROOT, bench, cell, cli, refused, toy_flags
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from cfreg.data import finder
+from cfreg.data.labels_table import _folded
 from cfreg.errors import UsageError
 from saved_data import IMAGES, LABELS, load, notes, opened, same, write_folder
 
@@ -152,7 +152,7 @@ def test_numbers_as_numpy_writes_them_go_by_value_and_a_spreadsheets_error_is_no
 def test_files_of_one_name_are_found_with_work_that_grows_as_the_rows_do(cell, monkeypatch):
     rows = lay_out(f"images/{cell.removesuffix('.png')}.png")
     lines = [f"{cell.format(number=f'{number:03}')},{name}" for number, (_, name, _) in enumerate(rows)]
-    folded, compared = finder._folded, []
+    folded, compared = _folded, []
     monkeypatch.setattr(finder, "_folded", lambda parts: compared.append(parts) or folded(parts))
     assert same(load(write("set/labels.csv", "file,label", lines)), load(write_folder("clean")))
     assert len(compared) <= 3 * len(rows)

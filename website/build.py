@@ -10,20 +10,21 @@ import click
 from markupsafe import Markup
 from repository_pages import ROOT, RepositoryPages
 
-from cfreg.commands.stored_images import BoardImages
+from cfreg.commands.open_run import BoardImages
 from cfreg.errors import UsageError
+from cfreg.log import PluginLog
 from cfreg.plugin.registry import Registry
-from cfreg.report import cue_picture, documents, figures
+from cfreg.report.documents import in_reading_order
 from cfreg.report.headline import headline
-from cfreg.report.page import render, verdicts
-from cfreg.report.page.images import data_uri
-from cfreg.report.page.rows import Site, rows
+from cfreg.report.page import STYLE, jinja_environment, render_page
+from cfreg.report.page.gallery import data_uri
+from cfreg.report.page.texts import Website, row_descriptions, verdicts
+from cfreg.report.pictures import cue_picture, plot_style
 from cfreg.report.report import Report
-from cfreg.runlog import PluginLog
-from cfreg.scoring.cue_weights import cue_boards
-from cfreg.scoring.leaderboard import Choice
-from cfreg.suite.board import board_of
-from cfreg.suite.frozen import Suite, open_suite
+from cfreg.results.leaderboard import Choice
+from cfreg.results.per_image import cue_boards
+from cfreg.suites.board import board_of
+from cfreg.suites.suite import Suite, open_suite
 
 HERE = Path(__file__).parent
 WRITTEN = ".written"
@@ -69,10 +70,10 @@ def own_readme(row: str, plugin: PluginLog, registry: Registry) -> Path | None:
 
 def picture_of_cues(report: Report) -> str:
     """The best few rows, below the truth."""
-    best = documents.in_reading_order(report)[0].leaderboard.ranked[:MOST_PICTURED]
-    with figures.style():
+    best = in_reading_order(report)[0].leaderboard.ranked[:MOST_PICTURED]
+    with plot_style():
         shown = report.showing(Choice(rows=tuple(one.explainer for one in best)))
-        if (figure := cue_picture.picture(shown.boards, report.samples, cases=1)) is None:
+        if (figure := cue_picture(shown.boards, report.samples, cases=1)) is None:
             return ""
         figure.savefig(png := io.BytesIO(), format="png", dpi=160)
     return data_uri("image/png", png.getvalue())
@@ -82,16 +83,16 @@ class Website:
     def __init__(self, boards: list[Board], registry: Registry) -> None:
         # A board with cues knows the true answer, so it says most about a method.
         self._boards = sorted(boards, key=lambda one: (not one.has_cues, -len(one.suite.published), one.suite.name))
-        self._registry, self._templates, self._repository = registry, render.environment(HERE), RepositoryPages()
+        self._registry, self._templates, self._repository = registry, jinja_environment(HERE), RepositoryPages()
         self._join = self._repository.address(ROOT / "CONTRIBUTING.md")
         self._menu = {"cfreg": "index.html", **{board.suite.name: board.page for board in self._boards}}
         self._menu |= {"Join": self._join, "Manual": self._repository.address(ROOT / "README.md")}
 
-    def _site(self, board: Board, top: str) -> Site:
+    def _site(self, board: Board, top: str) -> Website:
         """`top` leads from a page to the site's own folder."""
         plugins = board.report.log.plugins
         readmes = {row: own_readme(row, plugins[row], self._registry) for row in board.report.log.tasks[0].explainers}
-        return Site(
+        return Website(
             menu={text: top + address for text, address in self._menu.items()},
             how_to_join=top + self._join,
             code={row: top + self._repository.address(file) for row, file in readmes.items() if file},
@@ -101,13 +102,13 @@ class Website:
     def _on_the_front_page(self, board: Board) -> dict[str, object]:
         """Its first leaderboard, cut down to the score."""
         report = board.report
-        source = documents.in_reading_order(report)[0]
+        source = in_reading_order(report)[0]
         name, table = source.leaderboard.name, headline(source)
-        described = rows(report, self._site(board, ""))
+        described = row_descriptions(report, self._site(board, ""))
         chart = report.figures.get(f"{name}-faithfulness.png")
         return {
             "board": board,
-            "verdict": next(one for one in verdicts.of_report(report) if one.task == name),
+            "verdict": next(one for one in verdicts(report) if one.task == name),
             "table": replace(table, headers=table.headers[:3], rows=[row[:3] for row in table.rows]),
             "unranked": {one.explainer: one.reason for one in source.leaderboard.standings if not one.rank},
             "rows": {label: replace(row, address=board.page + row.address) for label, row in described.items()},
@@ -116,14 +117,14 @@ class Website:
         }
 
     def _page(self, template: str, path: str, **content: object) -> str:
-        style = Markup("".join(file.read_text("utf-8") for file in (render.STYLE, HERE / "site.css")))
+        style = Markup("".join(file.read_text("utf-8") for file in (STYLE, HERE / "site.css")))
         top = "../" * path.count("/")
         return self._templates.get_template(template).render(content, menu=self._menu, top=top, style=style)
 
     def files(self) -> Iterator[tuple[str, str | bytes]]:
         yield ".nojekyll", ""  # or GitHub Pages would leave out files whose names begin with an underscore
         for board in self._boards:
-            yield board.page, render.render(board.report, None, with_results=True, site=self._site(board, "../"))
+            yield board.page, render_page(board.report, None, with_results=True, site=self._site(board, "../"))
             for file in board.submissions.values():
                 yield f"boards/{board.suite.name}/{file.name}", file.read_bytes()
         shown = list(map(self._on_the_front_page, self._boards))

@@ -1,17 +1,165 @@
-"""The classifier as plugins see it."""
+"""Logits from whatever a network ends in."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
-from cfreg.classifier.cnn import StudyCNN
+from cfreg.classifier.built_in import StudyCNN
 from cfreg.classifier.images import batch_rows
-from cfreg.classifier.outputs import logits_of
-from cfreg.classifier.trunk import trunk_layers
-from cfreg.errors import Skip
+from cfreg.errors import Skip, UsageError
+
+_SQUASHES = {"softmax", "log_softmax", "sigmoid", "log_sigmoid"}
+MULTILABEL_ADVICE = "If it has a sigmoid for each label, explain one of them with --outputs multilabel --label NAME"
+
+
+class _LastSquash(TorchFunctionMode):
+    """Remembers the last softmax or sigmoid. Its input is exact where a log of its output saturates."""
+
+    name = ""
+    before: Tensor | None = None
+    after: Tensor | None = None
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if getattr(func, "__name__", "") in _SQUASHES and args:
+            self.name, self.before, self.after = func.__name__, args[0], result
+        return result
+
+    def made(self, output: Any) -> bool:
+        """Whether the network's output is this function's, at most reshaped."""
+        if self.after is None or not isinstance(output, Tensor):
+            return False
+        return (output is self.after or output._base is self.after) and output.numel() == self.after.numel()
+
+
+def tensor_of(output: Any) -> Tensor:
+    if isinstance(output, Mapping) and "logits" in output:
+        output = output["logits"]
+    output = getattr(output, "logits", output)
+    if not isinstance(output, Tensor):
+        key = repr(next(iter(output), 0)) if isinstance(output, Mapping) else "0"
+        raise UsageError(
+            f"the classifier returns a {type(output).__name__}, not one tensor of scores. Pick them out in your "
+            f"function, as in:\n    network.register_forward_hook(lambda module, inputs, output: output[{key}])"
+        )
+    return output
+
+
+def scores_of(output: Any, images: Tensor) -> Tensor:
+    """The `[N, K]` scores in a network's output, K being 1 for a single score.
+
+    N is that of the images, since a network that ends in `squeeze()` drops the axis for one image.
+    """
+    return tensor_of(output).reshape(images.shape[0], -1).float()
+
+
+def logits_of(network: Callable[[Tensor], Any], images: Tensor, outputs: str, label: int | None = None) -> Tensor:
+    """With `label`, only that output counts, as the single score of a binary task."""
+    columns = slice(None) if label is None else slice(label, label + 1)
+    if outputs == "logits":
+        logits = scores_of(network(images), images)[:, columns]
+    else:
+        with _LastSquash() as squash:
+            raw = network(images)
+        logits = scores_of(raw, images)[:, columns]
+        if squash.made(raw) and (label is None or "sigmoid" in squash.name):
+            logits = scores_of(squash.before, images)[:, columns]
+        elif logits.shape[1] == 1:
+            logits = torch.logit(logits if outputs == "probabilities" else logits.exp(), eps=1e-7)
+        elif outputs == "probabilities":
+            logits = logits.clamp_min(torch.finfo(torch.float32).tiny).log()
+    return torch.cat([torch.zeros_like(logits), logits], 1) if logits.shape[1] == 1 else logits
+
+
+def settle_outputs(network: Callable[[Tensor], Any], images: Tensor, given: str) -> str:
+    """Logits, probabilities or log-probabilities: what `--outputs` says if real images bear it out, else a guess."""
+    with _LastSquash() as squash:
+        raw = network(images)
+    scores, ending = scores_of(raw, images), squash.name if squash.made(raw) else ""
+    in_unit_range = bool(((scores >= 0) & (scores <= 1)).all())
+    if given == "probabilities" and not in_unit_range:
+        raise UsageError("--outputs is probabilities, but the classifier's outputs leave [0, 1]; leave the option out")
+    if given == "multilabel" or (scores.shape[1] == 1 and given == "auto"):
+        return "probabilities" if in_unit_range else "log-probabilities" if ending.startswith("log") else "logits"
+    if scores.shape[1] == 1:
+        return given
+    if "sigmoid" in ending:
+        raise UsageError(f"the classifier ends in a sigmoid, so its outputs are no softmax. {MULTILABEL_ADVICE}")
+    total_of = {"probabilities": scores.sum(1), "log-probabilities": scores.exp().sum(1)}
+    sums_to_one = {kind: bool(((total - 1).abs() < 1e-3).all()) for kind, total in total_of.items()}
+    if given == "auto" and not in_unit_range:
+        return "log-probabilities" if sums_to_one["log-probabilities"] else "logits"
+    kind = "probabilities" if given == "auto" else given
+    if not sums_to_one.get(kind, True):
+        raise UsageError(
+            f"the classifier's outputs would be {kind}, but those do not sum to 1. {MULTILABEL_ADVICE}; "
+            "if they are logits, say --outputs logits"
+        )
+    return kind
+
+
+def _earlier(node: Any) -> list[Any]:
+    return [earlier for earlier, _ in node.next_functions if earlier is not None]
+
+
+def _cut_points(last: Any) -> set[Any]:
+    """The operations of an autograd graph that no path from its output to its input avoids."""
+    readers: Counter[Any] = Counter()
+    nodes = [last]
+    for node in nodes:  # grows as the graph is walked
+        for earlier in _earlier(node):
+            readers[earlier] += 1
+            if readers[earlier] == 1:
+                nodes.append(earlier)
+    cuts, ready, open_ends = set(), [last], {last}
+    while ready:
+        node = ready.pop()
+        open_ends.remove(node)
+        if not open_ends:
+            cuts.add(node)
+        for earlier in _earlier(node):
+            open_ends.add(earlier)
+            readers[earlier] -= 1
+            if not readers[earlier]:
+                ready.append(earlier)
+    return cuts
+
+
+def trunk_layers(network: nn.Module, scores: Callable[[Tensor], Tensor], images: Tensor) -> list[nn.Module]:
+    """The layers after the first, without those inside a branch, such as a residual block or a gate.
+
+    Branches show only in the gradient, so a network that has none keeps all its layers.
+    """
+    entered: dict[nn.Module, Any] = {}
+
+    def record(layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+        entered.setdefault(layer, inputs[0].grad_fn if inputs else None)
+
+    # In a transformer, what a block passes on enters a LayerNorm.
+    layers = [layer for layer in network.modules() if isinstance(layer, nn.Conv2d | nn.Linear | nn.LayerNorm)]
+    hooks = [layer.register_forward_pre_hook(record) for layer in layers]
+    try:
+        with torch.inference_mode(False), torch.enable_grad():
+            last = scores(images.clone().requires_grad_()).grad_fn
+    except RuntimeError:  # a network that leaves torch refuses images that need a gradient
+        with torch.no_grad():
+            last = scores(images).grad_fn
+    finally:
+        for hook in hooks:
+            hook.remove()
+    hidden = list(entered)[1:]
+    if last is None:
+        return hidden
+    cuts, first_readers = _cut_points(last), dict[Any, nn.Module]()
+    for layer in hidden:
+        if entered[layer] in cuts:
+            first_readers.setdefault(entered[layer], layer)
+    return list(first_readers.values())
 
 
 class _Reached(Exception):
@@ -119,3 +267,22 @@ class Classifier(nn.Module):
     @cached_property
     def _hidden_layers(self) -> list[nn.Module]:
         return trunk_layers(self.network, self.forward, self._mean.new_zeros(2, *self._shape))
+
+
+FINGERPRINT_OUTPUTS = 16
+
+
+def agree(first: Tensor, second: Tensor, share: float = 0.0) -> bool:
+    """To within a share of the largest score, since another batch, layout or device rounds otherwise."""
+    if first.shape != second.shape:
+        return False
+    largest = float(first.nan_to_num(0, 0, 0).abs().max())
+    return torch.allclose(first, second, rtol=1e-3, atol=1e-4 + share * largest, equal_nan=True)
+
+
+@torch.no_grad()
+def fingerprint(classifier: Classifier, shape: Sequence[int], device: torch.device) -> list[float]:
+    """Some logits of two fixed images of noise. They need no data, and give none away."""
+    noise = torch.rand(2, *shape, generator=torch.Generator().manual_seed(0))
+    logits = classifier(noise.to(device))[:, :FINGERPRINT_OUTPUTS]
+    return logits.nan_to_num(0, 0, 0).flatten().tolist()

@@ -13,10 +13,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from cfreg.classifier.classifier import Classifier
+from cfreg.classifier import NORMALIZATIONS
+from cfreg.classifier.classifier import Classifier, scores_of
 from cfreg.classifier.images import Images, batch_rows
-from cfreg.classifier.normalizations import NORMALIZATIONS
-from cfreg.classifier.outputs import scores_of
 
 LEAST_GAIN, LEAST_IMAGES_GAINED = 0.05, 5
 MOST_IMAGES, TRIED_AT_ONCE = 256, 16

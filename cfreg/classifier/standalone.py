@@ -5,8 +5,6 @@ from classifier import load
 logits = load()(images)  # images are float32 [N, C, H, W] in [0, 1]
 """
 
-from __future__ import annotations
-
 from pathlib import Path
 
 import numpy as np

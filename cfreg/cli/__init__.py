@@ -8,10 +8,10 @@ from importlib import import_module
 
 import click
 
-from cfreg.engine.pipes import outlive_reader_of_messages
 from cfreg.errors import RunError, UsageError, unknown
 from cfreg.plugin.registry import Registry
 from cfreg.plugin.specs import COMMANDS
+from cfreg.progress import outlive_reader_of_messages
 
 
 class _Commands(click.Group):

@@ -9,8 +9,7 @@ import click
 
 from cfreg.errors import UsageError
 from cfreg.files import user_path
-from cfreg.settings.config import Config, resolve
-from cfreg.settings.run import RunSettings
+from cfreg.settings import Config, RunSettings, resolve_config
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -111,7 +110,7 @@ def _given(options: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def configure(options: Mapping[str, Any], **fixed: Any) -> Config:
-    return resolve(options["config"], _given(options), fixed)
+    return resolve_config(options["config"], _given(options), fixed)
 
 
 def task_options(*more: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:

@@ -1,31 +1,138 @@
-"""The main job, from settings to a run folder."""
+"""Finds what is private in a run: the names of the factuals' files, and answers that are training images."""
 
+import math
+import statistics
 import time
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
-from cfreg.engine.cores import cores
+import numpy as np
+from numpy.typing import NDArray
+from safetensors import safe_open
+
+from cfreg.data.dataset import DataSet
 from cfreg.engine.engine import Engine
+from cfreg.engine.job import History
+from cfreg.engine.store import Arrays
+from cfreg.engine.workers import cores
 from cfreg.errors import UsageError
 from cfreg.files import user_path
-from cfreg.pipeline.engines import open_engine
-from cfreg.pipeline.measure import Planned, measure, plan_run, steps_of
-from cfreg.pipeline.privacy import file_names
-from cfreg.pipeline.request import Request
-from cfreg.pipeline.reseeding import reseed_only_explainers, spreads
-from cfreg.pipeline.submit import remarks, submissions
+from cfreg.log import DATA, RunLog, StepId
+from cfreg.privacy import TrainingImages
 from cfreg.report.documents import own_results
 from cfreg.report.report import Report
-from cfreg.runfolder.folder import Finished, submission_file, write_run
-from cfreg.runfolder.place import check_place
-from cfreg.runfolder.suite_board import with_every_row
-from cfreg.suite.board import board_of
-from cfreg.suite.frozen import Suite
-from cfreg.suite.further import mark_further, with_further
-from cfreg.suite.submission import Submission
+from cfreg.results.per_image import score_parts
+from cfreg.run.collect import collect, hardware
+from cfreg.run.loading import test_files
+from cfreg.run.plan import Plan, Planned, plan_run, steps_of
+from cfreg.run.prepare import open_engine
+from cfreg.run.request import Request
+from cfreg.run.trials import Trial
+from cfreg.steps.actions import FactualFacts
+from cfreg.stored.exchange import make_questions, remarks, submissions, take_answers
+from cfreg.stored.write import Finished, check_place, submission_file, write_run
+from cfreg.suites.board import board_of, mark_further, with_every_row, with_further
+from cfreg.suites.screen import enter_shares, screen_rows
+from cfreg.suites.submission import Submission
+from cfreg.suites.suite import Suite, require_remade_alike
 from cfreg.terminal import plain_table
+
+
+def _short_names(files: Sequence[Path]) -> list[str]:
+    """A name has only as many of its folders as it takes to tell the files apart."""
+    depth = 1
+    while len({file.parts[-depth:] for file in files}) < len(set(files)):
+        depth += 1
+    return ["/".join(file.parts[-depth:]) for file in files]
+
+
+def file_names(data: DataSet, trials: Sequence[Trial], engine: Engine) -> Arrays:
+    """Samples named `task/files`, for the first repeat. There are none unless the data is image files."""
+    history, samples = engine.history, {}
+    names = np.array(_short_names(test_files(data, history.required(DATA), engine.resources.store)))
+    for trial in trials:
+        if len(names) and trial.repeat == 0 and (own := history.output(trial.data_id)):
+            with safe_open(own.path, "numpy") as file:
+                of_task = names[np.isin(file.get_tensor("test_labels"), trial.goal.keep)]
+            samples[f"{trial.goal.name}/files"] = of_task[history.required(trial.factuals_id).facts(FactualFacts).ids]
+    return samples
+
+
+def _answers(plan: Plan, row: str, history: History) -> Iterator[tuple[NDArray[Any], NDArray[Any]]]:
+    """Each block of a row's counterfactuals, beside their factuals."""
+    factuals = history.required(plan.trial.factuals_id).arrays()["images"]
+    for id in (id for id in history.outcomes if isinstance(id, StepId)):  # an imported row has no steps in the plan
+        if (id.trial, id.kind, id.explainer) == (plan.trial.name, "explain", row) and (entry := history.output(id)):
+            answers, block = entry.arrays()["images"], slice(*plan.trial.blocks[id.numbers[0]])
+            inputs = factuals[block].repeat(math.prod(answers.shape[1:3]), 0) / np.float32(255)
+            yield answers.reshape(inputs.shape), inputs
+
+
+def mark_copying_rows(log: RunLog, plans: Sequence[Plan], history: History) -> None:
+    """Mark each row, whatever its method, that answered with a training image in any task."""
+    rows = {row for task in log.tasks for row in task.explainers}
+    training = TrainingImages(history.required(plans[0].trial.data_id).path) if rows else None
+    for row in rows:
+        blocks = (block for plan in plans for block in _answers(plan, row, history))
+        is_copying = any(training and training.are_copied_in(*block).any() for block in blocks)
+        for task in log.tasks:
+            task.explainers[row].is_sealed = is_copying
+
+
+def measure(request: Request, planned: Planned, engine: Engine, began: float) -> tuple[RunLog, Arrays]:
+    """`began` is the `time.perf_counter()` from which the run's seconds count."""
+    plugins = planned.prepared.plugins
+    if imported := [plugin for plugin in plugins.values() if plugin.imported]:
+        tasks = [make_questions(joined.plan, engine) for joined in planned.plans]
+        for plugin in imported:
+            take_answers(plugin, tasks, engine)
+    engine.run(steps_of(planned))
+    disputed = screen_rows(request, [joined.plan for joined in planned.plans], engine)
+    engine.resources.pool.close()
+    if request.suite:
+        require_remade_alike(request.suite, engine.history)
+    log, scores = collect(
+        request.config,
+        plugins,
+        planned.plans,
+        engine.history,
+        seconds=time.perf_counter() - began,
+        hardware=hardware(engine.devices, planned.prepared.gpus, cluster=bool(request.scheduler)),
+        broken=request.registry.broken if "all" in request.config.run.explainers else [],
+        notes=engine.resources.display.notes,
+    )
+    if not (request.data.public or request.config.run.include_private):
+        mark_copying_rows(log, [joined.plan for joined in planned.plans], engine.history)
+    if disputed is not None:
+        enter_shares(disputed, log)
+    return log, scores
+
+
+def reseed_only_explainers(plans: Sequence[Plan]) -> None:
+    """Every other step takes the seed that it has in the first repeat."""
+    first = {plan.trial.goal.name: plan for plan in plans if plan.trial.repeat == 0}
+    for plan in plans:
+        explaining = {used.name for row in plan.of_kind("explainer") for used in row.with_all_used()}
+        model = first[plan.trial.goal.name]
+        for id, step in plan.steps.items():
+            if step.owner not in explaining:
+                plan.steps[id] = replace(step, seed=model.steps[replace(id, trial=model.trial.name)].seed)
+
+
+def spreads(report: Report) -> Iterator[str]:
+    """A sentence for each row and task of a run with several repeats."""
+    for board in report.boards:
+        repeats = range(len(board.task.repeats))
+        for row in board.leaderboard.cards if len(repeats) > 1 else ():
+            scores = [float(np.nanmean(score_parts(board, row, repeat)["score"])) for repeat in repeats]
+            yield (
+                f"in {board.task.name}, {row} scores {statistics.mean(scores):.1f} ± {statistics.stdev(scores):.1f} "
+                f"(mean and standard deviation) from {len(scores)} seeds: "
+                f"{', '.join(f'{score:.1f}' for score in scores)}; the board and the submission have the first"
+            )
 
 
 @dataclass(frozen=True)

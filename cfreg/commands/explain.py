@@ -1,19 +1,280 @@
-"""Explains image files, and writes a counterfactual and a picture for each."""
+"""The judges' verdict on single counterfactuals. They are trained only when it is asked for."""
 
+import hashlib
+import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache, partial
 from itertools import count
 from pathlib import Path
+from typing import Any, NoReturn
 
-from cfreg.data.dataset import DataSettings, Pixels
-from cfreg.data.image_files import read_header, read_image
-from cfreg.files import OutputFolder
-from cfreg.pipeline.explainer import LoadedExplainer
-from cfreg.pipeline.explanation import Explanation, as_png, picture_of
-from cfreg.pipeline.given_images import checked_files
-from cfreg.pipeline.request import Request
-from cfreg.report.comparison import as_image
+import numpy as np
+import torch
+
+from cfreg.classifier.torch_state import known_state
+from cfreg.commands.explanation import (
+    DeferredJudgement,
+    Explanation,
+    GivenImage,
+    as_image,
+    as_png,
+    checked_files,
+    given_images,
+    is_one_image,
+    likeliest,
+    picture_of,
+)
+from cfreg.commands.task import PreparedTask, apart_from_caller, default_goal, names_a_target, without_input
+from cfreg.data.dataset import Arrays, DataSettings, Pixels, listed
+from cfreg.data.images import as_bytes, read_header, read_image
+from cfreg.engine.engine import Engine
+from cfreg.engine.job import Outcome, Step
+from cfreg.errors import RunError, Skip, UsageError, one_line
+from cfreg.files import OutputFolder, derive_seed, digest
+from cfreg.log import StepId
+from cfreg.results.score import WEAK_JUDGES
+from cfreg.run.plan import Plan, plan_judge_test, plan_judging
+from cfreg.run.plugins import installed
+from cfreg.run.request import Request
+from cfreg.run.trials import class_index
+from cfreg.sources.recording import recorder
+from cfreg.steps.actions import FactualFacts, Pretrain
+from cfreg.steps.context import checked_images, plugin_of
+
+COUNTERFACTUAL = StepId("counterfactual")
+
+
+def with_judges(request: Request) -> Request:
+    offers = [offer for offer in request.registry.of_kind("metric") if getattr(offer.spec, "role", "") == "confirmed"]
+    judges = {offer.name: installed(offer) for offer in offers[:1]}
+    return replace(request, plugins={**judges, **request.plugins})
+
+
+class Judges:
+    """Those of one target."""
+
+    def __init__(self, task: PreparedTask, plan: Plan) -> None:
+        self._task, self._plan = task, plan
+        self._metric = next(iter(plan.of_kind("metric")), None) if task.has_data else None
+        self._outcomes: dict[StepId, Outcome] = {}
+        self._are_sound: bool | None = None
+
+    @cached_property
+    def _are_cached(self) -> bool:
+        if self._metric is None or self._plan.problem(self._metric):
+            return False
+        training = self._plan.trained(self._metric).values()
+        with self._task.engine() as engine:
+            engine.run(self._plan.needed_for(training), cached_only=True)
+        return all(engine.history.output(id) for id in training)
+
+    def are_trained(self) -> bool:
+        return self._are_sound is not None or self._are_cached
+
+    def _doubt(self, engine: Engine) -> str:
+        """Train and test them, and say why they cannot be trusted, if so."""
+        if self._metric is None:
+            return "none are installed" if self._task.has_data else "they learn from data, and none was given"
+        if problem := self._plan.problem(self._metric):
+            return problem.message
+        test = plan_judge_test(self._plan, self._metric)
+        engine.run(self._task.steps(self._plan, [test]))
+        self._outcomes = {id: engine.history.outcomes[id] for id in self._plan.trained(self._metric).values()}
+        real = engine.history.output(test)
+        if real is None:
+            return engine.history.outcomes[test].message
+        return "" if real.arrays()["scores"].mean() >= WEAK_JUDGES else "they doubt even real images of the target"
+
+    def verdict(self, counterfactual: Pixels) -> float | None:
+        """The share of them that see the target in it; None if they cannot be trusted."""
+        if self._are_sound is None:
+            with self._task.engine(workers=not self._are_cached) as engine:
+                if doubt := self._doubt(engine):
+                    engine.resources.display.say(f"note: there is no verdict of the judges: {doubt}")
+            self._are_sound = not doubt
+        if not self._are_sound or self._metric is None:
+            return None
+        zero = np.zeros(1, np.int64)
+        arrays: Arrays = {"images": counterfactual[None], "labels": zero, "ids": zero}
+        facts = FactualFacts(ids=[0], seed=self._plan.trial.seed_for("rows"))
+        step = plan_judging(self._plan, self._metric, COUNTERFACTUAL)
+        # The caller's images stay out of the cache, unless a cluster's workers must read them there.
+        with self._task.engine(read_only=not self._task.request.scheduler) as engine:
+            engine.history.outcomes.update(self._outcomes.items())
+            stored = engine.resources.store.put_arrays("factuals", digest(COUNTERFACTUAL.kind), arrays, facts)
+            engine.history.give(COUNTERFACTUAL, stored)
+            engine.run([self._plan.steps[step]])
+            return float(engine.history.required(step).arrays()["scores"].item())
+
+
+EXPLAIN_SETTINGS: dict[str, Any] = {
+    "perturbations": "none",
+    "metrics": "none",
+    "imports": {},
+    "sweep": {},
+    "repeats": 1,
+}
+"""What explaining single images fixes, whatever a config file says."""
+TARGETS_KEPT = 4
+"""Each holds a copy of the classifier. One that is dropped comes back from the cache."""
+
+
+def _require_one_explainer(request: Request) -> str:
+    if request.suite:
+        raise UsageError("a suite has its own images, so it does not go with cfreg explain")
+    if len(request.plugins) != 1:
+        raise UsageError("name one explainer")
+    return next(iter(request.plugins))
+
+
+def _error_of(outcome: Outcome) -> Exception:
+    return (UsageError if outcome.status == "skipped" else RunError)(outcome.message)
+
+
+class LoadedExplainer:
+    """Call it with an image, and perhaps a target, to get an explanation."""
+
+    def __init__(self, request: Request) -> None:
+        """`request` is checked with `find_single_task`."""
+        self._name, self._settings = _require_one_explainer(request), request.config.run
+        self._aimed_at = lru_cache(TARGETS_KEPT)(self._aim)
+        with apart_from_caller(self._settings.threads):
+            self._task = PreparedTask(with_judges(request))
+            self._explainer = self._task.plugins[self._name]
+            self.classes = self._task.classes
+            """The names of the classifier's outputs, in order."""
+            self._default_target = self._find_default_target()
+            plan = self._task.plan(self._task.trial.goal.target)
+            if problem := plan.problem(self._explainer):
+                raise _error_of(problem)
+            # The plugin gets a copy of its own, so nothing that it does can sway what is called valid.
+            self._classifier = self._task.classifier_context().classifier()
+            if self._default_target is not None:
+                self._aimed_at(self._default_target)
+            elif self._task.has_data:
+                self._pretrain(plan)
+            else:  # any target shows whether the method can do without data
+                self._aimed_at(plan.trial.goal.target)
+
+    def __repr__(self) -> str:
+        shape = "×".join(map(str, self._task.trial.data.shape))
+        return f"<{self._name} for images of {shape}; classes: {listed(self.classes)}>"
+
+    def _find_default_target(self) -> int | None:
+        task, is_named = self._task, names_a_target(self._settings)
+        if not task.has_data:
+            return self._index(self._settings.target) if is_named else None
+        has_its_own = len(self.classes) > 2 and default_goal(self._settings, task.request.data)
+        return task.trial.goal.target if is_named or (has_its_own and self._settings.target is None) else None
+
+    def _index(self, target: object) -> int:
+        if isinstance(target, torch.Tensor | np.ndarray) and math.prod(target.shape) == 1:
+            target = target.item()
+        if isinstance(target, bool) or not isinstance(target, str | int | np.integer):
+            raise UsageError(f"the target is the name or the index of one class, and not {type(target).__name__}")
+        try:
+            return class_index(str(target), self.classes, "the target")
+        except UsageError:
+            raise UsageError(f"the target {str(target)!r} is none of the classes: {listed(self.classes)}") from None
+
+    def _refuse_without_data(self) -> NoReturn:
+        raise UsageError(f"{self._name} learns from data, and none was given; name it with --data, or data= in Python")
+
+    def _train(self, steps: Sequence[Step], engine: Engine) -> None:
+        engine.run(steps)
+        for step in steps:
+            outcome = engine.history.outcomes[step.id]
+            # Only running tells whether a plugin reads the data: one that loads a pretrained model does not.
+            if not self._task.has_data and "task.train is not available" in outcome.reason:
+                self._refuse_without_data()
+            if outcome.status != "ok":
+                raise _error_of(outcome)
+
+    def _pretrain(self, plan: Plan) -> None:
+        """Train what is the same for all targets."""
+        ids = [id for id in plan.trained(self._explainer).values() if isinstance(plan.steps[id].action, Pretrain)]
+        with self._task.engine(workers=True) as engine:
+            self._train(self._task.steps(plan, ids), engine)
+
+    def _aim(self, target: int) -> tuple[Any, Judges]:
+        """The plugin, trained for this target and built here as a worker would build it."""
+        task, plan = self._task, self._task.plan(target)
+        *training, explaining = task.steps(plan, plan.explained(self._explainer))
+        with task.engine(workers=True, quiet=not task.has_data) as engine:
+            self._train(training, engine)
+            context = task.context(without_input(explaining, "factuals"), engine)
+        with self._blaming_the_plugin(), recorder.watching():
+            for one in self._explainer.with_all_used():  # an edit since this process imported it must count
+                if one.offer.distribution:
+                    recorder.runs_module(one.offer.module, is_plugin=True)
+            plugin = plugin_of(context) if task.has_data else plugin_of(context, train=self._refuse_without_data)
+        _ = plugin.task.classifier  # built now, while the user's files are where they were
+        return plugin, Judges(task, plan)
+
+    @contextmanager
+    def _blaming_the_plugin(self) -> Iterator[None]:
+        try:
+            yield
+        except UsageError:
+            raise
+        except Skip as skip:
+            raise UsageError(f"{self._name}: {skip}") from skip
+        except (Exception, SystemExit) as error:
+            raise RunError(f"{self._name} failed: {one_line(error)}") from error
+
+    def _batch_of(self, pixels: Pixels) -> torch.Tensor:
+        return (torch.tensor(pixels[None]).contiguous() / 255).to(self._task.device)
+
+    def _probabilities(self, pixels: Pixels) -> dict[str, float]:
+        (row,) = self._classifier.probabilities(self._batch_of(pixels)).tolist()
+        return dict(zip(self.classes, row, strict=True))
+
+    def _counterfactual(self, plugin: Any, pixels: Pixels) -> Pixels | None:
+        """Alone in its batch, and with a seed from its pixels, an image has one answer whatever came with it."""
+        identity = int(hashlib.sha256(pixels.tobytes()).hexdigest()[:15], 16)
+        seed, batch = derive_seed(self._task.trial.seed_for("rows"), identity), self._batch_of(pixels)
+        with known_state(seed, self._settings.threads), self._blaming_the_plugin():
+            (made,) = checked_images(plugin.explain(batch.clone(), [seed]), batch, "explain").numpy()
+        return as_bytes(made) if np.isfinite(made).all() else None
+
+    def _verdict(self, judges: Judges, counterfactual: Pixels) -> float | None:
+        with apart_from_caller(self._settings.threads):
+            return judges.verdict(counterfactual)
+
+    def _explain(self, image: GivenImage, target: int | None) -> Explanation:
+        before = self._probabilities(image.pixels)
+        own = self.classes.index(likeliest(before))
+        target = 1 - own if target is None else target
+        name = self.classes[target]
+        unanswered = Explanation(image.pixels, None, before, dict.fromkeys(before, math.nan), name, image.file)
+        if own == target:
+            runner_up = likeliest({other: chance for other, chance in before.items() if other != name})
+            reason = f"The classifier assigns it to {name} already; name another target, such as {runner_up}."
+            return replace(unanswered, reason=reason)
+        plugin, judges = self._aimed_at(target)
+        made = self._counterfactual(plugin, image.pixels)
+        if made is None:
+            return replace(unanswered, reason=f"{self._name} found no counterfactual for the target {name}.")
+        verdict = DeferredJudgement(partial(self._verdict, judges, made), judges.are_trained)
+        # The probabilities are those of the bytes that are handed back, after rounding.
+        return replace(unanswered, counterfactual=made, after=self._probabilities(made), _verdict=verdict)
+
+    def __call__(self, images: Any, target: str | int | None = None) -> Any:
+        """An explanation of a tensor, an array, a PIL image or a file; a list of them for a batch, a list or a folder.
+
+        `target` is a class's name or index. By default it is the one given at loading, or of two classes the other.
+        """
+        index = self._default_target if target is None else self._index(target)
+        if index is None and len(self.classes) > 2:
+            raise UsageError(f"name one target, the class that the counterfactual should reach: {listed(self.classes)}")
+        with apart_from_caller(self._settings.threads):
+            given = list(given_images(images, self._task.trial.data.shape, self._settings))
+            explanations = [self._explain(image, index) for image in given]
+        return explanations[0] if is_one_image(images) else explanations
+
 
 MOST_PIXELS = 1024
 """The longest side at which an input is shown."""

@@ -7,22 +7,20 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from cfreg.data.pixels import as_bytes
+from cfreg.data.images import as_bytes
 from cfreg.engine.engine import Engine
 from cfreg.engine.job import Step
 from cfreg.errors import RunError
 from cfreg.files import filling, require_empty
-from cfreg.pipeline.engines import open_engine
-from cfreg.pipeline.prepare import prepare, with_factuals
-from cfreg.pipeline.questions import TaskQuestions, make_questions
-from cfreg.pipeline.request import Request
-from cfreg.planning.plan import Plan
-from cfreg.planning.trials import Trial
-from cfreg.steps.actions import MakePortable
-from cfreg.steps.facts import PortableFacts
-from cfreg.steps.ids import StepId
+from cfreg.log import StepId
+from cfreg.run.plan import Plan
+from cfreg.run.prepare import open_engine, prepare, with_factuals
+from cfreg.run.request import Request
+from cfreg.run.trials import Trial
+from cfreg.steps.actions import MakePortable, PortableFacts
+from cfreg.stored.exchange import TaskQuestions, make_questions
 
-SETTINGS: dict[str, Any] = {"explainers": "none", "metrics": "none", "imports": {}, "sweep": {}}
+EXPORT_SETTINGS: dict[str, Any] = {"explainers": "none", "metrics": "none", "imports": {}, "sweep": {}}
 """What an export fixes, whatever a config file says."""
 
 
@@ -66,7 +64,7 @@ def _task_folder(request: Request, questions: TaskQuestions) -> str:
     return questions.plan.trial.goal.name if request.suite else ""
 
 
-def export(request: Request, folder: Path) -> int:
+def run_export(request: Request, folder: Path) -> int:
     """Write what an outside method needs, and return the number of inputs."""
     if not request.suite:
         request.require_one_task("cfreg export")

@@ -9,28 +9,24 @@ from typing import Any
 import numpy as np
 from safetensors.numpy import save
 
-from cfreg.data.pixels import as_bytes
-from cfreg.engine.history import History
+from cfreg.commands.bench import measure
+from cfreg.data.images import as_bytes
+from cfreg.engine.job import History
 from cfreg.errors import UsageError
-from cfreg.files import filling, require_empty
-from cfreg.hashing import digest, file_digest
-from cfreg.pipeline.engines import open_engine
-from cfreg.pipeline.measure import Planned, measure
-from cfreg.pipeline.prepare import prepare, with_factuals
-from cfreg.pipeline.request import Request
-from cfreg.planning.join import Joined, judge_tests
-from cfreg.planning.plan import Plan
-from cfreg.planning.selection import Chosen, cue_label
-from cfreg.planning.trials import Trial
-from cfreg.runfolder.redaction import redacted
-from cfreg.runlog import RunLog
-from cfreg.sealing import apply_key, content_digest, key_of, nonce_for
-from cfreg.steps.facts import FactualFacts
-from cfreg.steps.ids import DATA, PLANTED
-from cfreg.suite.frozen import MANIFEST, FrozenFile, SuiteManifest
-from cfreg.suite.submission import MOST_VALUES
+from cfreg.files import digest, file_digest, filling, require_empty
+from cfreg.log import DATA, PLANTED, RunLog
+from cfreg.privacy import apply_key, content_digest, key_of, nonce_for
+from cfreg.run.collect import redacted
+from cfreg.run.plan import Joined, Plan, Planned, plan_judge_tests
+from cfreg.run.plugins import ChosenPlugin, cue_label
+from cfreg.run.prepare import open_engine, prepare, with_factuals
+from cfreg.run.request import Request
+from cfreg.run.trials import Trial
+from cfreg.steps.actions import FactualFacts
+from cfreg.suites.submission import MOST_VALUES
+from cfreg.suites.suite import MANIFEST, FrozenFile, SuiteManifest
 
-SETTINGS: dict[str, Any] = {"explainers": "none", "imports": {}, "sweep": {}, "clip": True, "repeats": 1}
+FREEZE_SETTINGS: dict[str, Any] = {"explainers": "none", "imports": {}, "sweep": {}, "clip": True, "repeats": 1}
 """What freezing fixes, whatever a config file says. A suite's images have 8 bits, so they must be clipped."""
 
 
@@ -48,7 +44,7 @@ def _check(request: Request, folder: Path) -> None:
         )
 
 
-def _why_not_frozen(plugin: Chosen, plan: Plan) -> str:
+def _why_not_frozen(plugin: ChosenPlugin, plan: Plan) -> str:
     if problem := plan.problem(plugin):
         return problem.reason
     if plugin.adaptive:
@@ -73,7 +69,7 @@ def _without_rows(plan: Plan) -> Joined:
             plan.perturbed(perturbation)
         elif perturbation.site == "model":
             plan.changed_models(perturbation)
-    return Joined(plan, [], judge_tests(plan))
+    return Joined(plan, [], plan_judge_tests(plan))
 
 
 class _Writer:
@@ -138,7 +134,7 @@ def _protocol(log: RunLog, request: Request) -> RunLog:
     return log.model_copy(update={"settings": settings, "plugins": plugins, **of_this_run})
 
 
-def freeze(request: Request, folder: Path) -> str:
+def run_freeze(request: Request, folder: Path) -> str:
     """Returns the suite's checksum."""
     _check(request, folder)
     with open_engine(request) as engine:

@@ -1,4 +1,4 @@
-"""Recomputes a run's numbers from the images and models in its folder."""
+"""Compares what no table of scores covers with the evidence: the figures in `run.json`, and the pictures."""
 
 import csv
 import tempfile
@@ -12,27 +12,98 @@ import numpy as np
 
 from cfreg.data.table import read_text
 from cfreg.engine.display import Display
-from cfreg.engine.history import History
-from cfreg.engine.job import Step
-from cfreg.engine.resources import Resources
+from cfreg.engine.engine import Resources
+from cfreg.engine.job import History, Step
 from cfreg.engine.store import Arrays, Entry
 from cfreg.engine.workers import local_pool
 from cfreg.errors import UsageError
-from cfreg.hashing import file_digest
-from cfreg.pipeline.engines import new_engine
-from cfreg.pipeline.request import user_code_digest
-from cfreg.pipeline.withheld import restore_withheld, unseal
+from cfreg.files import file_digest
+from cfreg.log import BOARD_LOG, BOARD_SCORES, SAMPLES, RunLog, StepId, TaskLog, score_key, trial_name
 from cfreg.plugin.registry import Registry
-from cfreg.report.data_files import ranking_csv, results_csv
+from cfreg.report.documents import ranking_csv, results_csv
 from cfreg.report.report import Report, own_ranking
-from cfreg.report.stored import read_report
-from cfreg.runfolder.evidence import EvidenceIndex, evidence_file, open_evidence, read_index
-from cfreg.runfolder.folder import FIGURES, PAGES
-from cfreg.runfolder.log_check import log_problems, sample_problems
-from cfreg.runlog import BOARD_LOG, BOARD_SCORES, SAMPLES, RunLog, score_key
-from cfreg.scoring.older import as_written
-from cfreg.steps.actions import Configured, Live, Plant
-from cfreg.steps.ids import StepId
+from cfreg.results.cells import levels_of, site_of
+from cfreg.results.per_image import chosen_cases
+from cfreg.run.prepare import new_engine
+from cfreg.run.request import user_code_digest
+from cfreg.steps.actions import Configured, LiveObjects, Plant, Validate
+from cfreg.stored.evidence import EvidenceIndex, evidence_file, open_evidence, read_index, restore_withheld, unseal
+from cfreg.stored.images import ReadOutput, TrialImages, in_view, pick_samples
+from cfreg.stored.old_formats import as_written
+from cfreg.stored.open import read_report
+from cfreg.stored.write import FIGURES, PAGES
+
+Claim = tuple[str, Any, Any]
+"""A figure's name, its value in the log, and its value in the evidence."""
+
+
+def _repeat_claims(log: RunLog, task: TaskLog, number: int, index: EvidenceIndex) -> Iterator[Claim]:
+    trial, repeat = trial_name(task.name, number), task.repeats[number]
+    if classifier := index.files.get(str(StepId("classifier", trial))):
+        yield f"the accuracy of {trial}", repeat.accuracy, classifier.meta.get("accuracy")
+        yield f"the classifier of {trial}", repeat.classifier, classifier.meta.get("identity")
+    if factuals := index.files.get(str(StepId("factuals", trial))):
+        yield f"the list of factuals of {trial}", repeat.factuals, factuals.meta.get("ids")
+    for name, levels in repeat.changed.items():
+        for place, accuracies in enumerate(levels):
+            for draw, accuracy in enumerate(accuracies):
+                id = StepId("change", trial, plugin=name, numbers=(place, draw))
+                if model := index.files.get(str(id)):
+                    yield f"the accuracy of {id}", accuracy, model.meta.get("accuracy")
+    for row, perturbation in dict.fromkeys((series.explainer, series.perturbation) for series in task.series):
+        step = index.steps.get(str(StepId("validate", trial, row, perturbation)))
+        if step and isinstance(action := step.as_action(), Validate):
+            yield f"the list of classes of {task.name}", task.classes, list(action.data.classes)
+            yield f"the list of sources of {task.name}", task.sources, list(action.goal.sources)
+            yield f"the target of {task.name}", task.target, action.goal.target
+            yield f"the site of {perturbation}", site_of(log, perturbation), action.site
+            yield f"the list of levels of {perturbation}", levels_of(log, perturbation), action.levels
+
+
+def _left_out_claims(log: RunLog, task: TaskLog, source: ReadOutput) -> Iterator[Claim]:
+    trials = [TrialImages(source, log, task.name, number) for number in range(len(task.repeats))]
+    for perturbation, said in task.left_out.items():
+        counts = []
+        for trial in trials:
+            of_each_row = (trial.verdicts(row, perturbation) for row in task.explainers)
+            if verdicts := next(filter(None, of_each_row), None):
+                counts.append((~verdicts["kept"]).sum((0, 2)))
+        if len(counts) == len(trials):
+            found = [int(sum(level)) for level in zip(*counts, strict=True)]
+            yield f"the count of inputs left out under {perturbation} in {task.name}", said, found
+
+
+def log_problems(log: RunLog, index: EvidenceIndex, source: ReadOutput) -> Iterator[str]:
+    for task in log.tasks:
+        claims = [claim for number in range(len(task.repeats)) for claim in _repeat_claims(log, task, number, index)]
+        for name, said, found in (*claims, *_left_out_claims(log, task, source)):
+            if said != found:
+                yield f"run.json: {name} is {str(said)[:80]}, but the evidence gives {str(found)[:80]}"
+
+
+def _altered_cases(log: RunLog, samples: Arrays, source: ReadOutput) -> Iterator[str]:
+    for task in log.tasks:
+        images = TrialImages(source, log, task.name)
+        for row in task.explainers:
+            if (cases := chosen_cases(task.name, row, samples)) is None:
+                continue
+            for number, view in enumerate(zip(cases.perturbations.tolist(), cases.places.tolist(), strict=True)):
+                found = in_view(images, row, view, cases.rows.tolist())
+                if found and not all(np.array_equal(found[n], vars(cases)[n][:, number]) for n in ("images", "valid")):
+                    yield f"{task.name}/{row}/cases"
+                    break
+
+
+def sample_problems(log: RunLog, samples: Arrays, source: ReadOutput) -> Iterator[str]:
+    """A row whose every score failed has pictures and no evidence, so only what both have is compared."""
+    altered = [
+        name
+        for name, found in pick_samples(log, source).items()
+        if name in samples and not np.array_equal(samples[name][:, : found.shape[1]], found)
+    ]
+    for name in (*altered, *_altered_cases(log, samples, source)):
+        yield f"samples.npz: {name} is not what the evidence shows"
+
 
 # Processors round differently. Scores this near stand as stored, so the tables must match to their last digits.
 RELATIVE, ABSOLUTE = 1e-4, 1e-5
@@ -51,7 +122,7 @@ class Verification:
     """What no run folder of its kind can show."""
 
 
-def _steps(index: EvidenceIndex, log: RunLog, classifier: Any) -> Iterator[Step]:
+def _stored_steps(index: EvidenceIndex, log: RunLog, classifier: Any) -> Iterator[Step]:
     """Plugins are found by name among those installed. No module that the run names is imported."""
     registry, user_code = Registry(), {"classifier": classifier}
     for name, plugin in log.plugins.items():
@@ -59,15 +130,15 @@ def _steps(index: EvidenceIndex, log: RunLog, classifier: Any) -> Iterator[Step]
             registry.pin({plugin.plugin or name: plugin.distribution}, plugin.kind)
     code = cache(lambda name, kind: registry.find(name, kind).code_digest())
 
-    def live(name: str, configured: Configured, kind: str = "plugin") -> Live:
+    def live(name: str, configured: Configured, kind: str = "plugin") -> LiveObjects:
         offer = registry.find(name, kind)
         uses = {role: live(registry.name_for(offer, used.plugin), used) for role, used in configured.uses.items()}
-        return Live(offer, code(name, kind), uses, user_code)
+        return LiveObjects(offer, code(name, kind), uses, user_code)
 
     for name, kept in index.steps.items():
-        action, needs = kept.as_action(), Live(user_code=user_code)
+        action, needs = kept.as_action(), LiveObjects(user_code=user_code)
         if isinstance(action, Plant):
-            needs = Live(uses={cue: live(used.plugin, used, "cue") for cue, used in action.uses.items()})
+            needs = LiveObjects(uses={cue: live(used.plugin, used, "cue") for cue, used in action.uses.items()})
         elif kept.metric and isinstance(action, Configured):
             needs = live(kept.metric, action, "plugin" if name in index.withheld else "metric")
         yield Step(name, action, kept.inputs, kept.seed, needs.code, needs, owner=kept.metric or "")
@@ -117,7 +188,7 @@ def _table_problems(file: Path, recomputed: str, key_columns: int) -> Iterator[s
                 yield f"{file.name}: {key}: {column} is {said or 'empty'}, but the evidence gives {found or 'none'}"
 
 
-def _agree(said: np.ndarray, found: np.ndarray) -> bool:
+def _scores_agree(said: np.ndarray, found: np.ndarray) -> bool:
     return found.shape == said.shape and np.allclose(said, found, RELATIVE, ABSOLUTE, equal_nan=True)
 
 
@@ -132,7 +203,7 @@ def _compared_scores(stored: Arrays, history: History, left_out: Collection[str]
             problems.append(f"{name} cannot be recomputed: {outcome.message if outcome else 'evidence is missing'}")
             continue
         found = outcome.entry.arrays()["scores"]
-        if not _agree(said, found):
+        if not _scores_agree(said, found):
             scores[name] = found if found.shape[:2] == said.shape[:2] else said
             problems.append(f"scores.npz: {name} differs from what the evidence gives")
     return scores
@@ -148,7 +219,7 @@ def _board_problems(stored: Report, board: Report, scores: Arrays) -> Iterator[s
         for series in (one for one in own if one.status == "ok"):
             name = score_key(task.name, 0, series.model_copy(update={"explainer": rows[series.explainer]}))
             on_board = board.scores[score_key(task.name, 0, series)]
-            if name not in scores or not _agree(on_board[:, : scores[name].shape[1]], scores[name]):
+            if name not in scores or not _scores_agree(on_board[:, : scores[name].shape[1]], scores[name]):
                 yield f"{BOARD_SCORES}: {name} differs from what the evidence gives"
 
 
@@ -173,7 +244,9 @@ def _unchecked(stored: Report) -> str:
     return " ".join(sentences)
 
 
-def verify(folder: Path, classifier: Any = None, workers: int | None = None, data: str | None = None) -> Verification:
+def verify_run(
+    folder: Path, classifier: Any = None, workers: int | None = None, data: str | None = None
+) -> Verification:
     stored = read_report(folder)
     log, index = stored.log, read_index(folder, stored.log.format)
     if classifier is None and any(file.meta.get("built_in") is False for file in index.files.values()):
@@ -188,7 +261,7 @@ def verify(folder: Path, classifier: Any = None, workers: int | None = None, dat
         Resources(Path(scratch), lambda _: local_pool(workers), Display(quiet=False)) as resources,
     ):
         engine = new_engine(resources, int(log.settings["threads"]))
-        history, steps = engine.history, list(_steps(index, log, classifier))
+        history, steps = engine.history, list(_stored_steps(index, log, classifier))
 
         def output(id: StepId) -> Entry | None:
             return history.output(str(id))

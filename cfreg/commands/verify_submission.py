@@ -9,23 +9,22 @@ from typing import Any
 
 import numpy as np
 
+from cfreg.commands.bench import measure
 from cfreg.commands.verify import ABSOLUTE, RELATIVE
 from cfreg.engine.engine import Engine
 from cfreg.errors import RunError, UsageError
-from cfreg.files import replace_file
-from cfreg.hashing import derive_seed
-from cfreg.pipeline.engines import open_engine
-from cfreg.pipeline.measure import Planned, measure, plan_run
-from cfreg.pipeline.request import Request, check_request
-from cfreg.pipeline.submit import scores_of
+from cfreg.files import derive_seed, replace_file
 from cfreg.plugin.registry import Registry
 from cfreg.report.report import Report
-from cfreg.scoring.gates import marked
-from cfreg.settings.config import resolve
-from cfreg.suite.claims import wrong_scores
-from cfreg.suite.frozen import Suite
-from cfreg.suite.screen import disputed_shares, judges_of
-from cfreg.suite.submission import Submission, read_submission
+from cfreg.results.task import why_marked
+from cfreg.run.plan import Planned, plan_run
+from cfreg.run.prepare import open_engine
+from cfreg.run.request import Request, check_request
+from cfreg.settings import resolve_config
+from cfreg.stored.exchange import scores_of
+from cfreg.suites.screen import disputed_shares, judges_of
+from cfreg.suites.submission import Submission, read_submission, wrong_scores
+from cfreg.suites.suite import Suite
 
 Options = Mapping[str, Any]
 """`workers`, and `data` for a suite whose data has no name."""
@@ -40,7 +39,7 @@ class Rescored:
 
     @property
     def warnings(self) -> list[str]:
-        reasons = {row: marked(self.report.log, row) for row in self.disputed}
+        reasons = {row: why_marked(self.report.log, row) for row in self.disputed}
         return [f"warning: {row} is marked and has no rank, for {why}" for row, why in reasons.items() if why]
 
 
@@ -49,7 +48,7 @@ def _request(files: Sequence[Path], submissions: Sequence[Submission], options: 
     imports = {submission.row: str(file) for submission, file in zip(submissions, files, strict=True)}
     settings = {"suite": submissions[0].suite, "tier": submissions[0].tier, "imports": imports}
     given = {name: value for name, value in options.items() if value is not None}
-    return check_request(resolve(None, settings | given | {"device": "cpu"}))
+    return check_request(resolve_config(None, settings | given | {"device": "cpu"}))
 
 
 def _train_other_judges(planned: Planned, engine: Engine, seed: int) -> None:

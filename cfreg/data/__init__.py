@@ -1,17 +1,123 @@
-"""Reads data sets into bytes. Nothing here imports torch, so a set past the limits is refused at once."""
+"""The data sets that plugins offer by name."""
 
+import inspect
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, redirect_stdout
 from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
-from cfreg.data.arrays import open_npz
-from cfreg.data.classes import with_outputs
-from cfreg.data.dataset import DataSet, DataSettings
+import numpy as np
+
+from cfreg.data.dataset import (
+    Arrays,
+    DataSet,
+    Dataset,
+    DataSettings,
+    Split,
+    Splits,
+    check_limits,
+    foreign_kind,
+    with_outputs,
+)
 from cfreg.data.folder import open_folder
-from cfreg.data.foreign import foreign_kind
+from cfreg.data.images import converted, converted_shape
 from cfreg.data.labels_table import open_table
-from cfreg.data.named import could_be_a_name, open_named
-from cfreg.errors import UsageError, unknown
-from cfreg.files import user_path
-from cfreg.plugin.registry import HOW_TO_GET_PLUGINS, Registry
+from cfreg.data.npz import open_npz
+from cfreg.errors import UsageError, one_line, unknown
+from cfreg.files import known_file_digest, user_path
+from cfreg.plugin.registry import HOW_TO_GET_PLUGINS, Offer, Registry
+from cfreg.plugin.settings import split_list
+from cfreg.plugin.specs import DatasetSpec
+from cfreg.sources.reads import ReadLog
+
+_ARRAYS = ("train_images", "train_labels", "test_images", "test_labels")
+
+
+def could_be_a_name(data: str) -> bool:
+    """If not, the plugins need not be found."""
+    return Path(data).stem == data
+
+
+def is_named(data: str) -> bool:
+    """Whether `--data` names an installed data set, which is the same on every machine, and no path."""
+    return could_be_a_name(data) and Registry().lookup(data, "dataset") is not None
+
+
+@contextmanager
+def _blamed(name: str) -> Iterator[None]:
+    """Runs a plugin's code, so that its fault is one line and its prints stay out of the results."""
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    except UsageError:
+        raise
+    except (Exception, SystemExit) as error:
+        raise UsageError(f"the data set {name} failed: {one_line(error)}") from error
+
+
+def _checked(loaded: Mapping[str, Any], class_count: int) -> Arrays:
+    if not isinstance(loaded, Mapping) or not all(name in loaded for name in _ARRAYS):
+        raise TypeError(f"load() must return a dict of {', '.join(_ARRAYS)}")
+    arrays = {name: np.asarray(loaded[name]) for name in _ARRAYS}
+    for split in ("train", "test"):
+        images, labels = arrays[f"{split}_images"], arrays[f"{split}_labels"]
+        if images.dtype != np.uint8 or images.ndim != 4 or not 1 <= images.shape[1] <= 4 or not len(images):
+            raise TypeError(f"{split}_images must be uint8 [N, C, H, W], not {images.dtype} {list(images.shape)}")
+        if labels.shape != (len(images),) or not np.isin(labels, range(class_count)).all():
+            raise ValueError(f"{split}_labels must give each image the number of one of the {class_count} classes")
+        arrays[f"{split}_labels"] = labels.astype(np.int64)
+    if arrays["train_images"].shape[1:] != arrays["test_images"].shape[1:]:
+        raise ValueError("train_images and test_images differ in their channels or size")
+    return arrays
+
+
+def _digests(paths: Iterable[str | Path]) -> list[tuple[str, str]]:
+    """A folder stands for all that it holds. A file that is missing may be one that `load` downloads."""
+    files = (file for path in map(Path, paths) for file in (path.rglob("*") if path.is_dir() else [path]))
+    return [(str(file), known_file_digest(file)) for file in sorted(files) if file.is_file()]
+
+
+def open_named(offer: Offer, settings: DataSettings) -> DataSet:
+    spec, name = offer.spec, offer.name
+    assert isinstance(spec, DatasetSpec)
+    with _blamed(name):
+        plugin = offer.load(type)()
+        if not isinstance(plugin, Dataset):
+            raise TypeError("its implementation must be a subclass of cfreg.Dataset")
+        classes = tuple(map(str, plugin.classes))
+        target = None if plugin.target is None else str(plugin.target)
+        sources = {task: tuple(map(str, split_list(names))) for task, names in plugin.sources.items()}
+        if not sources.keys() <= {"binary", "multiclass"}:
+            raise ValueError("the keys of its sources must be binary or multiclass")
+
+    def fingerprint() -> object:
+        with _blamed(name):
+            # A thin plugin may leave the work to a research package, outside its own.
+            code = ReadLog().reached([inspect.getfile(type(plugin))], look_ahead=True)
+            return offer.code_digest(), _digests(code), _digests(plugin.files())
+
+    def read() -> Splits:
+        with _blamed(name):
+            arrays = _checked(plugin.load(), len(classes))
+        channels, *size = converted_shape(arrays["train_images"].shape[1:], settings)
+        check_limits(name, len(arrays["train_labels"]) + len(arrays["test_labels"]), channels, size)
+        return {
+            split: Split(converted(arrays[f"{split}_images"], settings, name), arrays[f"{split}_labels"])
+            for split in ("train", "test")
+        }
+
+    notes = (f"{name} is the installed data set; for the folder of that name, give --data ./{name}",)
+    return DataSet(
+        classes,
+        fingerprint,
+        read,
+        notes if Path(name).is_dir() else (),
+        public=spec.public,
+        target=target,
+        sources=sources,
+    )
 
 
 def _not_found(data: str, registry: Registry) -> UsageError:

@@ -6,14 +6,19 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
-from cfreg.data.classes import listed
-from cfreg.data.dataset import MAX_IMAGES, DataSet, DataSettings, check_limits
-from cfreg.data.file_set import Listed, open_files
-from cfreg.data.foreign import foreign_kind
-from cfreg.data.image_files import SUFFIXES
+from cfreg.data.dataset import (
+    MAX_IMAGES,
+    DataSet,
+    DataSettings,
+    check_limits,
+    foreign_kind,
+    listed,
+    split_named,
+    test_split,
+)
+from cfreg.data.files import Listed, children, is_image, leads_back, listed_within, open_files, subfolders
+from cfreg.data.images import SUFFIXES
 from cfreg.data.labels_table import open_split_tables
-from cfreg.data.splits import role_of, test_split
-from cfreg.data.tree import children, is_image, leads_back, listed_within, subfolders
 from cfreg.errors import UsageError
 
 _MASKS = re.compile(r"(.*[ _-])?(mask|label|annotation|segmentation|gt|ground[ _-]?truth)s?", re.IGNORECASE)
@@ -39,7 +44,7 @@ def _class_folders(folder: Path) -> ClassFolders:
 def _unwrapped(folder: Path) -> Path:
     """Archives often unpack into a folder of their own name."""
     inner = subfolders(folder)
-    if len(inner) == 1 and not role_of(inner[0].name) and subfolders(inner[0]):
+    if len(inner) == 1 and not split_named(inner[0].name) and subfolders(inner[0]):
         return _unwrapped(inner[0])
     return folder
 
@@ -55,14 +60,14 @@ def _tables(folder: Path) -> list[Path]:
 
 def _split_tables(root: Path) -> dict[Path, str]:
     """The role of each table, as in `train/metadata.csv` or `train.csv`; nothing if class folders give the labels."""
-    splits = [folder for folder in subfolders(root) if role_of(folder.name)]
+    splits = [folder for folder in subfolders(root) if split_named(folder.name)]
     others = [folder for folder in subfolders(root) if folder not in splits]
     if any(len(subfolders(_split_content(split))) > 1 for split in splits):
         return {}
     inside = {tables[0]: split.name for split in splits if len(tables := _tables(split)) == 1}
     beside = {table: table.stem for table in _tables(root) if len(others) < 2}
     for named in (inside, beside):
-        roles = {table: role for table, name in named.items() if (role := role_of(name))}
+        roles = {table: role for table, name in named.items() if (role := split_named(name))}
         if len(roles) > 1 and "train" in roles.values():
             return roles
     return {}
@@ -105,14 +110,16 @@ class _Layout:
     def _splits_first(self) -> tuple[ClassFolders, ClassFolders] | None:
         """`train/cat`. Without class folders in it, `train` may be a class, as `tram` is."""
         folders = {path.name: _split_content(path) for path in subfolders(self.root)}
-        train_name = next((name for name in folders if role_of(name) == "train" and subfolders(folders[name])), None)
+        train_name = next(
+            (name for name in folders if split_named(name) == "train" and subfolders(folders[name])), None
+        )
         if train_name is None and len(folders) == 1 and subfolders(*folders.values()):
             (train_name,) = folders
         if train_name is None:
             return None
         train_folder = _unwrapped(folders.pop(train_name))
         train = _class_folders(train_folder)
-        if all(map(role_of, train)):  # `train/train` beside `train/test`: a class after all
+        if all(map(split_named, train)):  # `train/train` beside `train/test`: a class after all
             return None
         labelled = [name for name in folders if train.keys() & _class_folders(folders[name]).keys()]
         test_name = test_split(labelled)
@@ -138,7 +145,7 @@ class _Layout:
     def _classes_first(self) -> tuple[ClassFolders, ClassFolders]:
         """`cat`, or `cat/train`."""
         classes = _class_folders(self.root)
-        like_splits = [path for name, path in classes.items() if role_of(name)]
+        like_splits = [path for name, path in classes.items() if split_named(name)]
         has_table = bool(_tables(self.root))
         has_no_images = len(classes) == 1 and not any(map(is_image, children(*classes.values())))
         if len(like_splits) == len(classes) or (has_table and len(like_splits) > 1) or has_no_images:
@@ -147,13 +154,13 @@ class _Layout:
             raise _no_class_folders(like_splits[-1] if like_splits else self.root, self.root)
         self._noted["took for classes, though they are named like splits"] += like_splits
         self._note_loose_ends(self.root)
-        splits = {name: [p.name for p in subfolders(path) if role_of(p.name)] for name, path in classes.items()}
+        splits = {name: [p.name for p in subfolders(path) if split_named(p.name)] for name, path in classes.items()}
         if not any(splits.values()):
             return classes, {}
         train, test = {}, {}
         test_name = test_split(split for names in splits.values() for split in names)
         for name, path in classes.items():
-            train_name = next((split for split in splits[name] if role_of(split) == "train"), None)
+            train_name = next((split for split in splits[name] if split_named(split) == "train"), None)
             if train_name is None:
                 example = next(classes[other] / names[0] for other, names in splits.items() if names)
                 raise UsageError(f"{example} is named like a split, but {path} has no train folder")

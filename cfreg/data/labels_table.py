@@ -1,21 +1,77 @@
-"""A CSV file with a row for each image: its file, its class or labels, and perhaps its split."""
+"""Finds the image that a table's cell names: by its path, or by the end of it, with or without the extension."""
 
 import os
 import re
+import unicodedata
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
-from cfreg.data.classes import listed, plain
-from cfreg.data.dataset import DataSet, DataSettings
-from cfreg.data.file_set import Listed, open_files
-from cfreg.data.finder import Finder
-from cfreg.data.splits import role_of, test_split
-from cfreg.data.table import SEPARATORS, Line, Table, heading_key, read_table, stacked
-from cfreg.data.table_labels import Labels, read_labels, whole_number
-from cfreg.data.tree import children, is_image, listed_within
+from cfreg.data.dataset import DataSet, DataSettings, listed, plain, split_named, test_split
+from cfreg.data.files import Listed, children, is_image, listed_within, open_files, subfolders
+from cfreg.data.table import (
+    SEPARATORS,
+    CsvTable,
+    Labels,
+    Line,
+    heading_key,
+    read_labels,
+    read_table,
+    stacked_tables,
+    whole_number,
+)
 from cfreg.errors import UsageError
+
+SEARCH_DEPTH = 3
+
+
+def _nearby_images(folder: Path, depth: int = SEARCH_DEPTH) -> Iterator[Path]:
+    yield from filter(is_image, children(folder))
+    if depth:
+        for inner in subfolders(folder):
+            yield from _nearby_images(inner, depth - 1)
+
+
+def _folded(parts: Sequence[str]) -> str:
+    return unicodedata.normalize("NFC", "/".join(parts)).casefold()
+
+
+class Finder:
+    def __init__(self) -> None:
+        self._images = cache(lambda folder: list(_nearby_images(folder)))
+        self._by_ending = cache(self._index)
+
+    def _index(self, folder: Path, length: int) -> dict[str, list[Path]]:
+        """The images in and below `folder`, by the last `length` parts of their paths."""
+        found = defaultdict(list)
+        for path in self._images(folder):
+            *parents, _ = path.absolute().parts[-length:]
+            for name in (path.name, path.stem):
+                found[_folded([*parents, name])].append(path)
+        return found
+
+    def matches(self, cell: str, table: Path) -> list[Path]:
+        named = Path(cell.replace("\\", "/"))
+        if not named.parts:
+            return []
+        # Path.is_file raises on a name that is too long.
+        if os.path.isfile(table.parent / named):  # noqa: PTH113
+            return [table.parent / named]
+        return self._by_ending(table.parent, len(named.parts)).get(_folded(named.parts), [])
+
+    def find(self, cell: str, line: Line, role: str | None) -> Path:
+        """Of several matches, the one in the folder of the row's split, or of the split that the table is named for."""
+        folder, found = line.file.parent, self.matches(cell, line.file)
+        if len(found) > 1 and (role := role or split_named(line.file.stem)):
+            found = [path for path in found if role in map(split_named, path.relative_to(folder).parts)] or found
+        if not found:
+            raise UsageError(f"{line}: there is no image {cell!r} in or below {folder.resolve()}")
+        if len(found) > 1:
+            raise UsageError(f"{line}: {cell!r} may be {found[0]} or {found[1]}; give its path")
+        return found[0]
+
 
 _PATHS = {"file", "files", "filename", "filenames", "filepath", "filepaths", "fname", "path", "image", "images", "img",
           "imagefile", "imagename", "imagepath", "imgname", "imgpath"}  # fmt: skip
@@ -27,11 +83,11 @@ Roles = dict[Line, str]
 """For each line, train, val or test; or nothing, if the data has no splits."""
 
 
-def _stated_roles(table: Table, column: int, labels: Labels) -> Roles:
+def _stated_roles(table: CsvTable, column: int, labels: Labels) -> Roles:
     roles = {}
     for line in labels:
         cell = table.rows[line][column]
-        if (role := role_of(plain(cell))) is None:
+        if (role := split_named(plain(cell))) is None:
             heading = table.headings[column]
             raise UsageError(f"{line}: {heading} is {cell!r}, but a split is train, val or test; {_HOLD_OUT}")
         roles[line] = role
@@ -48,7 +104,7 @@ def _roles_of_paths(paths: Mapping[Line, Path], classes: Sequence[str], labels: 
         own_class = classes[labels[line]].casefold()
         if own_class in names:  # a class may be called train
             names.remove(own_class)
-        if role := next(filter(None, map(role_of, names)), None):
+        if role := next(filter(None, map(split_named, names)), None):
             roles[line] = role
     if roles and (stray := next((line for line in paths if line not in roles), None)):
         raise UsageError(
@@ -58,7 +114,7 @@ def _roles_of_paths(paths: Mapping[Line, Path], classes: Sequence[str], labels: 
     return roles
 
 
-def _require_closed_quotes(table: Table, column: int, finder: Finder) -> None:
+def _require_closed_quotes(table: CsvTable, column: int, finder: Finder) -> None:
     """A note may run over several lines. But if it names an image that has no row, it has swallowed that row."""
     cells = [(line, cell) for line, row in table.rows.items() for cell in row if "\n" in cell]
     if not cells:
@@ -73,7 +129,7 @@ def _require_closed_quotes(table: Table, column: int, finder: Finder) -> None:
                 )
 
 
-def _notes(table: Table, folder: Path, paths: Mapping[Line, Path], unused: int) -> list[str]:
+def _notes(table: CsvTable, folder: Path, paths: Mapping[Line, Path], unused: int) -> list[str]:
     notes = [f"ignored the {unused} rows of the validation split; the test split is used"] if unused else []
     without_label = defaultdict(list)
     for line in table.rows:
@@ -89,7 +145,7 @@ def _notes(table: Table, folder: Path, paths: Mapping[Line, Path], unused: int) 
     return notes
 
 
-def _open(table: Table, folder: Path, table_roles: Mapping[Path, str], settings: DataSettings) -> DataSet:
+def _open(table: CsvTable, folder: Path, table_roles: Mapping[Path, str], settings: DataSettings) -> DataSet:
     """`table_roles` gives the split of each file that the rows come from, if there are several."""
     column = table.column(settings.file_column, _PATHS, "--file-column")
     if column is None:
@@ -132,7 +188,7 @@ def _open(table: Table, folder: Path, table_roles: Mapping[Path, str], settings:
     return replace(open_files(table.path, classes, files, notes, settings), outputs=outputs, column=cells)
 
 
-def _read(path: Path, settings: DataSettings) -> Table:
+def _read(path: Path, settings: DataSettings) -> CsvTable:
     table = read_table(path, {heading_key(settings.file_column)} if settings.file_column else _PATHS | _IDS)
     if table is None:
         raise UsageError(
@@ -156,4 +212,4 @@ def open_split_tables(folder: Path, roles: Mapping[Path, str], settings: DataSet
         except UsageError as error:
             way_out = "" if path == training else f"; to do without that table, give --data {training}"
             raise UsageError(f"{error}{way_out}") from None
-    return _open(stacked(tables, folder), folder, roles, settings)
+    return _open(stacked_tables(tables, folder), folder, roles, settings)

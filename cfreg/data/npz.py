@@ -4,8 +4,9 @@ import io
 import math
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import chain, compress, islice
 from pathlib import Path
 from tokenize import TokenError
 from typing import IO, Any
@@ -14,8 +15,24 @@ import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
-from cfreg.data.foreign import refuse_lfs_pointer
+from cfreg.data.dataset import (
+    HELD_OUT,
+    MAX_BYTES,
+    DataSet,
+    DataSettings,
+    Outputs,
+    Pixels,
+    Split,
+    Splits,
+    binary_classes,
+    check_limits,
+    label_output,
+    refuse_lfs_pointer,
+    test_rows,
+)
+from cfreg.data.images import SURVEYED, are_crushed, converted, squash_notes, to_bytes
 from cfreg.errors import UsageError
+from cfreg.files import known_file_digest
 
 MAX_HEADER_BYTES = 2**14
 # Unless a caller knows better, a file may unpack to this much, or to so many times its size if that is more.
@@ -109,3 +126,155 @@ class NpzFile:
     def read_all(self, most_bytes: int | None = None) -> dict[str, NDArray[Any]]:
         """Every array. A file that would take over `most_bytes` is refused before any is read."""
         return self._read(list(self.shapes), most_bytes)
+
+
+MAX_STORED_BYTES = 4 * MAX_BYTES
+
+
+def _axes(file: NpzFile, name: str, layout: str | None) -> tuple[int, ...]:
+    """The transposition that gives `[N, C, H, W]`."""
+    shape = file.shapes[name]
+    if len(shape) == 5 or (len(shape) == 4 and min(shape[1], shape[3]) > 4):
+        raise UsageError(
+            f"{name} in {file.path} has shape {list(shape)}, which is no stack of grey or colour images; volumes "
+            "are not supported, nor are more than four channels. Save one slice or three channels of each"
+        )
+    if len(shape) not in (3, 4) or not shape[0]:
+        raise UsageError(f"{name} in {file.path} has shape {list(shape)}; images are [N,H,W], [N,H,W,C] or [N,C,H,W]")
+    if len(shape) == 3:
+        return ()
+    possible = [kind for kind, axis in (("nchw", 1), ("nhwc", 3)) if shape[axis] <= 4 and layout in (None, kind)]
+    if len(possible) != 1:
+        advice = "set --layout nchw or nhwc" if possible else "no axis that may hold channels has 1 to 4 of them"
+        raise UsageError(f"cannot tell the channels of {name} in {file.path}, of shape {list(shape)}; {advice}")
+    return (0, 1, 2, 3) if possible == ["nchw"] else (0, 3, 1, 2)
+
+
+def _labels(file: NpzFile, prefix: str) -> NDArray[Any]:
+    """`[N, L]`: a column of classes, or a column for each label."""
+    name, count = f"{prefix}labels", file.shapes[f"{prefix}images"][0]
+    shape = file.shapes[name]
+    if len(shape) not in (1, 2) or shape[0] != count or 0 in shape:
+        raise UsageError(
+            f"{name} in {file.path} has shape {list(shape)}, but one class for each image is [{count}], "
+            f"and a column for each of L labels is [{count}, L]"
+        )
+    labels = file.read(name).reshape(count, -1)
+    if labels.dtype.kind in "SU":
+        return np.char.decode(labels) if labels.dtype.kind == "S" else labels
+    if labels.dtype.kind not in "biuf" or not (np.isfinite(labels) & (labels == labels.astype(float).round())).all():
+        raise UsageError(f"{name} in {file.path} must be whole numbers or names")
+    return labels.astype(np.int64)
+
+
+def _surveyed(file: NpzFile, name: str) -> Iterator[NDArray[Any]]:
+    return islice(chain.from_iterable(file.parts(name)), 0, None, file.shapes[name][0] // SURVEYED + 1)
+
+
+def _pixel_range(file: NpzFile, stored: Sequence[str], settings: DataSettings) -> tuple[float, float]:
+    """The values of black and white, which are the same for all splits."""
+    path, names, kinds = file.path, " and ".join(stored), {file.dtypes[name] for name in stored}
+    if any(kind.kind not in "biuf" for kind in kinds):
+        raise UsageError(f"{names} in {path} must hold numbers")
+    ends = np.array([(part.min(), part.max()) for name in stored for part in file.parts(name)], float)
+    if not np.isfinite(ends).all():
+        raise UsageError(f"{names} in {path} must hold finite numbers")
+    if settings.pixel_range:
+        return settings.pixel_range
+    low, high, kind = ends.min(), ends.max(), np.result_type(*kinds)
+    white = 1 if kind.kind in "bf" else 65_535 if kind == np.uint16 and high > 255 else 255
+    unclear = low < -1e-4 or high > white + 1e-4 or (white == 255 and high == 1)
+    if not unclear and white != 255 and kind.kind != "b" and not settings.as_frozen:
+        unclear = any(are_crushed(_surveyed(file, name)) for name in stored)
+    if unclear:
+        raise UsageError(
+            f"{names} in {path} holds {kind} values from {low:g} to {high:g}, which do not tell what is black and "
+            "what is white; give those values with --pixel-range LOW,HIGH"
+        )
+    return 0, white
+
+
+def _images(file: NpzFile, name: str, ends: tuple[float, float], settings: DataSettings) -> Iterator[Pixels]:
+    axes = _axes(file, name, settings.layout)
+    for part in file.parts(name):
+        values = part.transpose(axes) if axes else part[:, None]
+        pixels = values if values.dtype == np.uint8 and ends == (0, 255) else to_bytes(values, *ends)
+        yield from converted(pixels, settings, f"{name} in {file.path}")
+
+
+def _is_one_hot(matrix: NDArray[Any]) -> bool:
+    return bool(np.isin(matrix, (0, 1)).all() and ((matrix == 1).sum(1) == 1).all())
+
+
+def _chosen_column(matrix: NDArray[Any], settings: DataSettings, path: Path) -> tuple[str, Outputs]:
+    columns = matrix.shape[1]
+    if settings.label is None:
+        raise UsageError(
+            f"the labels of {path} have {columns} columns; choose one with --label, from 0 to {columns - 1}"
+        )
+    name, outputs = label_output(settings, [str(column) for column in range(columns)])
+    values = set(matrix[:, outputs.label].tolist())
+    if not (values <= {0, 1} or values <= {-1, 1}):
+        found = ", ".join(map(str, sorted(values)[:5]))
+        raise UsageError(f"the label {name!r} in {path} must be 0 and 1, or -1 and 1, but it holds {found}")
+    return name, outputs
+
+
+def open_npz(path: Path, settings: DataSettings) -> DataSet:
+    file = NpzFile(path)
+    test = "val_" if "val_images" in file.shapes and "test_images" not in file.shapes else "test_"
+    if {"images", f"{test}images"} <= file.shapes.keys() and not settings.as_frozen:
+        raise UsageError(
+            f"{path} holds both images and {test}images, so its split is unclear; "
+            "call the training arrays train_images and train_labels"
+        )
+    prefixes = [""] if "images" in file.shapes else ["train_", test]
+    file.require(
+        *(prefix + part for prefix in prefixes for part in ("images", "labels")),
+        expected="images and labels, or train_images, train_labels, test_images and test_labels",
+    )
+    names = [f"{prefix}images" for prefix in prefixes]
+    shape, axes = file.shapes[names[0]], _axes(file, names[0], settings.layout)
+    channels, *size = [shape[axis] for axis in axes[1:]] if axes else (1, *shape[1:])
+    if file.shapes[names[-1]][1:] != shape[1:]:
+        raise UsageError(
+            f"{' and '.join(names)} in {path} differ in shape: {list(shape)} and {list(file.shapes[names[-1]])}"
+        )
+    count = sum(file.shapes[name][0] for name in names)
+    check_limits(path, count, settings.channels or (1 if channels < 3 else 3), settings.size or size)
+    if (stored := file.unpacked_bytes(*names)) > MAX_STORED_BYTES:
+        raise UsageError(
+            f"{path} unpacks to {stored / 2**30:.0f} GiB, and the limit is {MAX_STORED_BYTES // 2**30} GiB; "
+            "give --data smaller uint8 images, or a folder"
+        )
+    raw_labels = [_labels(file, prefix) for prefix in prefixes]
+    if raw_labels[0].shape[1] != raw_labels[-1].shape[1]:
+        raise UsageError(f"the training and test labels of {path} differ in their number of columns")
+    classes: tuple[str, ...]
+    everyone, outputs = np.concatenate(raw_labels), None
+    if everyone.shape[1] > 1 and settings.label is None and _is_one_hot(everyone):
+        classes, numbers = tuple(map(str, range(everyone.shape[1]))), everyone.argmax(1)
+    elif everyone.shape[1] > 1:
+        label, outputs = _chosen_column(everyone, settings, path)
+        classes, numbers = binary_classes(label), (everyone[:, outputs.label] == 1).astype(np.int64)
+    else:
+        found, numbers = np.unique(everyone[:, 0], return_inverse=True)
+        classes = tuple(map(str, found.tolist()))
+    notes = squash_notes([size], settings.size or size, settings)
+    if len(names) == 1:
+        notes += (HELD_OUT,)
+    elif "val_images" in file.shapes and test != "val_":
+        notes += ("val_images is not used; the test images are test_images",)
+
+    def read() -> Splits:
+        ends, labels = _pixel_range(file, names, settings), numbers.astype(np.int64)
+        train, test = (_images(file, name, ends, settings) for name in (names[0], names[-1]))
+        if len(names) > 1:
+            return {"train": Split(train, labels[: shape[0]]), "test": Split(test, labels[shape[0] :])}
+        is_test = test_rows(labels)
+        return {
+            "train": Split(compress(train, ~is_test), labels[~is_test]),
+            "test": Split(compress(test, is_test), labels[is_test]),
+        }
+
+    return DataSet(classes, lambda: known_file_digest(path), read, notes, outputs)

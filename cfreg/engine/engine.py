@@ -1,20 +1,39 @@
-"""Runs steps in the order of their dependencies, from the cache where it can."""
+"""What a command must give back when it ends: the cache's scratch space and the workers."""
 
 import heapq
+import tempfile
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import ExitStack
 from dataclasses import replace
 from graphlib import TopologicalSorter
 from pathlib import Path
 
-from cfreg.engine.forecast import Forecast, duration
-from cfreg.engine.history import History
-from cfreg.engine.job import SHIPPED, Job, Outcome, Step
-from cfreg.engine.resources import Resources
-from cfreg.engine.store import Entry
+from cfreg.engine.display import Display, Forecast, duration
+from cfreg.engine.job import SHIPPED, History, Job, Outcome, Step
+from cfreg.engine.store import Entry, Store
+from cfreg.engine.workers import WorkerPool
 from cfreg.errors import RunError, UsageError, one_line
-from cfreg.hashing import digest
+from cfreg.files import digest
 from cfreg.progress import read_progress
+
+
+class Resources(ExitStack):
+    def __init__(self, cache: Path, new_pool: Callable[[Store], WorkerPool], display: Display, read_only: bool = False):
+        """With `read_only`, new entries go to a folder that is deleted at the end."""
+        super().__init__()
+        self.display = display
+        with ExitStack() as opened:
+            elsewhere = Path(opened.enter_context(tempfile.TemporaryDirectory())) if read_only else None
+            self.store = opened.enter_context(Store(cache, elsewhere))
+            self.pool = new_pool(self.store)
+            opened.callback(lambda: self.pool.close())
+            self.push(opened.pop_all())
+
+    def replace_pool(self, pool: WorkerPool) -> None:
+        self.pool.close()
+        self.pool = pool
+
 
 POLL_SECONDS = 0.3
 WORTH_A_FORECAST_SECONDS = 20

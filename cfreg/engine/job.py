@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Literal
 from pydantic import BaseModel, ConfigDict
 
 from cfreg.engine.store import Entry, Store
+from cfreg.errors import RunError
 
 SHIPPED = "shipped"
 """The role of an input that holds what the step would otherwise spend its time on."""
@@ -94,3 +95,25 @@ class Outcome:
     @property
     def message(self) -> str:
         return f"{self.culprit}: {self.reason}" if self.culprit else self.reason
+
+
+@dataclass
+class History:
+    steps: dict[Hashable, Step] = field(default_factory=dict)
+    outcomes: dict[Hashable, Outcome] = field(default_factory=dict)
+    """A step that failed still has an entry if its fallback ran."""
+
+    def give(self, step: Hashable, entry: Entry) -> None:
+        """Provide the output of a step that no worker runs."""
+        self.outcomes[step] = Outcome("ok", entry, cached=True)
+
+    def output(self, step: Hashable) -> Entry | None:
+        outcome = self.outcomes.get(step)
+        return outcome.entry if outcome else None
+
+    def required(self, step: Hashable) -> Entry:
+        """The output of a step without which the run cannot go on."""
+        outcome = self.outcomes[step]
+        if outcome.status != "ok" or outcome.entry is None:
+            raise RunError(f"{step} {outcome.status}: {outcome.message}")
+        return outcome.entry

@@ -24,8 +24,8 @@ from safetensors import SafetensorError
 from safetensors.numpy import load_file, save_file
 
 from cfreg.errors import RunError
-from cfreg.hashing import digest, file_digest, known_file_digest
-from cfreg.sources.states import unchanged
+from cfreg.files import digest, file_digest, known_file_digest
+from cfreg.sources import unchanged
 
 Arrays = dict[str, NDArray[Any]]
 Facts = TypeVar("Facts", bound=BaseModel)

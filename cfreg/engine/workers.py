@@ -18,11 +18,17 @@ from typing import Any, Protocol
 
 import cloudpickle
 
-from cfreg.engine.cores import cores
 from cfreg.engine.guard import Guard
 from cfreg.engine.job import Job, Outcome
-from cfreg.engine.pipes import outlive_reader_of_messages
 from cfreg.errors import UsageError, one_line
+from cfreg.progress import outlive_reader_of_messages
+
+
+def cores() -> int:
+    import loky  # slow to import, and few commands need it
+
+    return int(loky.cpu_count())  # honours affinity and container quotas
+
 
 POLL_SECONDS = 0.2
 

@@ -9,7 +9,7 @@ from importlib.machinery import SourceFileLoader
 from importlib.util import find_spec
 from pathlib import Path
 
-from cfreg.hashing import digest, known_file_digest
+from cfreg.files import digest, known_file_digest
 
 _CORE = Path(__file__).parent.parent
 _NOT_COMPUTING = {

@@ -14,8 +14,7 @@ import pluggy
 from packaging.requirements import Requirement
 
 from cfreg.errors import UsageError, one_line, unknown
-from cfreg.hashing import digest
-from cfreg.plugin import hookspecs
+from cfreg.files import digest
 from cfreg.plugin.code import missing_import, plugin_digest
 from cfreg.plugin.specs import Spec
 

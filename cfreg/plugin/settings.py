@@ -1,13 +1,67 @@
-"""Settings models, and validation that names the mistake in one line."""
+"""Which settings are secret, and the mask that stands for them in all that is written."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any, TypeVar, get_origin
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError, field_validator
+from pydantic_core import to_jsonable_python
 
 from cfreg.errors import UsageError, unknown
-from cfreg.plugin.secrets import scrubbed, secrets_in
+from cfreg.files import digest
+from cfreg.plugin.specs import Spec
+
+MASK = "**********"
+SHORTEST_SOUGHT = 4
+"""A shorter secret is not sought in other texts, where it would match by chance."""
+_SECRET_NAME = re.compile(r"(token|key|secret|password|passwd|passphrase|credential)s?(_|$)", re.IGNORECASE)
+
+
+def _texts(name: str, value: object) -> Iterator[tuple[str, bool]]:
+    """Each text within a setting's value, and whether its type or its name says that it is secret."""
+    if reveal := getattr(value, "get_secret_value", None):
+        yield str(reveal()), True
+    elif isinstance(value, str):
+        yield value, bool(_SECRET_NAME.search(name))
+    elif isinstance(value, BaseModel | Mapping):
+        for key, item in dict(value).items():
+            yield from _texts(f"{name}_{key}", item)
+    elif isinstance(value, tuple | list | set | frozenset):
+        for item in value:
+            yield from _texts(name, item)
+
+
+def secrets_in(settings: Mapping[str, object]) -> set[str]:
+    return {text for text, is_secret in _texts("", settings) if is_secret and text}
+
+
+def scrubbed(text: str, secrets: Collection[str]) -> str:
+    for secret in sorted(secrets, key=len, reverse=True):  # one may hold another
+        if len(secret) >= SHORTEST_SOUGHT:
+            text = text.replace(secret, MASK).replace(repr(secret)[1:-1], MASK)
+    return text
+
+
+def masks(settings: Mapping[str, object], secrets: Collection[str]) -> dict[str, str]:
+    """The mask for each setting that is secret, or that holds one of `secrets` as an address may hold a token."""
+    return {
+        name: MASK
+        for name, value in settings.items()
+        if any(text and (is_secret or scrubbed(text, secrets) != text) for text, is_secret in _texts(name, value))
+    }
+
+
+def masked_names(settings: Mapping[str, object]) -> list[str]:
+    return [name for name, value in settings.items() if isinstance(value, str) and value == MASK]
+
+
+def without_masks(settings: Mapping[str, object]) -> dict[str, object]:
+    """Settings that were read back from a file. Where a secret stood, the default applies."""
+    masked = masked_names(settings)
+    return {name: value for name, value in settings.items() if name not in masked}
+
 
 LONGEST_SHOWN = 100
 
@@ -87,3 +141,30 @@ def validate(model: type[S], values: Mapping[str, Any], prefix: str = "") -> S:
             raise UsageError(f"{prefix}{name}: {scrubbed(problem, [shown])}") from None
         shown = shown if len(shown) <= LONGEST_SHOWN else f"{shown[:LONGEST_SHOWN]}..."
         raise UsageError(f"{prefix}{name}={shown!r}: {problem}") from None
+
+
+@dataclass(frozen=True)
+class GivenSettings:
+    """All from which a plugin's settings follow."""
+
+    spec: Spec
+    name: str
+    """Of its row."""
+    presets: tuple[str, ...]
+    """The entries of the plugin's `presets` that apply. Later ones win."""
+    values: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    folders: Mapping[str, str] = field(default_factory=dict)
+    """For a value that came from a file, the folder from which a path counts."""
+    handed_by: tuple["Given", str] | None = None
+    """The plugin that hands this one a secret through `uses`, and the role."""
+    code: str = ""
+    """A digest of its code, which holds its defaults."""
+
+    def fingerprint(self, only: Collection[str] | None = None) -> str:
+        """For a cache key. It changes with the values, or with those that `only` names."""
+        values = {name: value for name, value in self.values.items() if only is None or name in only}
+        folders = {name: folder for name, folder in self.folders.items() if name in values}
+        user = self.handed_by and self.handed_by[0].fingerprint()
+        return digest(
+            self.code, self.presets, to_jsonable_python(values, fallback=str), sorted(secrets_in(values)), folders, user
+        )

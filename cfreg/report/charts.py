@@ -1,36 +1,89 @@
-"""Charts of a run's figures. Each returns None if the run has nothing to show in it."""
+"""Puts words on a chart so that none covers another or leaves the picture."""
 
 import math
-from collections.abc import Sequence
+import textwrap
+from collections.abc import Mapping, Sequence
 from itertools import product
 from typing import Any
 
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties
+from matplotlib.textpath import text_to_path
+from matplotlib.transforms import Bbox
 
-from cfreg.report.labels import inches, label_points, legend_below, wrapped
-from cfreg.report.sweeps import Sweep, distance_column, sweeps_in, swept_measures, value_order
+from cfreg.report.details import Sweep, distance_column, sweeps_in, swept_measures, value_order
 from cfreg.report.tables import ADAPTED
-from cfreg.scoring.board import Board
-from cfreg.scoring.cells import Column, levels_of, site_of
-from cfreg.scoring.layout import headline_columns, in_order, with_role
-from cfreg.scoring.measures import MERIT, ROBUSTNESS, SCORE, Measure, Source, boards_of, chosen_columns, measures
-from cfreg.scoring.score import SITE_NAMES, Score
-from cfreg.scoring.statistics import mean_of_finite
+from cfreg.results.cells import Column, headline_columns, in_order, levels_of, site_of, with_role
+from cfreg.results.columns import (
+    MERIT,
+    ROBUSTNESS,
+    SCORE,
+    ColumnValues,
+    Source,
+    boards_of,
+    chosen_columns,
+    column_values,
+)
+from cfreg.results.score import SITE_NAMES, Score
+from cfreg.results.statistics import mean_of_finite
+from cfreg.results.task import TaskResults
+
+Point = tuple[float, float]
+_LEGEND_ROW_INCHES, _LEGEND_KEY_INCHES = 0.19, 0.65
+_DIRECTIONS = ((0, 1), (0, -1), (1, 0), (-1, 0), (1, 1), (-1, 1), (1, -1), (-1, -1))
+_STEP_POINTS = 11
+
+
+def text_inches(text: str) -> float:
+    """How wide one line is."""
+    return text_to_path.get_text_width_height_descent(text, FontProperties(), ismath=False)[0] / 72
+
+
+def wrapped_label(text: str, characters: int = 34) -> str:
+    return textwrap.fill(text, characters, max_lines=3, placeholder=" …")
+
+
+def legend_below(figure: Figure, lines: Mapping[str, Any]) -> None:
+    """In as many columns as fit. The figure grows by the legend's height."""
+    width, height = figure.get_size_inches()
+    column = max(map(text_inches, lines), default=0) + _LEGEND_KEY_INCHES
+    across = max(1, int(width / column))
+    figure.set_size_inches(max(width, column), height + _LEGEND_ROW_INCHES * math.ceil(len(lines) / across))
+    figure.legend(lines.values(), lines.keys(), loc="outside lower center", ncols=across, frameon=False)
+
+
+def label_points(panel: Any, labels: Sequence[tuple[str, Point]]) -> None:
+    """Each text goes to the nearest free place by its point. The figure's layout must be final."""
+    scale = panel.figure.dpi / 100
+    taken = [Bbox([panel.transData.transform(at)] * 2).padded(4 * scale) for _, at in labels]
+    for text, at in labels:
+        label = panel.annotate(text, at, (0, 0), textcoords="offset points", va="center", fontsize=8)
+        for ring, (right, up) in product(range(1, 10), _DIRECTIONS):
+            label.set(ha=("right", "center", "left")[right + 1])
+            label.xyann = (right * (ring - 0.5) * _STEP_POINTS, up * ring * _STEP_POINTS)
+            box = label.get_window_extent().padded(1)
+            if panel.bbox.count_contains(box.corners()) == 4 and not box.count_overlaps(taken):
+                break
+        taken.append(box)
+        if ring > 1:
+            leader = {"arrowstyle": "-", "color": "0.7", "linewidth": 0.5, "shrinkA": 5}
+            panel.annotate("", at, label.xyann, textcoords="offset points", arrowprops=leader, zorder=1)
+
 
 _PALETTE = [colormaps["tab20"](shade + 2 * hue) for shade in (0, 1) for hue in range(10)]
 _MARKERS = "osD^vP*X<>p"
 
 
-def _style(board: Board, explainer: str) -> dict[str, Any]:
+def _style(board: TaskResults, explainer: str) -> dict[str, Any]:
     place = sorted(board.task.explainers).index(explainer)
     return {"color": _PALETTE[place % len(_PALETTE)], "marker": _MARKERS[place % len(_MARKERS)]}
 
 
 def _panels(count: int, height: float, names: Sequence[str] = ()) -> tuple[Figure, list[Any]]:
     """Each panel has room for `names` beside it."""
-    across, width = min(count, 3), 3.1 + max([0.6, *map(inches, names)])
+    across, width = min(count, 3), 3.1 + max([0.6, *map(text_inches, names)])
     down = math.ceil(count / across)
     figure = Figure((width * across + 0.4, height * down + 0.4), layout="constrained")
     panels = [figure.add_subplot(down, across, place + 1) for place in range(count)]
@@ -39,14 +92,14 @@ def _panels(count: int, height: float, names: Sequence[str] = ()) -> tuple[Figur
     return figure, panels
 
 
-def _measured(board: Board) -> list[Column]:
+def _measured(board: TaskResults) -> list[Column]:
     """Under every perturbation, the metrics of the chosen columns."""
     metrics = {column.metric for column in chosen_columns(board, list(board.cells))}
     columns = [column for column in in_order(board.log, board.cells) if column.metric in metrics]
     return [column for column in columns if any(cell.estimate for cell in board.cells[column].values())]
 
 
-def levels(board: Board) -> Figure | None:
+def levels_chart(board: TaskResults) -> Figure | None:
     columns = [column for column in _measured(board) if len(levels_of(board.log, column.perturbation)) > 1]
     curves = list(dict.fromkeys((column.perturbation, column.metric) for column in columns))
     if not curves:
@@ -67,12 +120,12 @@ def levels(board: Board) -> Figure | None:
                 label = standing.explainer + ("" if standing.rank else " (unranked)")
                 (lines[label],) = panel.plot(x, mean, "-" if standing.rank else ":", markersize=4, **style)
                 panel.fill_between(x, low, high, color=style["color"], alpha=0.12, linewidth=0)
-        panel.set(title=wrapped(board.metric_label(metric)), xlabel=wrapped(f"{perturbation} level"))
+        panel.set(title=wrapped_label(board.metric_label(metric)), xlabel=wrapped_label(f"{perturbation} level"))
     legend_below(figure, lines)
     return figure
 
 
-def distributions(board: Board) -> Figure | None:
+def distributions_chart(board: TaskResults) -> Figure | None:
     """Under the input perturbation with the most draws, which samples a neighbourhood best."""
     log = board.log
     columns = [
@@ -97,13 +150,13 @@ def distributions(board: Board) -> Figure | None:
                 panel.plot(median, place, "k|", markersize=10)
         panel.set_yticks(range(len(names)), names)
         panel.set(
-            title=wrapped(f"{board.metric_label(column.metric)}, {board.condition(column)}"),
+            title=wrapped_label(f"{board.metric_label(column.metric)}, {board.condition(column)}"),
             ylim=(len(names) - 0.5, -0.5),
         )
     return figure
 
 
-def _budgets(board: Board, score: Score) -> Figure:
+def _budgets(board: TaskResults, score: Score) -> Figure:
     """The area under each curve is its row's score."""
     figure = Figure((6.5, 3.8), layout="constrained")
     panel: Any = figure.add_subplot()
@@ -118,13 +171,15 @@ def _budgets(board: Board, score: Score) -> Figure:
         label = f"{standing.explainer} {standing.score:.1f}{'' if standing.rank else ' (unranked)'}"
         style = _style(board, standing.explainer)
         (lines[label],) = panel.plot(budgets, curve, "-" if standing.rank else ":", markevery=[-1], **style)
-    panel.set(title=wrapped(board.title, 60), xlabel="distance allowed, as a share of that to a real target image")
+    panel.set(
+        title=wrapped_label(board.title, 60), xlabel="distance allowed, as a share of that to a real target image"
+    )
     panel.set(ylabel="confirmed and robust, in %", xlim=(0, 1.02), ylim=(-2, 102))
     legend_below(figure, lines)
     return figure
 
 
-def tradeoff(board: Board) -> Figure | None:
+def tradeoff_chart(board: TaskResults) -> Figure | None:
     if isinstance(board.way, Score):
         return _budgets(board, board.way) if "closeness" in board.way.factors else None
     column = next(iter(with_role(board.log, board.cells, "proximity")), None)
@@ -142,20 +197,20 @@ def tradeoff(board: Board) -> Figure | None:
         panel.hlines(standing.mean_rank, *estimate.interval, style["color"])
         (lines[standing.explainer],) = panel.plot(estimate.mean, standing.mean_rank, **style)
     panel.margins(0.12)
-    panel.set(title=wrapped(board.title, 60), xlabel=board.metric_label(column.metric))
+    panel.set(title=wrapped_label(board.title, 60), xlabel=board.metric_label(column.metric))
     panel.set(ylabel="mean robustness rank ↓")
     legend_below(figure, lines)
     return figure
 
 
-def faithfulness(source: Source) -> Figure | None:
+def faithfulness_chart(source: Source) -> Figure | None:
     """The two halves of the score against each other. A row with no valid answer would only crowd the others."""
     leaderboard, plugins = source.leaderboard, boards_of(source)[0].log.plugins
     if not isinstance(score := leaderboard.way, Score):
         return None
     figure = Figure((5, 4.9), dpi=160, layout="constrained")
     panel: Any = figure.add_subplot()
-    across, up = (measure.cells for measure in measures(source, [ROBUSTNESS, MERIT]))
+    across, up = (measure.cells for measure in column_values(source, [ROBUSTNESS, MERIT]))
     labels, lines = [], {}
     for standing in leaderboard.shown:
         row = standing.explainer
@@ -169,7 +224,7 @@ def faithfulness(source: Source) -> Figure | None:
         return None
     panel.update_datalim([(1, 0)])  # so that a small gap does not fill the chart
     panel.margins(0.1)
-    panel.set(title=wrapped(leaderboard.title, 60), xlabel="robustness: the mean of input, model and execution ↑")
+    panel.set(title=wrapped_label(leaderboard.title, 60), xlabel="robustness: the mean of input, model and execution ↑")
     panel.set(ylabel=f"{' × '.join(score.factors)} ↑")
     legend_below(figure, dict(sorted(lines.items())))
     figure.draw_without_rendering()
@@ -178,7 +233,7 @@ def faithfulness(source: Source) -> Figure | None:
     return figure
 
 
-def sweep(board: Board) -> Figure | None:
+def sweep_chart(board: TaskResults) -> Figure | None:
     """Robustness against distance. A grid's rows lie on no one curve, so they show only in its ablation."""
     sweeps, column = [one for one in sweeps_in(board) if len(one.keys) == 1], distance_column(board)
     if not sweeps or column is None:
@@ -202,7 +257,7 @@ def sweep(board: Board) -> Figure | None:
             values[panel] += [(one.points[row][0], at) for row, *at in zip(rows, x, y, strict=True)]
         panel.margins(0.15)
         title = f"{measure.heading} {measure.condition}"
-        panel.set(title=wrapped(title), xlabel=wrapped(board.metric_label(column.metric)))
+        panel.set(title=wrapped_label(title), xlabel=wrapped_label(board.metric_label(column.metric)))
     legend_below(figure, lines)
     figure.draw_without_rendering()
     figure.set_layout_engine("none")
@@ -211,7 +266,7 @@ def sweep(board: Board) -> Figure | None:
     return figure
 
 
-def _against_values(panel: Any, swept: Sweep, measure: Measure) -> dict[str, Any]:
+def _against_values(panel: Any, swept: Sweep, measure: ColumnValues) -> dict[str, Any]:
     """The first setting runs along the axis, and each combination of the others has a line. Returns the lines."""
     ticks = list(dict.fromkeys(values[0] for values in swept.points.values()))
     others = sorted({values[1:] for values in swept.points.values()}, key=lambda rest: list(map(value_order, rest)))
@@ -224,16 +279,16 @@ def _against_values(panel: Any, swept: Sweep, measure: Measure) -> dict[str, Any
         label = ", ".join(f"{key} = {value}" for key, value in zip(swept.keys[1:], rest, strict=True))
         marker = _MARKERS[number % len(_MARKERS)]
         (lines[label],) = panel.plot(x, [estimates[row].mean for row in rows], color=color, marker=marker, markersize=4)
-    step, is_crowded = math.ceil(len(ticks) / 12), sum(inches(tick) + 0.1 for tick in ticks) > 2.6
+    step, is_crowded = math.ceil(len(ticks) / 12), sum(text_inches(tick) + 0.1 for tick in ticks) > 2.6
     panel.set_xticks(
-        range(0, len(ticks), step), [wrapped(tick, 14) for tick in ticks[::step]], rotation=90 * is_crowded
+        range(0, len(ticks), step), [wrapped_label(tick, 14) for tick in ticks[::step]], rotation=90 * is_crowded
     )
-    panel.set(title=wrapped(f"{measure.heading} {measure.condition}"), xlabel=wrapped(swept.keys[0]))
+    panel.set(title=wrapped_label(f"{measure.heading} {measure.condition}"), xlabel=wrapped_label(swept.keys[0]))
     panel.set(xlim=(-0.4, len(ticks) - 0.6))
     return {label: line for label, line in lines.items() if label}
 
 
-def ablation(board: Board) -> Figure | None:
+def ablation_chart(board: TaskResults) -> Figure | None:
     sweeps = sweeps_in(board)
     pairs = list(product(sweeps, swept_measures(board))) if sweeps else []
     if not pairs:
@@ -247,7 +302,7 @@ def ablation(board: Board) -> Figure | None:
     return figure
 
 
-def _side_by_side(boards: Sequence[Board], columns: Sequence[Column]) -> Figure | None:
+def _side_by_side(boards: Sequence[TaskResults], columns: Sequence[Column]) -> Figure | None:
     """A panel for each column, in which every row has a point for each task."""
     if not columns:
         return None
@@ -256,24 +311,24 @@ def _side_by_side(boards: Sequence[Board], columns: Sequence[Column]) -> Figure 
     lines = {}
     for number, board in enumerate(boards):
         style = {"color": _PALETTE[number % len(_PALETTE)], "marker": _MARKERS[number % len(_MARKERS)]}
-        for panel, measure in zip(panels, measures(board, columns), strict=True):
+        for panel, measure in zip(panels, column_values(board, columns), strict=True):
             for name, cell in measure.cells.items():
                 if cell.estimate:
                     height = names.index(name) + 0.6 * (number - (len(boards) - 1) / 2) / len(boards)
                     panel.hlines(height, *cell.estimate.interval, style["color"])
                     (lines[board.task.name],) = panel.plot(cell.estimate.mean, height, markersize=4, **style)
             panel.set_yticks(range(len(names)), names)
-            panel.set(title=wrapped(f"{measure.heading} {measure.condition}"), ylim=(len(names) - 0.5, -0.5))
+            panel.set(title=wrapped_label(f"{measure.heading} {measure.condition}"), ylim=(len(names) - 0.5, -0.5))
     legend_below(figure, lines)
     return figure
 
 
-def tasks(boards: Sequence[Board]) -> Figure | None:
+def tasks_chart(boards: Sequence[TaskResults]) -> Figure | None:
     first = boards[0]
     if len(boards) != 2 or first.leaderboard.choice.columns:
         return None
     return _side_by_side(boards, headline_columns(first.log, first.task, first.cells))
 
 
-def chosen(boards: Sequence[Board]) -> Figure | None:
+def columns_chart(boards: Sequence[TaskResults]) -> Figure | None:
     return _side_by_side(boards, chosen_columns(boards[0], []))

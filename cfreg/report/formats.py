@@ -4,11 +4,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from cfreg.errors import UsageError, unknown
-from cfreg.report import bibliography, data_files, documents, side_by_side
-from cfreg.report.choosing import Names, chosen, require_columns
-from cfreg.report.comparisons import FIELDS, compare
-from cfreg.report.headline import panel_of
-from cfreg.report.report import Report
+from cfreg.report.documents import as_csv, as_json, as_latex, as_markdown, as_text, results_of_all, side_by_side_panels
+from cfreg.report.headline import COMPARISON_COLUMNS, column_group_of, compare
+from cfreg.report.provenance import bibliography
+from cfreg.report.report import Names, Report, apply_choice, require_columns
 
 FORMATS = ("text", "markdown", "csv", "json", "latex", "html", "bibtex", "differences")
 
@@ -23,7 +22,7 @@ def _by_data(reports: Reports) -> Mapping[str, Report]:
 def _differences(shown: Mapping[str, Report]) -> list[dict[str, Any]]:
     """Table by table, as they are marked."""
     report, *others = shown.values()
-    tables = [side_by_side.panels(shown)] if others else [[panel_of(one)] for one in report.sources]
+    tables = [side_by_side_panels(shown)] if others else [[column_group_of(one)] for one in report.sources]
     return [comparison.as_row() for panels in tables for comparison in compare(panels)]
 
 
@@ -32,13 +31,13 @@ def differences(
 ) -> list[dict[str, Any]]:
     if not against:
         raise UsageError("differences are taken against one row; name it with --against")
-    return _differences(chosen(_by_data(reports), rows, columns, against))
+    return _differences(apply_choice(_by_data(reports), rows, columns, against))
 
 
 def figures(reports: Reports, *, rows: Names = None, columns: Names = None) -> dict[str, bytes]:
     """PNG and PDF files by name. Those of several reports are numbered in the order of their data."""
     files: dict[str, bytes] = {}
-    shown = chosen(_by_data(reports), rows, columns, None)
+    shown = apply_choice(_by_data(reports), rows, columns, None)
     for number, report in enumerate(shown.values(), 1):
         files |= {f"{number}-{name}" if len(shown) > 1 else name: data for name, data in report.figures.items()}
     return files
@@ -55,7 +54,7 @@ def render(
     against: str | None = None,
 ) -> str:
     reports = _by_data(reports)
-    shown = chosen(reports, rows, columns, against)
+    shown = apply_choice(reports, rows, columns, against)
     # Files for programs hold a run's own rows, unless rows of its suite's board may have been chosen.
     own = shown if rows or columns or against else reports
     report, *others = shown.values()
@@ -65,22 +64,22 @@ def render(
         require_columns("--sort", [sort.lower()], [report], "metric")
     match format:
         case "text":
-            return documents.as_text(shown, sort, with_details=not headline)
+            return as_text(shown, sort, with_details=not headline)
         case "markdown":
-            return documents.as_markdown(shown, sort, with_details=not headline)
+            return as_markdown(shown, sort, with_details=not headline)
         case "latex":
-            return documents.as_latex(shown, sort)
+            return as_latex(shown, sort)
         case "csv":
-            return data_files.results_of_all(own)
+            return results_of_all(own)
         case "differences":
             found = differences(reports, against, rows=rows, columns=columns)
-            return data_files.as_csv(("data", *FIELDS) if others else FIELDS, found)
+            return as_csv(("data", *COMPARISON_COLUMNS) if others else COMPARISON_COLUMNS, found)
         case "json":
-            return data_files.as_json(own, _differences(shown) if against else None)
+            return as_json(own, _differences(shown) if against else None)
         case "bibtex":
-            return bibliography.render(*(report.log for report in shown.values()))
+            return bibliography(*(report.log for report in shown.values()))
         case "html":
-            from cfreg.report.page import render as page
+            pass  # IMPORT from cfreg.report.page import render as page
 
-            return page.of_table(shown) if others else page.render(report, sort, with_results=not headline)
+            return render_side_by_side(shown) if others else render_page(report, sort, with_results=not headline)
     raise UsageError(unknown("format", format, FORMATS))

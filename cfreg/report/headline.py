@@ -1,50 +1,114 @@
-"""A leaderboard as a table."""
+"""Every row of a table against one of them, in every column."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Any
 
-from cfreg.report.comparisons import BETTER, WORSE, Panel, compare, explained
+from cfreg.log import RepeatLog, RunLog
 from cfreg.report.notes import hints, notes_of
-from cfreg.report.tables import ADAPTED, MARKED, Table, Text, figure_in
-from cfreg.runlog import RepeatLog, RunLog
-from cfreg.scoring.board import Board
-from cfreg.scoring.gates import marked
-from cfreg.scoring.leaderboard import Leaderboard
-from cfreg.scoring.measures import (
+from cfreg.report.tables import ADAPTED, MARKED, Table, TableCell, value_cell_in
+from cfreg.results.columns import (
     ALL,
     SCORE,
     SECONDS,
     STANDARD_SCORE,
-    Measure,
+    ColumnValues,
     Source,
     boards_of,
-    by_name,
     chosen_columns,
-    measures,
+    column_values,
+    columns_by_name,
     usual_columns,
 )
-from cfreg.scoring.pooled import Pool
-from cfreg.scoring.ranking import Standing
-from cfreg.scoring.recipes import CUE
-from cfreg.scoring.score import Score
+from cfreg.results.leaderboard import Leaderboard, Pool, Standing
+from cfreg.results.score import CUE, Score
+from cfreg.results.statistics import SIGNIFICANCE, Paired, holm, paired_test
+from cfreg.results.task import TaskResults, why_marked
 
-Figures = dict[str, Text]
+WORSE, BETTER = "•", "◦"
+COMPARISON_COLUMNS = ("task", "explainer", "against", "perturbation", "level", "metric", "difference", "low", "high", "n", "p",
+          "p_holm", "outcome")  # fmt: skip
+
+
+@dataclass(frozen=True)
+class ColumnGroup:
+    """The columns that one leaderboard gives a table."""
+
+    source: Source
+    measures: Sequence[ColumnValues]
+    data: str = ""
+    label: str = ""
+
+
+@dataclass(frozen=True)
+class Comparison:
+    panel: ColumnGroup
+    measure: ColumnValues
+    row: str
+    test: Paired | None
+    p_holm: float | None
+
+    @property
+    def outcome(self) -> str:
+        """For its row."""
+        if self.test is None or self.p_holm is None:
+            return "not tested"
+        if self.p_holm > SIGNIFICANCE:
+            return "unsure"
+        return "better" if (self.test.difference > 0) == self.measure.higher_is_better else "worse"
+
+    def as_row(self) -> dict[str, Any]:
+        leaderboard = self.panel.source.leaderboard
+        known = {"task": leaderboard.name, "explainer": self.row, "against": leaderboard.choice.against}
+        known |= self.measure.column._asdict() | (vars(self.test) if self.test else {})
+        row = dict.fromkeys(COMPARISON_COLUMNS) | known | {"p_holm": self.p_holm, "outcome": self.outcome}
+        return {"data": self.panel.data} | row if self.panel.data else row
+
+
+def compare(panels: Sequence[ColumnGroup]) -> list[Comparison]:
+    """The panels make up one table, so they are corrected together."""
+    found = []
+    for panel in panels:
+        against = panel.source.leaderboard.choice.against
+        factuals = [[repeat.factuals for repeat in board.task.repeats] for board in boards_of(panel.source)]
+        for measure in panel.measures if against else ():
+            theirs = measure.scores.get(against)
+            for row, ours in measure.scores.items():
+                if row != against:
+                    found.append((panel, measure, row, paired_test(ours, theirs, factuals) if theirs else None))
+    corrected = iter(holm([test.p for *_, test in found if test]))
+    return [Comparison(panel, one, row, test, next(corrected) if test else None) for panel, one, row, test in found]
+
+
+def comparison_caption(comparisons: Sequence[Comparison], against: str) -> str:
+    """For a caption."""
+    tested = sum(comparison.test is not None for comparison in comparisons)
+    how = (
+        f"{WORSE} is worse and {BETTER} is better than {against} by a two-sided paired t-test on the factuals that "
+        "count for both, widened for changed models and repeats, with Holm's correction for the "
+        f"{tested} comparison{'s' * (tested != 1)} of this table (p ≤ {SIGNIFICANCE})."
+    )
+    untested = len(comparisons) - tested
+    return how + (f" For lack of paired figures, {untested} more could not be tested." if untested else "")
+
+
+CellsByRow = dict[str, TableCell]
 """A column's cells, by row."""
 
 
-def _text(measure: Measure, row: str, is_brief: bool) -> Text:
+def _text(measure: ColumnValues, row: str, is_brief: bool) -> TableCell:
     if measure.column.perturbation != ALL and not is_brief:
-        return figure_in(measure.cells, row)
+        return value_cell_in(measure.cells, row)
     if row not in measure.cells or (estimate := measure.cells[row].estimate) is None:
-        return Text("–")
+        return TableCell("–")
     if measure.column == SECONDS:
-        return Text("<0.0001" if estimate.mean < 1e-4 else f"{estimate.mean:.4f}", value=estimate.mean)
+        return TableCell("<0.0001" if estimate.mean < 1e-4 else f"{estimate.mean:.4f}", value=estimate.mean)
     digits = 1 if measure.column in (SCORE, STANDARD_SCORE) else 2
     mean, low, high = (f"{value:z.{digits}f}" for value in (estimate.mean, *estimate.interval))
-    return Text(mean, "" if is_brief and digits == 2 else f"[{low}, {high}]", value=estimate.mean)
+    return TableCell(mean, "" if is_brief and digits == 2 else f"[{low}, {high}]", value=estimate.mean)
 
 
-def _with_best(panel: Panel, measure: Measure, figures: Figures) -> Figures:
+def _with_best(panel: ColumnGroup, measure: ColumnValues, figures: CellsByRow) -> CellsByRow:
     """The best of the ranked rows, with all that look the same. None where all do, and none among timings."""
     plugins = boards_of(panel.source)[0].log.plugins
     ranked = [one.explainer for one in panel.source.leaderboard.shown if one.rank]
@@ -57,12 +121,14 @@ def _with_best(panel: Panel, measure: Measure, figures: Figures) -> Figures:
     return {row: replace(text, is_best=row in merits and text.main == best) for row, text in figures.items()}
 
 
-def figure_cells(panels: Sequence[Panel], brief: Sequence[Measure] = ()) -> tuple[list[list[Figures]], list[str]]:
+def value_cells(
+    panels: Sequence[ColumnGroup], brief: Sequence[ColumnValues] = ()
+) -> tuple[list[list[CellsByRow]], list[str]]:
     """Each panel's columns, and what a caption must say of their marks. Shares in `brief` lose their intervals."""
     comparisons = compare(panels)
     marks = {(id(one.measure), one.row): {"better": BETTER, "worse": WORSE}.get(one.outcome, "") for one in comparisons}
 
-    def column(panel: Panel, measure: Measure) -> Figures:
+    def column(panel: ColumnGroup, measure: ColumnValues) -> CellsByRow:
         rows = [standing.explainer for standing in panel.source.leaderboard.shown]
         texts = {row: _text(measure, row, any(measure is other for other in brief)) for row in rows}
         marked = {row: replace(text, mark=marks.get((id(measure), row), "")) for row, text in texts.items()}
@@ -70,21 +136,21 @@ def figure_cells(panels: Sequence[Panel], brief: Sequence[Measure] = ()) -> tupl
 
     against = panels[0].source.leaderboard.choice.against
     columns = [[column(panel, measure) for measure in panel.measures] for panel in panels]
-    return columns, [explained(comparisons, against)] if against else []
+    return columns, [comparison_caption(comparisons, against)] if against else []
 
 
-def panel_of(source: Source, sort: str | None = None) -> Panel:
+def column_group_of(source: Source, sort: str | None = None) -> ColumnGroup:
     """With the column by which it is sorted."""
     columns = chosen_columns(source, usual_columns(source))
-    if sort and sort not in {column.metric for column in columns} and (by := by_name(source).get(sort)):
+    if sort and sort not in {column.metric for column in columns} and (by := columns_by_name(source).get(sort)):
         columns = list(dict.fromkeys([*columns, by]))
-    if isinstance(source, Board) and not source.leaderboard.choice.columns and SECONDS not in columns:
+    if isinstance(source, TaskResults) and not source.leaderboard.choice.columns and SECONDS not in columns:
         columns.append(SECONDS)
-    return Panel(source, measures(source, columns))
+    return ColumnGroup(source, column_values(source, columns))
 
 
-def _in_order(panel: Panel, sort: str | None) -> list[Standing]:
-    standings, named = panel.source.leaderboard.shown, by_name(panel.source).get(sort) if sort else None
+def _in_order(panel: ColumnGroup, sort: str | None) -> list[Standing]:
+    standings, named = panel.source.leaderboard.shown, columns_by_name(panel.source).get(sort) if sort else None
     by = next((one for one in panel.measures if one.column.metric == sort or one.column == named), None)
     if by is None and panel.source.leaderboard.choice.rows:
         return standings
@@ -95,16 +161,19 @@ def _in_order(panel: Panel, sort: str | None) -> list[Standing]:
     return sorted(standings, key=lambda one: (one.rank is None, means.get(one.explainer, float("inf"))))
 
 
-def label_cells(log: RunLog, leaderboard: Leaderboard, standing: Standing) -> list[Text]:
+def label_cells(log: RunLog, leaderboard: Leaderboard, standing: Standing) -> list[TableCell]:
     """A rank that is uncertain shows as the range of places that the row may have."""
-    rank = str(standing.rank or (MARKED if marked(log, standing.explainer) else "–"))
+    rank = str(standing.rank or (MARKED if why_marked(log, standing.explainer) else "–"))
     if standing.rank and (worst := leaderboard.worst_rank(standing.explainer)) > standing.rank:
         rank += f"–{worst}"
     if standing.on_front and not leaderboard.way.parts:
         rank += "*"
     place = leaderboard.standings.index(standing) + 1 if standing.rank else None
     plugin = log.plugins[standing.explainer]
-    return [Text(rank, value=place), Text(standing.explainer, plugin.family, tag=ADAPTED * (plugin.origin == ADAPTED))]
+    return [
+        TableCell(rank, value=place),
+        TableCell(standing.explainer, plugin.family, tag=ADAPTED * (plugin.origin == ADAPTED)),
+    ]
 
 
 def _accuracy(repeat: RepeatLog) -> str:
@@ -126,7 +195,7 @@ def caption(board: Source) -> str:
     return f"{protocol}; {counts} factuals; classifier accuracy {accuracies}."
 
 
-def _brief(panel: Panel, is_wide: bool) -> list[Measure]:
+def _brief(panel: ColumnGroup, is_wide: bool) -> list[ColumnValues]:
     """Only a wide table has room for the intervals of the score's parts, and none for those of what is beside it."""
     leaderboard, plugins = panel.source.leaderboard, boards_of(panel.source)[0].log.plugins
     if leaderboard.choice.columns or not isinstance(way := leaderboard.way, Score):
@@ -139,32 +208,36 @@ def _brief(panel: Panel, is_wide: bool) -> list[Measure]:
 
 def headline(source: Source, sort: str | None = None, *, is_wide: bool = False) -> Table:
     sort = sort and sort.lower()
-    log, leaderboard, panel = boards_of(source)[0].log, source.leaderboard, panel_of(source, sort)
-    (columns,), how_marked = figure_cells([panel], _brief(panel, is_wide))
+    log, leaderboard, panel = boards_of(source)[0].log, source.leaderboard, column_group_of(source, sort)
+    (columns,), how_marked = value_cells([panel], _brief(panel, is_wide))
     rows = [
         [*label_cells(log, leaderboard, standing), *(column[standing.explainer] for column in columns)]
         for standing in _in_order(panel, sort)
     ]
     rows.sort(key=lambda row: row[0].main == MARKED)
-    headers = [Text("rank"), Text("explainer"), *(Text(one.heading, one.condition) for one in panel.measures)]
+    headers = [
+        TableCell("rank"),
+        TableCell("explainer"),
+        *(TableCell(one.heading, one.condition) for one in panel.measures),
+    ]
     sentences, verdict = [caption(source), *how_marked, *filter(None, [log.caveat])], leaderboard.verdict
     if leaderboard.choice.rows and not leaderboard.doubt:  # the verdict would name rows that are not shown
         sentences.insert(1, f"Ranks are among all {len(leaderboard.ranked)} ranked rows.")
         verdict = ""
-    advice = hints(source) if isinstance(source, Board) else []
+    advice = hints(source) if isinstance(source, TaskResults) else []
     return Table(
         leaderboard.title, headers, rows, 2, " ".join(sentences), notes_of(source), verdict, advice, has_ranks=True
     )
 
 
-def _covered(board: Board) -> str:
+def _covered(board: TaskResults) -> str:
     repeats, is_on_suite = len(board.task.repeats), board.log.settings.get("suite")
     if repeats > 1:
         return f"cover {repeats} repeats of " + ("the explainers' training" if is_on_suite else "all training")
     return "do not cover training again from other seeds" + ("" if is_on_suite else " (see --repeats)")
 
 
-def legend(boards: list[Board], has_ranks: bool) -> str:
+def legend(boards: list[TaskResults], has_ranks: bool) -> str:
     covers, *others = dict.fromkeys(map(_covered, boards))
     if others:
         covers = "cover training again from other seeds only for runs with repeats"
@@ -179,6 +252,6 @@ def legend(boards: list[Board], has_ranks: bool) -> str:
         sentences.append(
             "An adapted method departs from its paper in a defining step; the original may score otherwise."
         )
-    if any(marked(board.log, one.explainer) for board in boards for one in board.standings):
+    if any(why_marked(board.log, one.explainer) for board in boards for one in board.standings):
         sentences.append("A marked row may be an attack on the judges, so it has no rank.")
     return " ".join(sentences)

@@ -2,24 +2,23 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from cfreg.runlog import MOST_ACCURACY_LOST, still_works
-from cfreg.scoring.board import Board
-from cfreg.scoring.leaderboard import Leaderboard, joined
-from cfreg.scoring.pooled import Pool
-from cfreg.scoring.score import SITE_NAMES
+from cfreg.log import MOST_ACCURACY_LOST, still_works
+from cfreg.results.leaderboard import Leaderboard, Pool, joined
+from cfreg.results.score import SITE_NAMES
+from cfreg.results.task import TaskResults
 
 
-def _behind_the_scores(board: Board) -> str:
+def _behind_the_scores(board: TaskResults) -> str:
     assert board.score is not None
     sites = [f"{SITE_NAMES[site]}: {joined(list(names))}" for site, names in board.score.sites.items()]
     return f"the score uses these perturbations, for {'; '.join(sites)}"
 
 
-def _on_thin_levels(board: Board) -> list[str]:
+def _on_thin_levels(board: TaskResults) -> list[str]:
     return [f"{thin}, so its figures decide no rank" for thin in board.thin.values()]
 
 
-def _on_the_score(board: Board) -> Iterator[str]:
+def _on_the_score(board: TaskResults) -> Iterator[str]:
     if board.score:
         yield _behind_the_scores(board)
     elif board.wants_score and not board.doubt:
@@ -36,7 +35,7 @@ def _on_unranked(leaderboard: Leaderboard) -> Iterator[str]:
             yield f"{standing.explainer} is unranked: {standing.reason}"
 
 
-def _on_changed_models(board: Board) -> Iterator[str]:
+def _on_changed_models(board: TaskResults) -> Iterator[str]:
     repeats, spans = board.task.repeats, []
     for name in repeats[0].changed:
         models = [(repeat, one) for repeat in repeats for level in repeat.changed.get(name, []) for one in level]
@@ -51,18 +50,18 @@ def _on_changed_models(board: Board) -> Iterator[str]:
         yield f"accuracy of the changed models: {'; '.join(spans)}"
 
 
-def not_run(board: Board) -> dict[str, str]:
+def not_run(board: TaskResults) -> dict[str, str]:
     """The perturbations that were not set up or do not apply, and why. Nothing went wrong in them."""
     skipped = [series for series in board.task.series if series.status == "skipped"]
     return {series.culprit: series.reason for series in skipped if series.culprit == series.perturbation}
 
 
-def hints(board: Board) -> list[str]:
+def hints(board: TaskResults) -> list[str]:
     """How to get the perturbations that the score would have chosen first."""
     return [f"not run: {name}: {why}" for name, why in not_run(board).items() if board.log.plugins[name].scored == 1]
 
 
-def _on_plugins(board: Board) -> Iterator[str]:
+def _on_plugins(board: TaskResults) -> Iterator[str]:
     task, log = board.task, board.log
     yield from _on_unranked(board.leaderboard)
     explained = {one.explainer for one in board.standings if one.rank is None and one.reason != board.doubt}
@@ -85,7 +84,7 @@ def _on_plugins(board: Board) -> Iterator[str]:
     yield from log.broken
 
 
-def notes(board: Board) -> list[str]:
+def notes(board: TaskResults) -> list[str]:
     found = [*_on_the_score(board), *_on_changed_models(board), *_on_plugins(board)]
     if board.log.format == 1:
         found.append("this run is of format 1: its files have the same means, but intervals and ranks by older rules")
@@ -103,7 +102,7 @@ def by_label(notes: Mapping[str, Sequence[str]]) -> list[str]:
     return [note if len(labels) == len(notes) else f"in {joined(labels)}, {note}" for note, labels in places.items()]
 
 
-def notes_of(source: Board | Pool) -> list[str]:
+def notes_of(source: TaskResults | Pool) -> list[str]:
     return _of_pool(source) if isinstance(source, Pool) else notes(source)
 
 

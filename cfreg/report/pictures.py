@@ -1,17 +1,34 @@
 """Pictures of inputs and counterfactuals."""
 
-from collections.abc import Mapping, Sequence
+import io
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
+import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from numpy.typing import NDArray
 
-from cfreg.report import labels
-from cfreg.scoring.board import Board
-from cfreg.scoring.cells import levels_of
-from cfreg.scoring.layout import headline_perturbation
+from cfreg.report.charts import (
+    ablation_chart,
+    columns_chart,
+    distributions_chart,
+    faithfulness_chart,
+    levels_chart,
+    sweep_chart,
+    tasks_chart,
+    text_inches,
+    tradeoff_chart,
+)
+from cfreg.report.details import cue_rows_in_order
+from cfreg.results.cells import headline_perturbation, levels_of
+from cfreg.results.columns import Source
+from cfreg.results.leaderboard import pools
+from cfreg.results.per_image import cue_boards
+from cfreg.results.task import TaskResults, why_marked
 
 Samples = Mapping[str, NDArray[Any]]
 MOST_ROWS = 30
@@ -30,8 +47,8 @@ def sheet_of(
     per_group, _, height, width = next(iter(rows.values())).shape[1:]
     step_x, step_y = width + max(1, width // 14), height + max(1, height // 14)
     inches = tile / max(step_x, step_y)
-    margin = 0.2 + max(map(labels.inches, rows))
-    longest_title = max(labels.inches(line) for title in titles for line in title.splitlines())
+    margin = 0.2 + max(map(text_inches, rows))
+    longest_title = max(text_inches(line) for title in titles for line in title.splitlines())
     step_y = max(step_y, round(_LINE_INCHES / inches))
     stride = max(per_group * step_x, round(longest_title / inches)) + round(_GROUP_GAP * width)
     sheet = np.full((len(rows) * step_y, len(titles) * stride, 3), 255, np.uint8)
@@ -56,12 +73,12 @@ def sheet_of(
     return figure
 
 
-def _parts(board: Board, samples: Samples, part: str) -> dict[str, NDArray[Any]]:
+def _parts(board: TaskResults, samples: Samples, part: str) -> dict[str, NDArray[Any]]:
     keys = {standing.explainer: f"{board.task.name}/{standing.explainer}/{part}" for standing in board.standings}
     return dict([(name, samples[key]) for name, key in keys.items() if key in samples][:MOST_ROWS])
 
 
-def counterfactuals(board: Board, samples: Samples) -> Figure | None:
+def counterfactuals_picture(board: TaskResults, samples: Samples) -> Figure | None:
     pairs = {name: array.swapaxes(0, 1) for name, array in _parts(board, samples, "pairs").items()}
     if not pairs:
         return None
@@ -72,10 +89,114 @@ def counterfactuals(board: Board, samples: Samples) -> Figure | None:
     return sheet_of(rows, ["unperturbed", *levels], invalid)
 
 
-def least_stable(board: Board, samples: Samples) -> Figure | None:
+def least_stable_picture(board: TaskResults, samples: Samples) -> Figure | None:
     rows = {
         name: cases.reshape(len(cases), 4, *cases.shape[3:])
         for name, cases in _parts(board, samples, "least_stable").items()
     }
     titles = ["input, counterfactual,\nperturbed input, counterfactual"] * max(map(len, rows.values()), default=0)
     return sheet_of(rows, titles, {}, tile=0.55) if rows else None
+
+
+CUE_CASES, _CUE_TILE_INCHES = 2, 0.7
+
+
+def _beside_changes(inputs: NDArray[Any], answers: NDArray[Any]) -> NDArray[Any]:
+    """Each of the `[cues, cases, C, H, W]` answers, and after it its change about grey, at its own scale."""
+    changes = answers.astype(float) - inputs
+    changes *= 127 / np.abs(changes).max((2, 3, 4), keepdims=True).clip(16)
+    shown = (128 + changes).astype(np.uint8)
+    shown[~answers.any((2, 3, 4))] = 255  # a missing answer is stored as black, and is no change
+    both = np.stack([answers, shown], 2)
+    return both.reshape(len(both), -1, *both.shape[3:])
+
+
+def cue_picture(all_boards: Sequence[TaskResults], samples: Samples, cases: int = CUE_CASES) -> Figure | None:
+    boards = cue_boards(all_boards)
+    cues = [board.task.name for board in boards]
+
+    def of_all_cues(name: str) -> NDArray[Any] | None:
+        found = [samples[key][:cases] for cue in cues if (key := f"{cue}/{name}") in samples]
+        return np.stack(found) if found and len(found) == len(cues) else None
+
+    truths = of_all_cues("true")
+    pairs = {row: found for row in cue_rows_in_order(boards) if (found := of_all_cues(f"{row}/pairs")) is not None}
+    if truths is None or not pairs:
+        return None
+    inputs = next(iter(pairs.values()))[:, :, 0, 0]
+    rows = {"(input)": _beside_changes(inputs, inputs), "(true)": _beside_changes(inputs, truths)}
+    rows["(input)"][:, 1::2] = 255
+    invalid = {}
+    for row, found in pairs.items():
+        if not np.array_equal(found[:, :, 0, 1], truths):
+            rows[row] = _beside_changes(inputs, found[:, :, 0, 1])
+            valid = of_all_cues(f"{row}/valid")
+            assert valid is not None
+            invalid[row] = ~valid[:, :, 0].repeat(2, 1)
+    return sheet_of(rows, [f"the classifier\nreads only: {cue}" for cue in cues], invalid, _CUE_TILE_INCHES)
+
+
+@contextmanager
+def plot_style() -> Iterator[None]:
+    with matplotlib.rc_context(), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        matplotlib.rcdefaults()
+        matplotlib.rc("text", parse_math=False)  # a class name may hold dollar signs
+        matplotlib.rc("font", size=9)
+        matplotlib.rc("axes", titlesize=9.5)
+        matplotlib.rc("axes.spines", top=False, right=False)
+        yield
+
+
+def _encoded(name: str, figure: Figure) -> dict[str, bytes]:
+    png, pdf = io.BytesIO(), io.BytesIO()
+    figure.savefig(png, format="png", metadata={"Software": None})
+    figure.set_layout_engine("none")  # it is laid out now, and that is most of the work
+    figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
+    return {f"{name}.png": png.getvalue(), f"{name}.pdf": pdf.getvalue()}
+
+
+def _with_halves(boards: Sequence[TaskResults]) -> list[Source]:
+    """Those that get a chart of the score's two halves: the mean over cues, and else each task of a suite."""
+    if cued := cue_boards(boards):
+        same, choice = dict(zip(cued, cued, strict=True)), cued[0].leaderboard.choice
+        return [pool.showing(choice, same) for pool in pools(cued)]
+    return [board for board in boards if board.log.is_board]
+
+
+def _without_marked(board: TaskResults) -> TaskResults:
+    rows = tuple(one.explainer for one in board.standings if not why_marked(board.log, one.explainer))
+    return board if len(rows) == len(board.standings) else board.showing(board.leaderboard.choice._replace(rows=rows))
+
+
+def _figures(boards: Sequence[TaskResults], samples: Samples) -> Iterator[tuple[str, Figure | None]]:
+    """One at a time, since each can take much memory. A marked row is in the pictures, and in no chart."""
+    boards = [board for board in boards if board.standings]
+    yield "cues", cue_picture(boards, samples)
+    for board in boards:
+        yield f"{board.task.name}-counterfactuals", counterfactuals_picture(board, samples)
+        yield f"{board.task.name}-least-stable", least_stable_picture(board, samples)
+    boards = [one for one in boards if not all(why_marked(one.log, row.explainer) for row in one.standings)]
+    if not (boards := list(map(_without_marked, boards))):
+        return
+    yield "columns", columns_chart(boards)
+    yield "tasks", tasks_chart(boards)
+    for source in _with_halves(boards):
+        yield f"{source.leaderboard.name}-faithfulness", faithfulness_chart(source)
+    for board in boards:
+        task = board.task.name
+        yield f"{task}-levels", levels_chart(board)
+        yield f"{task}-distributions", distributions_chart(board)
+        yield f"{task}-tradeoff", tradeoff_chart(board)
+        yield f"{task}-sweep", sweep_chart(board)
+        yield f"{task}-ablation", ablation_chart(board)
+
+
+def draw(boards: Sequence[TaskResults], samples: Samples) -> dict[str, bytes]:
+    files: dict[str, bytes] = {}
+    with plot_style():
+        for name, figure in _figures(boards, samples):
+            if figure:
+                files |= _encoded(name, figure)
+                figure.clear()
+    return files

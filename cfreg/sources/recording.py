@@ -19,9 +19,8 @@ import safetensors.numpy
 import safetensors.torch
 import torch
 
-from cfreg.sources.imports import module_files
-from cfreg.sources.ledger import Ledger
-from cfreg.sources.states import EXISTS, PACKAGE, VARIABLE, is_own
+from cfreg.sources import EXISTS, PACKAGE, VARIABLE, is_own
+from cfreg.sources.reads import ReadLog, module_files
 
 _EVENTS = {
     "open",
@@ -90,7 +89,7 @@ _SILENT: list[tuple[Any, str, Callable[..., None]]] = [
 
 class Recorder:
     def __init__(self) -> None:
-        self._ledger = Ledger()
+        self._ledger = ReadLog()
         self._written: set[str] = set()
         self._roots: set[str] | None = None  # None between steps
         self._checked: set[str] = set()  # the roots that this command has met

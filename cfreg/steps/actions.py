@@ -1,19 +1,133 @@
-"""Every kind of step, with its parameters. `execute.FUNCTIONS` says which function runs each.
-
-Urgencies put the long steps first, so that the short ones fill the gaps.
-"""
+"""What steps report beside their tensors."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict
 
 from cfreg.engine.job import Action
-from cfreg.plugin.given import Given
 from cfreg.plugin.registry import Offer
+from cfreg.plugin.settings import GivenSettings
 from cfreg.plugin.specs import Counts, Site
-from cfreg.steps.facts import Shape, StagedSettings
+
+Shape = tuple[int, int, int]
+StagedSettings = dict[str, dict[str, Any]]
+"""A plugin's settings, under `pretraining`, `training` and `settings`."""
+
+
+class DataFacts(BaseModel):
+    shape: Shape
+    train: list[int]
+    """Images of each class."""
+    test: list[int]
+
+
+class DeviceFacts(BaseModel):
+    cuda: list[str]
+    """The names of the GPUs."""
+    mps: bool
+    unusable: int = 0
+    """GPUs that torch counts and cannot start."""
+
+
+class Use(BaseModel):
+    name: str
+    settings: dict[str, Any]
+
+
+class PluginFacts(BaseModel):
+    settings: StagedSettings = {}
+    files: list[str] = []
+    """The paths among its settings."""
+    pretrains: bool = False
+    fits: bool = False
+    needs_gradients: bool = False
+    needs_recipe: bool = False
+    needs_all_classes: bool = False
+    explains_with_data: bool = False
+    uses: dict[str, Use] = {}
+    levels: list[float | None] = [None]
+    draws: int = 1
+    skip: str | None = None
+    """Why it does not apply."""
+
+
+class ClassifierFacts(BaseModel):
+    built_in: bool
+    dense_relu: bool = False
+    """Whether the built-in network is that of format 1."""
+    reads_cue: bool = False
+    """Whether the built-in network is that of a run with cues."""
+    wrapping: dict[str, Any]
+    """The keyword arguments of `Classifier`."""
+    accuracy: float
+    balanced_accuracy: float
+    tested_on: int
+    has_gradient: bool
+    identity: str
+    """A digest of its weights and its normalisation."""
+    behaviour: str
+    """A digest of some outputs: the same weights can compute something else once the network's code is edited."""
+    outputs: int = 0
+    """How many classes it tells apart, which may be more than the data has. 0 in older runs."""
+    advice: str = ""
+    """Another reading of the network, with which it does clearly better."""
+    advises_preprocessing: bool = False
+    fingerprint: list[float] = []
+    """Scores by which a rebuilt copy of a user's network is recognised. Older runs have none."""
+
+
+class ChangeFacts(BaseModel):
+    accuracy: float | None = None
+    """On the images on which the classifier was tested. Format 1 did not measure it."""
+    behaviour: str = ""
+    """A digest of some scores, which no other model of the perturbation may share. Empty if one may."""
+
+
+class SourceFacts(BaseModel):
+    sources: tuple[int, ...]
+
+
+class FactualFacts(BaseModel):
+    ids: list[int] = []
+    """Positions in the test split."""
+    seed: int
+    """With a factual's id, this gives its seed."""
+
+
+class TruthFacts(BaseModel):
+    cue: int
+    """Which of the planted cues the classifier reads."""
+
+
+class PixelFacts(BaseModel):
+    """Counts of what an explainer returned."""
+
+    rows: int
+    values: int
+    """Pixel values in the rows that are finite."""
+    outside: int
+    """Those of them that lay outside [0, 1]."""
+
+
+class PortableFacts(BaseModel):
+    problem: str = ""
+
+
+def admit(images: NDArray[np.float32], clip: bool, eight_bit: bool = False) -> PixelFacts:
+    """In place, blank every image that is not finite and clip and round the others. Returns the counts to report."""
+    finite = np.isfinite(images).all(axis=(-3, -2, -1))
+    images[~finite] = np.nan
+    outside = int(((images < 0) | (images > 1)).sum())
+    if clip:
+        np.clip(images, 0, 1, out=images)
+    if eight_bit:
+        images[:] = (images * 255).round() / 255
+    return PixelFacts(rows=finite.size, values=int(finite.sum()) * int(np.prod(images.shape[-3:])), outside=outside)
+
 
 Block = tuple[int, int]
 """The first factual of a block, and the one after its last."""
@@ -22,7 +136,7 @@ CUE_SOURCE, CUE_TARGET = 0, 1
 
 
 @dataclass(frozen=True)
-class Live:
+class LiveObjects:
     """What a step needs and its cache key cannot hold."""
 
     plugin: Offer | None = None
@@ -31,7 +145,7 @@ class Live:
     uses: Mapping[str, "Live"] = field(default_factory=dict)
     user_code: Mapping[str, Any] = field(default_factory=dict)
     """The user's `classifier` and `train`: names to import, or the objects themselves."""
-    given: Given | None = None
+    given: GivenSettings | None = None
     """The plugin's settings with their secrets, which an action's parameters hold only as masks."""
 
 
@@ -49,7 +163,7 @@ class DataView(BaseModel, frozen=True):
         return DataView(shape=self.shape, classes=names, keep=tuple(range(len(names))), all_classes=names)
 
 
-class Aim(BaseModel, frozen=True):
+class SourcesAndTarget(BaseModel, frozen=True):
     sources: tuple[int, ...]
     target: int
 
@@ -59,7 +173,7 @@ class OnData(Action):
 
 
 class OnTask(OnData):
-    goal: Aim
+    goal: SourcesAndTarget
 
 
 class Configured(BaseModel):
@@ -74,7 +188,7 @@ class Configured(BaseModel):
     uses: dict[str, "Used"] = {}
 
 
-class Used(Configured):
+class UsedPlugin(Configured):
     plugin: str
 
 
@@ -155,7 +269,7 @@ class Plant(OnCues):
     kind = "planted"
 
 
-class MakeLessons(OnCues):
+class MakeClassifierData(OnCues):
     kind = "lessons"
     cue: int
 
@@ -249,4 +363,4 @@ class ScoreRealTargets(OnTask, ByPlugin):
     kind = "score-real"
 
 
-KINDS = {value.kind for value in list(globals().values()) if isinstance(value, type) and hasattr(value, "kind")}
+ACTION_KINDS = {value.kind for value in list(globals().values()) if isinstance(value, type) and hasattr(value, "kind")}

@@ -1,8 +1,8 @@
 """A step's view of its inputs."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from functools import cached_property
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from typing import Any
 
 import torch
@@ -11,18 +11,35 @@ from safetensors import safe_open
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from cfreg.classifier.classifier import Classifier
-from cfreg.classifier.cnn import StudyCNN
-from cfreg.classifier.cue_network import CueNetwork
+from cfreg.classifier.built_in import CueNetwork, StudyCNN
+from cfreg.classifier.classifier import Classifier, agree, fingerprint
 from cfreg.classifier.images import Images, from_bytes
-from cfreg.classifier.likeness import agree, fingerprint
-from cfreg.classifier.networks import private_copy, with_weights
-from cfreg.classifier.user_code import call_for_network
-from cfreg.engine.job import Job
+from cfreg.classifier.user_code import call_for_network, private_copy, with_weights
+from cfreg.engine.job import Job, Outcome
 from cfreg.errors import RunError
-from cfreg.hashing import derive_seed, digest
-from cfreg.steps.actions import DataView, Live, OnData
-from cfreg.steps.facts import ClassifierFacts, FactualFacts
+from cfreg.files import derive_seed, digest
+from cfreg.plugin.building import (
+    STATES,
+    PluginParts,
+    build,
+    plugin_class,
+    resolve_settings,
+    secrets_of,
+    settings_models,
+)
+from cfreg.plugin.contracts import Task
+from cfreg.plugin.settings import Settings, masked_names, scrubbed, secrets_in, without_masks
+from cfreg.steps.actions import (
+    ByPlugin,
+    ClassifierFacts,
+    Configured,
+    DataView,
+    FactualFacts,
+    LiveObjects,
+    OnData,
+    OnTask,
+    TruthFacts,
+)
 
 _last_built: dict[str, nn.Module] = {}
 
@@ -44,7 +61,7 @@ class Factuals:
 class Context:
     def __init__(self, job: Job, device: torch.device) -> None:
         self.job, self.device = job, device
-        self.live: Live = job.step.live or Live()
+        self.live: LiveObjects = job.step.live or LiveObjects()
 
     def has(self, role: str) -> bool:
         return role in self.job.inputs
@@ -130,3 +147,86 @@ def checked_images(output: object, like: Tensor, method: str) -> Tensor:
     if not output.is_floating_point():
         raise TypeError(f"{method}() returned {output.dtype}; images are float32 in [0, 1]")
     return output.detach().float().cpu()
+
+
+def _stored(context: Context, name: str, rows: slice) -> Tensor:
+    return (context.read("truths", name, rows) / 255).to(context.device)
+
+
+def cue_fields_of_record(context: Context, rows: slice, suspect: int | None) -> dict[str, Tensor]:
+    """With a `suspect`, all other cues pass for used, so that a false alarm is the weight of that one."""
+    if not context.has("truths"):
+        return {}
+    changes = _stored(context, "without_each", rows) - context.factuals(rows.start, rows.stop).images[:, None]
+    cues = torch.arange(changes.shape[1], device=context.device)
+    used = cues == context.job.inputs["truths"].facts(TruthFacts).cue if suspect is None else cues != suspect
+    return {"cue_changes": changes, "cue_used": used.expand(len(changes), -1)}
+
+
+def true_changes(context: Context, seeds: Sequence[int]) -> tuple[Tensor, Tensor]:
+    """A seed says which factual an image is, or is a perturbed copy of."""
+    count = len(context.job.inputs["factuals"].facts(FactualFacts).ids)
+    factuals = context.factuals(0, count)
+    rows = [factuals.seeds.index(seed) for seed in seeds]
+    of_used_cue, of_all_cues = (
+        (_stored(context, name, slice(count)) - factuals.images)[rows] for name in ("images", "without_any")
+    )
+    return of_used_cue, of_all_cues
+
+
+def plugin_of(context: Context, **more_parts: Callable[..., Any]) -> Any:
+    """The step's plugin, given just those settings, states and parts of the task that are in the key."""
+    action, parts = context.job.step.action, dict(more_parts)
+    assert isinstance(action, ByPlugin)
+    if context.has("data"):
+        parts["train"] = lambda: context.split("train")
+    if isinstance(action, OnTask):
+        goal = action.goal
+        parts |= {"classifier": context.classifier, "sources": lambda: goal.sources, "target": lambda: goal.target}
+    if context.has("truths"):
+        parts["true_changes"] = partial(true_changes, context)
+    task = Task(context.data.shape, context.data.classes, context.device, parts, context.data.all_classes)
+    states = {role: context.load(role) for role in context.job.inputs if role in STATES or role.startswith("used/")}
+    return build(parts_of(context.live, action, states), task)
+
+
+def parts_of(live: LiveObjects, configured: Configured, states: Mapping[str, Mapping[str, Tensor]]) -> PluginParts:
+    """`states` has the roles that `Plan.trained` gives, such as `state` and `used/vae/pretrained`."""
+    assert live.plugin is not None
+    used = {}
+    for role, one in configured.uses.items():
+        prefix = f"used/{role}/"
+        its_states = {name.removeprefix(prefix): state for name, state in states.items() if name.startswith(prefix)}
+        used[role] = parts_of(live.uses[role], one, its_states)
+    own_states = {name: states[name] for name in STATES if name in states}
+    settings = {stage: _settings(live, stage, values) for stage, values in configured.settings.items()}
+    return PluginParts(live.plugin.spec, settings, own_states, used)
+
+
+def _settings(live: LiveObjects, stage: str, values: Mapping[str, Any]) -> Settings:
+    """An action holds a mask for each secret. A step from a run folder has no more than that, so it gets defaults."""
+    assert live.plugin is not None
+    if live.given and masked_names(values):
+        return resolve_settings(live.given)[stage]
+    return settings_models(plugin_class(live.plugin.spec))[stage].model_validate(without_masks(values))
+
+
+def _secrets(live: LiveObjects) -> Iterator[str]:
+    if live.given:
+        try:
+            yield from secrets_of(live.given)
+        except (Exception, SystemExit):  # the step failed for this very reason
+            yield from secrets_in(live.given.values)
+    for used in live.uses.values():
+        yield from _secrets(used)
+
+
+def without_secrets(outcome: Outcome, live: LiveObjects | None) -> Outcome:
+    """A plugin's error may quote its secret, as a failed request quotes its address."""
+    if outcome.status == "ok" or live is None:
+        return outcome
+    secrets = set(_secrets(live))
+    # A long reason is cut short, perhaps within a secret.
+    cut = {secret[:end] for secret in secrets for end in range(len(secret)) if outcome.reason.endswith(secret[:end])}
+    reason = scrubbed(outcome.reason, secrets | cut)
+    return replace(outcome, reason=reason, traceback=scrubbed(outcome.traceback, secrets))

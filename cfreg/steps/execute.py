@@ -1,4 +1,4 @@
-"""Runs one job in this process, and turns whatever happens into an `Outcome`."""
+"""Which devices torch sees. It is a step so that a cached run need not import torch."""
 
 import os
 import sys
@@ -12,58 +12,64 @@ from typing import Any
 import torch
 from safetensors.torch import save_file
 
+from cfreg.classifier.torch_state import known_state
 from cfreg.classifier.user_code import depend_on
 from cfreg.engine.job import Action, Job, Outcome
 from cfreg.errors import RunError, Skip, UsageError, one_line
-from cfreg.plugin.instances import checked_state
+from cfreg.plugin.building import checked_state
 from cfreg.progress import progress_file, report_progress
 from cfreg.sources.recording import recorder
-from cfreg.steps import (
-    actions,
-    changing,
-    classifiers,
-    describing,
-    devices,
-    fitting,
-    planting,
-    producing,
-    scoring,
-    tasks,
-    validating,
+from cfreg.steps import actions
+from cfreg.steps.actions import DeviceFacts, FindDevices, LiveObjects
+from cfreg.steps.context import Context, Result, without_secrets
+from cfreg.steps.cues import choose_cued_factuals, make_classifier_data, plant, render_truths
+from cfreg.steps.plugins import change, describe, explain, fit, leave_unanswered, perturb, pretrain
+from cfreg.steps.scoring import score, score_real_targets, validate
+from cfreg.steps.tasks import (
+    choose_factuals,
+    choose_real_targets,
+    choose_sources,
+    load_classifier,
+    make_portable,
+    train_classifier,
 )
-from cfreg.steps.actions import Live
-from cfreg.steps.context import Context, Result
-from cfreg.steps.plugins import without_secrets
-from cfreg.steps.seeding import known_state
+
+
+def find_devices(action: FindDevices, context: Context) -> Result:
+    present, mps = torch.cuda.device_count(), torch.backends.mps.is_available()
+    if not torch.cuda.is_available():  # with too old a driver, torch counts GPUs that it cannot use
+        return Result(facts=DeviceFacts(cuda=[], mps=mps, unusable=present))
+    return Result(facts=DeviceFacts(cuda=[torch.cuda.get_device_name(index) for index in range(present)], mps=mps))
+
 
 FUNCTIONS: dict[type[Action], Callable[[Any, Context], Result]] = {
-    actions.FindDevices: devices.find_devices,
-    actions.Describe: describing.describe,
-    actions.TrainClassifier: classifiers.train_classifier,
-    actions.LoadClassifier: classifiers.load_classifier,
-    actions.ChooseSources: tasks.choose_sources,
-    actions.ChooseFactuals: tasks.choose_factuals,
-    actions.ChooseRealTargets: tasks.choose_real_targets,
-    actions.MakePortable: tasks.make_portable,
-    actions.Plant: planting.plant,
-    actions.MakeLessons: planting.make_lessons,
-    actions.ChooseCuedFactuals: planting.choose_cued_factuals,
-    actions.RenderTruths: planting.render_truths,
-    actions.Pretrain: fitting.pretrain,
-    actions.Fit: fitting.fit,
-    actions.Change: changing.change,
-    actions.Perturb: producing.perturb,
-    actions.Explain: producing.explain,
-    actions.LeaveUnanswered: producing.leave_unanswered,
-    actions.Validate: validating.validate,
-    actions.Score: scoring.score,
-    actions.ScoreRealTargets: scoring.score_real_targets,
+    actions.FindDevices: find_devices,
+    actions.Describe: describe,
+    actions.TrainClassifier: train_classifier,
+    actions.LoadClassifier: load_classifier,
+    actions.ChooseSources: choose_sources,
+    actions.ChooseFactuals: choose_factuals,
+    actions.ChooseRealTargets: choose_real_targets,
+    actions.MakePortable: make_portable,
+    actions.Plant: plant,
+    actions.MakeLessons: make_classifier_data,
+    actions.ChooseCuedFactuals: choose_cued_factuals,
+    actions.RenderTruths: render_truths,
+    actions.Pretrain: pretrain,
+    actions.Fit: fit,
+    actions.Change: change,
+    actions.Perturb: perturb,
+    actions.Explain: explain,
+    actions.LeaveUnanswered: leave_unanswered,
+    actions.Validate: validate,
+    actions.Score: score,
+    actions.ScoreRealTargets: score_real_targets,
 }
 
 _imported_code: dict[str, str] = {}
 
 
-def _check_code(live: Live) -> None:
+def _check_code(live: LiveObjects) -> None:
     """The key holds a digest of the plugin's files, so the code that runs must be that of those files."""
     for used in live.uses.values():
         _check_code(used)
@@ -77,7 +83,7 @@ def _check_code(live: Live) -> None:
         raise RuntimeError(f"this process has another version of {offer.distribution}'s code; start it again")
 
 
-def _depend_on_plugins(live: Live) -> None:
+def _depend_on_plugins(live: LiveObjects) -> None:
     if live.plugin and live.plugin.distribution:
         recorder.runs_module(live.plugin.module, is_plugin=True)
     for used in live.uses.values():

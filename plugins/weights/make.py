@@ -7,11 +7,10 @@ from pathlib import Path
 import numpy as np
 from safetensors.numpy import save_file
 
-from cfreg.pipeline.engines import open_engine
-from cfreg.pipeline.measure import plan_run, steps_of
-from cfreg.pipeline.request import check_request
-from cfreg.pipeline.shipped import TRAINING, file_name
-from cfreg.settings.config import resolve
+from cfreg.run.plan import plan_run, steps_of
+from cfreg.run.prepare import _TRAINING_ACTIONS, open_engine, shipped_file_name
+from cfreg.run.request import check_request
+from cfreg.settings import resolve_config
 
 FOLDER = Path(__file__).parent / "cfreg_weights"
 JOB = {
@@ -24,7 +23,7 @@ PRESETS = ("quick", "paper")
 
 
 def written(step, history):
-    file = FOLDER / file_name(step, {role: history.required(id) for role, id in step.inputs.items()})
+    file = FOLDER / shipped_file_name(step, {role: history.required(id) for role, id in step.inputs.items()})
     weights = {
         name: np.asarray(array, np.float16 if array.dtype == np.float32 else None)
         for name, array in history.required(step.id).arrays().items()
@@ -36,11 +35,11 @@ def written(step, history):
 
 def trains_a_network(step):
     """The fit of kid holds features of images, and takes no time."""
-    return isinstance(step.action, TRAINING) and (step.id.kind, step.id.plugin) != ("fit", "kid")
+    return isinstance(step.action, _TRAINING_ACTIONS) and (step.id.kind, step.id.plugin) != ("fit", "kid")
 
 
 def make(preset):
-    request = check_request(resolve(None, JOB | {"preset": preset}))
+    request = check_request(resolve_config(None, JOB | {"preset": preset}))
     # The classifiers come first, since the names of the other files depend on their rounded weights.
     with open_engine(request) as engine:
         trials, history = plan_run(request, engine).prepared.trials, engine.history

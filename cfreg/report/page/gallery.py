@@ -1,18 +1,87 @@
-"""What the page's scripts show of single factuals: each explainer's cases, and its contact sheet."""
+"""Pictures and files as data URIs."""
 
+import base64
+import io
 from typing import Any
+from urllib.parse import quote
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 
-from cfreg.report.cases import Cases, chosen_cases, first_cases
-from cfreg.report.page.images import Album
 from cfreg.report.report import Report
-from cfreg.scoring.board import Board
-from cfreg.scoring.cells import levels_of
-from cfreg.scoring.layout import headline_columns, with_role
-from cfreg.scoring.per_image import figures_of, least_steady_first, score_parts, validity_of, worst_to_best
-from cfreg.scoring.statistics import Floats
+from cfreg.results.cells import headline_columns, levels_of, with_role
+from cfreg.results.per_image import (
+    MOST_EXACT_VALUES,
+    Cases,
+    chosen_cases,
+    first_cases,
+    least_steady_first,
+    score_parts,
+    validity_of,
+    values_of,
+    worst_to_best,
+)
+from cfreg.results.statistics import Floats
+from cfreg.results.task import TaskResults
+
+_SHADES = 15
+"""Of each colour in a difference. More would be invisible, and would not compress."""
+# An attack's coloured specks must stay visible. With `optimize`, such noise overflows Pillow's buffer.
+_JPEG = {"quality": 85, "subsampling": "4:4:4"}
+
+
+def data_uri(media_type: str, data: bytes) -> str:
+    return f"data:{media_type};base64,{base64.b64encode(data).decode()}"
+
+
+def text_uri(text: str) -> str:
+    return "data:text/plain;charset=utf-8," + quote(text, safe=",:=", errors="backslashreplace")
+
+
+def _encoded(image: Image.Image, format: str, **options: Any) -> str:
+    file = io.BytesIO()
+    image.save(file, format, **options)
+    return data_uri(f"image/{format}", file.getvalue())
+
+
+def chart_uri(png: bytes) -> str:
+    """A palette makes a chart a third of the size."""
+    return _encoded(Image.open(io.BytesIO(png)).convert("RGB").quantize(method=Image.Quantize.MAXCOVERAGE), "png")
+
+
+class Album:
+    """Holds each picture once, however many cases show it."""
+
+    def __init__(self) -> None:
+        self.uris: list[str] = []
+        self.has_jpeg = False
+        self._numbers: dict[bytes, int] = {}
+
+    def _add(self, pixels: NDArray[np.uint8], exact: bool) -> int:
+        key = pixels.tobytes()
+        if key not in self._numbers:
+            image = Image.fromarray(pixels[0] if len(pixels) == 1 else pixels.transpose(1, 2, 0))
+            self._numbers[key] = len(self.uris)
+            self.uris.append(_encoded(image, "png") if exact else _encoded(image, "jpeg", **_JPEG))
+            self.has_jpeg |= not exact
+        return self._numbers[key]
+
+    def picture(self, pixels: NDArray[np.uint8]) -> int:
+        """The place in `uris` of a `[C, H, W]` image."""
+        return self._add(pixels, pixels.size <= MOST_EXACT_VALUES)
+
+    def strip(self, images: NDArray[np.uint8]) -> int:
+        """That of `[N, C, H, W]` images, one below the other."""
+        return self._add(np.concatenate(list(images), 1), images[0].size <= MOST_EXACT_VALUES)
+
+    def difference(self, before: NDArray[np.uint8], after: NDArray[np.uint8]) -> tuple[int, float]:
+        """That of the change about mid-grey, in each channel, and the largest change. The page colours a grey one."""
+        change = after.astype(int) - before
+        reach = int(np.abs(change).max())
+        shades = np.round(change / max(reach, 1) * _SHADES) / _SHADES
+        return self.picture((128 + 127 * shades).round().astype(np.uint8)), reach / 255
+
 
 Json = dict[str, Any]
 GROUPS = ("worst", "typical", "best")
@@ -33,14 +102,14 @@ def _prediction(numbers: Floats) -> list[float] | None:
 class _Method:
     """One explainer in one task."""
 
-    def __init__(self, report: Report, board: Board, name: str, album: Album) -> None:
+    def __init__(self, report: Report, board: TaskResults, name: str, album: Album) -> None:
         self._board, self._name, self._album = board, name, album
         # Each run is asked with its own log: which perturbation its first cases show depends on it.
         runs = [(run, task) for run in report.runs for task in run.log.tasks if task.name == board.task.name]
         self._first = next(filter(None, (first_cases(run.log, task, name, run.samples) for run, task in runs)), None)
         self._chosen = chosen_cases(board.task.name, name, report.samples)
         judged = with_role(board.log, board.cells, "confirmed")
-        self._confirmed = figures_of(board, name, judged[0]) if judged else None
+        self._confirmed = values_of(board, name, judged[0]) if judged else None
 
     def _figures(self) -> dict[str, Floats]:
         """For every factual, what the leaderboard shows the mean of."""
@@ -49,7 +118,7 @@ class _Method:
             return {name: parts[name] for name in ("score", *board.way.parts)}
         columns = headline_columns(board.log, board.task, board.cells)
         found = {
-            f"{board.metric_label(c.metric)} {board.condition(c)}": figures_of(board, self._name, c) for c in columns
+            f"{board.metric_label(c.metric)} {board.condition(c)}": values_of(board, self._name, c) for c in columns
         }
         return {label.strip(): values for label, values in found.items() if values is not None}
 
@@ -61,7 +130,7 @@ class _Method:
         level, plugin = levels_of(log, perturbation)[place], log.plugins[perturbation]
         columns = [column for column in board.cells if column[:2] == (perturbation, level)]
         column = min(columns, key=lambda one: [log.plugins[one.metric].role != role for role in _TELLING_ROLES])
-        values = figures_of(board, self._name, column)
+        values = values_of(board, self._name, column)
         return {
             "label": board.condition(column),
             "site": plugin.site,
@@ -140,7 +209,7 @@ def _strip(thumbnails: NDArray[np.uint8], album: Album) -> Json:
     return {"picture": album.strip(thumbnails), "count": count, "aspect": width / height}
 
 
-def _task(report: Report, board: Board, album: Album) -> Json | None:
+def _task(report: Report, board: TaskResults, album: Album) -> Json | None:
     name, samples = board.task.name, report.samples
     methods = {one.explainer: _Method(report, board, one.explainer, album) for one in board.standings}
     if not (contents := {row: content for row, method in methods.items() if (content := method.content())}):

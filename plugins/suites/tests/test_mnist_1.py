@@ -7,8 +7,8 @@ import pytest
 
 import cfreg
 from cfreg.plugin.registry import Registry
-from cfreg.suite.frozen import open_suite
-from cfreg.suite.submission import read_submission
+from cfreg.suites.submission import read_submission
+from cfreg.suites.suite import open_suite
 from cfreg_datasets.files import data_folder
 from cfreg_datasets.hand_signs import HandSigns
 from cfreg_datasets.sets import Mnist

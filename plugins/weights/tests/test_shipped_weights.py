@@ -11,8 +11,8 @@ import torch
 from safetensors.torch import load_file
 
 import cfreg
-from cfreg.hashing import digest
-from cfreg.pipeline.shipped import VERSION
+from cfreg.files import digest
+from cfreg.run.prepare import WEIGHTS_VERSION
 from cfreg_datasets.sets import Mnist5k
 from support import ROOT, cli
 
@@ -32,7 +32,7 @@ def no_training(monkeypatch):
     def refuse(*_):
         raise RuntimeError("it had to train")
 
-    monkeypatch.setattr("cfreg.classifier.adam.Adam.descend", refuse)
+    monkeypatch.setattr("cfreg.classifier.built_in.Adam.descend", refuse)
 
 
 def test_the_default_job_trains_none_of_them(no_training):
@@ -94,7 +94,7 @@ def test_the_version_is_that_of_the_training_code():
     """If an edit changes what is trained, raise `VERSION` and run `make weights`. Either way, enter the new digest."""
     code = sorted(without_docstrings(file) for pattern in TRAINING_CODE for file in ROOT.glob(pattern))
     assert len(code) >= len(TRAINING_CODE)
-    assert (VERSION, digest(code)[:12]) == (1, "0d872e23390a")
+    assert (WEIGHTS_VERSION, digest(code)[:12]) == (1, "0d872e23390a")
 
 
 def test_a_checkout_that_converts_line_endings_has_the_same_bytes():

@@ -1,0 +1,106 @@
+"""Torch's global switches of precision. They are cfreg's in every step, whatever a user's file sets."""
+
+import random
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cache
+from typing import Any
+
+import numpy as np
+import torch
+
+
+def _switches() -> list[Any]:
+    """Each comes before those that inherit from it."""
+    backends: Any = torch.backends
+    cudnn, mkldnn = backends.cudnn, backends.mkldnn
+    return [
+        backends,
+        cudnn,
+        mkldnn,
+        backends.cuda.matmul,
+        cudnn.conv,
+        cudnn.rnn,
+        mkldnn.matmul,
+        mkldnn.conv,
+        mkldnn.rnn,
+    ]
+
+
+def _set_switches(values: list[str]) -> None:
+    for switch, value in zip(_switches(), values, strict=True):
+        if switch.fp32_precision != value:
+            switch.fp32_precision = value
+
+
+def use_full_precision(threads: int) -> None:
+    _set_switches(["none"] * len(_switches()))
+    torch.set_float32_matmul_precision("highest")
+    cudnn = torch.backends.cudnn
+    cudnn.enabled, cudnn.deterministic, cudnn.benchmark, cudnn.allow_tf32 = True, True, False, False
+    torch.set_default_dtype(torch.float32)
+    torch.set_num_threads(threads)
+    torch.set_grad_enabled(True)
+
+
+@contextmanager
+def precision_restored() -> Iterator[None]:
+    """Undo whatever the block does to those switches."""
+    cudnn = torch.backends.cudnn
+    with ExitStack() as undo:
+        undo.callback(_set_switches, [switch.fp32_precision for switch in _switches()])
+        # Torch refuses to read its two older switches once the newer ones disagree with them.
+        with suppress(RuntimeError):
+            undo.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
+        with suppress(RuntimeError):
+            undo.callback(setattr, cudnn, "allow_tf32", cudnn.allow_tf32)
+        for name in ("enabled", "deterministic", "benchmark"):
+            undo.callback(setattr, cudnn, name, getattr(cudnn, name))
+        undo.callback(torch.set_default_dtype, torch.get_default_dtype())
+        undo.callback(torch.set_num_threads, torch.get_num_threads())
+        undo.callback(torch.set_grad_enabled, torch.is_grad_enabled())
+        yield
+
+
+@cache
+def _has_fast_bfloat16() -> bool:
+    """Elsewhere bfloat16 is emulated, and slower. A cap on the instructions that torch may use counts too."""
+    has_it = torch.cpu.get_capabilities().get("avx512_bf16") and torch.backends.cpu.get_cpu_capability() == "AVX512"
+    return bool(has_it) and torch.backends.mkldnn.is_available() and bool(torch.ops.mkldnn._is_mkldnn_bf16_supported())
+
+
+def mixed_precision(device: torch.device) -> torch.autocast:
+    """Within this block, convolutions and dense layers compute in bfloat16 on a CPU that has it.
+
+    Weights stay float32, and a user's classifier computes in float32 even here.
+    """
+    # The cache of converted weights would go stale in a block that trains.
+    return torch.autocast("cpu", torch.bfloat16, device.type == "cpu" and _has_fast_bfloat16(), cache_enabled=False)
+
+
+def seed_everything(seed: int) -> None:
+    random.seed(seed)
+    np.random.seed(seed)
+    if torch.accelerator.is_available():
+        torch.manual_seed(seed)
+    else:  # that would format a stack trace for each kind of GPU, which takes longer than a small step
+        torch.default_generator.manual_seed(seed)
+
+
+@contextmanager
+def known_state(seed: int, threads: int = 1) -> Iterator[None]:
+    """Start from the same global state whatever ran before, and give the caller's back afterwards."""
+    python_state, numpy_state = random.getstate(), np.random.get_state()
+    with (
+        torch.random.fork_rng(devices=[]),
+        precision_restored(),
+        torch.inference_mode(False),
+        torch.autocast("cpu", enabled=False),
+    ):
+        try:
+            use_full_precision(threads)
+            seed_everything(seed)
+            yield
+        finally:
+            random.setstate(python_state)
+            np.random.set_state(numpy_state)

@@ -1,0 +1,208 @@
+import json
+from collections import Counter
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from string import Template
+from typing import Any
+
+import click
+
+from cfreg.cli.options import assignments_of
+from cfreg.engine.store import Store
+from cfreg.errors import UsageError, unknown
+from cfreg.files import cache_folder
+from cfreg.plugin.registry import HOW_TO_GET_PLUGINS, KINDS, Offer, Registry, installed_version
+from cfreg.plugin.specs import COMMANDS, check_name
+from cfreg.steps.actions import ACTION_KINDS
+from cfreg.terminal import paragraph, plain_table, printable
+
+_COLUMNS = {"explainer": "family", "perturbation": "site", "metric": "sites", "preset": "budget"}
+
+
+def _row(offer: Offer) -> list[str]:
+    where: Any = getattr(offer.spec, _COLUMNS.get(offer.spec.kind, "kind"))
+    arrow = {"lower": " ↓", "higher": " ↑"}.get(getattr(offer.spec, "better", ""), "")
+    summary = offer.spec.summary if len(offer.spec.summary) <= 60 else f"{offer.spec.summary[:57]}..."
+    return [offer.name + arrow, printable(where if isinstance(where, str) else ", ".join(where)), printable(summary)]
+
+
+@click.command("list")
+@click.option("--json", "as_json", is_flag=True, help="Print every field of each spec, as JSON.")
+def list_command(as_json: bool) -> None:
+    """Show the installed plugins of every kind."""
+    registry = Registry()
+    usable = {kind: [offer for offer in registry.of_kind(kind) if not offer.problem] for kind in KINDS}
+    broken = registry.broken + [offer.as_broken() for offer in registry.offers if offer.problem]
+    if as_json:
+        listing = {
+            f"{kind}s": [
+                asdict(offer.spec) | {"name": offer.name, "distribution": offer.distribution, "version": offer.version}
+                for offer in offers
+            ]
+            for kind, offers in usable.items()
+        }
+        click.echo(json.dumps(listing | {"broken": [asdict(plugin) for plugin in broken]}, indent=1))
+        return
+    parts = [
+        plain_table([kind, _COLUMNS.get(kind, "kind"), "summary"], list(map(_row, offers)))
+        for kind, offers in usable.items()
+        if offers
+    ]
+    parts += [printable(str(plugin)) for plugin in broken]
+    click.echo("\n\n".join(parts) or paragraph(f"No plugins are installed: {HOW_TO_GET_PLUGINS}."))
+
+
+_TEMPLATES = Path(__file__).parent / "templates"
+
+
+@dataclass(frozen=True)
+class _Scaffold:
+    fields: tuple[str, ...]
+    """Lines of its spec."""
+    trial: str
+    """A command that uses it."""
+    requires: str = "torch>=2.11"
+
+
+_SCAFFOLDS = {
+    "explainer": _Scaffold(
+        (
+            'summary="Fades the image into the mean image of the target class",',
+            'family="other",',
+            'origin="own",  # or "authors", "follows" or "adapted", for a method from a paper',
+            'departure="",  # if adapted, the defining step in which it departs from the paper',
+            'paper_url="",',
+            'code_url="",  # where this code is published',
+        ),
+        "cfreg bench --preset smoke --explainers {name}",
+    ),
+    "perturbation": _Scaffold(
+        ('summary="A random change of brightness",', 'site="input",'), "cfreg bench --preset smoke --explainers nearest"
+    ),
+    "metric": _Scaffold(
+        ('summary="The largest change to any pixel",', 'sites=("none",),', 'better="lower",', 'unit="pixel values",'),
+        "cfreg bench --preset smoke --explainers nearest",
+    ),
+    "cue": _Scaffold(('summary="A white stripe at a random height",',), "cfreg list"),
+    "dataset": _Scaffold(
+        ('summary="Bars that lie or stand",', "public=False,"),
+        "cfreg bench --preset smoke --explainers nearest --data {name}",
+        requires="numpy>=1.26",
+    ),
+    "command": _Scaffold(
+        ('summary="Print the share of valid counterfactuals.",',), "cfreg {name} --preset smoke", requires="click>=8.2"
+    ),
+}
+
+
+def _check_free(name: str, kind: str, folder: Path) -> None:
+    try:
+        check_name(name)
+    except ValueError as error:
+        raise UsageError(str(error)) from None
+    if folder.exists():
+        raise UsageError(f"{folder} exists already")
+    if kind == "command" and name in COMMANDS:
+        raise UsageError(f"cfreg already has the command {name!r}; choose another name")
+    if (taken := Registry().lookup(name, kind)) or installed_version(folder.name):
+        raise UsageError(f"{taken.distribution if taken else folder} already uses the name {name!r}; choose another")
+
+
+@click.command("new")
+@click.argument("name")
+@click.option(
+    "--kind", type=click.Choice(list(_SCAFFOLDS), case_sensitive=False), default="explainer", show_default=True
+)
+def new_command(name: str, kind: str) -> None:
+    """Write a working plugin into ./cfreg-NAME/."""
+    name, scaffold = name.lower().removeprefix("cfreg-"), _SCAFFOLDS[kind]
+    folder, package = Path(f"cfreg-{name}"), f"cfreg_{name.replace('-', '_')}"
+    _check_free(name, kind, folder)
+    class_name = "".join(word.title() for word in package.split("_")[1:]) + kind.title()
+    values = {
+        "name": name,
+        "package": package,
+        "kind": kind,
+        "Kind": kind.title(),
+        "Class": "command" if kind == "command" else class_name,
+        "fields": "\n".join(f"            {field}" for field in scaffold.fields),
+        "core": installed_version("cfreg"),
+        "requires": scaffold.requires,
+    }
+    files = {
+        "pyproject.toml": "pyproject.toml",
+        "README.md": "README.md",
+        f"{package}/__init__.py": "hook.py",
+        f"{package}/{kind}.py": f"{kind}.py",
+        f"tests/test_{package}.py": "test.py",
+    }
+    for file, template in files.items():
+        (folder / file).parent.mkdir(parents=True, exist_ok=True)
+        text = (_TEMPLATES / f"{template}.txt").read_text(encoding="utf-8")
+        (folder / file).write_text(Template(text).substitute(values), encoding="utf-8")
+    click.echo(f"Wrote {folder}/. The {kind} is in {folder / package / kind}.py. Next:\n")
+    for line in (f"pip install -e ./{folder}", f"cfreg check {name}", scaffold.trial.format(name=name)):
+        click.echo(f"    {line}")
+
+
+@click.command("check")
+@click.argument("name")
+@click.option("--kind", type=click.Choice(list(KINDS)), metavar="KIND", help="Its kind, if two plugins have the name.")
+@click.option("--set", "assignments", multiple=True, metavar="KEY=VALUE", help="One of the plugin's settings.")
+def check_command(name: str, kind: str | None, assignments: tuple[str, ...]) -> int:
+    """Check that an installed plugin keeps its contract."""
+    registry = Registry()
+    named = (offer.spec.kind for one in KINDS if (offer := registry.lookup(name, one)))
+    offer = registry.find(name, kind or next(named, "plugin"))
+    if offer.spec.kind == "suite":
+        raise UsageError(
+            f"{offer.spec.name} is a suite, which has no code to check; its checksums are checked in every run"
+        )
+    settings = {key.rpartition(".")[2]: value for key, value in assignments_of(assignments).items()}
+    from cfreg.testing import run_checks
+
+    failed = False
+    for result in run_checks(offer, settings):
+        failed |= result.status == "failed"
+        click.echo(printable(f"{result.status:8}{result.name}{f': {result.message}' if result.message else ''}"))
+    return int(failed)
+
+
+def _size(count: int) -> str:
+    return f"{count / 1e6:,.1f} MB"
+
+
+@click.group("cache", invoke_without_command=True)
+@click.pass_context
+def cache_command(context: click.Context) -> None:
+    """Show where the cache is, and its size by kind."""
+    if context.invoked_subcommand:
+        return
+    sizes: Counter[str] = Counter()
+    entries: Counter[str] = Counter()
+    for file in Store(cache_folder()).files():
+        sizes[file.parent.name] += file.stat().st_size
+        entries[file.parent.name] += file.suffix == ".json"
+    rows = [[kind, str(entries[kind]), _size(size)] for kind, size in sizes.most_common()]
+    click.echo(printable(f"{cache_folder()}\n"))
+    click.echo(plain_table(["kind", "entries", "size"], [*rows, ["total", str(entries.total()), _size(sizes.total())]]))
+
+
+@cache_command.command("prune")
+@click.option(
+    "--older-than",
+    type=click.FloatRange(min=0),
+    default=30,
+    show_default=True,
+    metavar="DAYS",
+    help="Days since an entry was last used.",
+)
+@click.option("--all", "everything", is_flag=True, help="Entries of any age.")
+@click.option("--kind", "kinds", multiple=True, metavar="KIND", help="Only entries of this kind.")
+def prune(older_than: float, everything: bool, kinds: tuple[str, ...]) -> None:
+    """Delete cache entries. Run folders do not depend on them."""
+    known = (*ACTION_KINDS, "data", "figures", "suite", "judge")  # an earlier release wrote the last
+    for kind in kinds:
+        if kind not in known:
+            raise UsageError(unknown("kind", kind, known))
+    click.echo(f"Freed {_size(Store(cache_folder()).prune(0 if everything else older_than, kinds))}.")

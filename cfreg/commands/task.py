@@ -1,0 +1,376 @@
+"""The task of a loaded explainer, which may lack a target, and even data."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from cfreg.classifier.torch_state import known_state
+from cfreg.classifier.user_code import call_for_network
+from cfreg.data import open_data
+from cfreg.data.dataset import DataSet, Outputs, Split, Splits, with_outputs
+from cfreg.data.images import read_image
+from cfreg.engine.engine import Engine
+from cfreg.engine.job import Job, Step
+from cfreg.engine.store import Store
+from cfreg.errors import RunError, Skip, UsageError
+from cfreg.files import File, cache_folder, user_path
+from cfreg.log import DATA, StepId
+from cfreg.plugin.registry import Registry
+from cfreg.privacy import TrainingImages
+from cfreg.run.collect import redacted
+from cfreg.run.loading import test_files
+from cfreg.run.plan import Plan, with_costs
+from cfreg.run.plugins import describe_plugins, installed
+from cfreg.run.prepare import open_engine, prepare
+from cfreg.run.request import Request
+from cfreg.run.trials import Goal, Trial, factuals_step, lay_out_trials, resolve_goals, sources_step
+from cfreg.settings import RunSettings
+from cfreg.steps.actions import DataFacts, DataView, Pretrain, SourceFacts
+from cfreg.steps.context import Context, plugin_of
+
+UNNAMED_CLASSES = ("0", "1")
+STAND_INS = 8
+"""Images of noise in each split, on which a network is probed if there is no data."""
+
+
+def names_a_target(settings: RunSettings) -> bool:
+    return settings.target is not None and settings.target.strip().lower() != "all"
+
+
+def takes_default_data(settings: RunSettings) -> bool:
+    """Whether the user gave a network, and said nothing of its data."""
+    return bool(settings.classifier) and "data" not in settings.model_fields_set
+
+
+def lacks_data(settings: RunSettings) -> bool:
+    return takes_default_data(settings) and settings.size is not None
+
+
+def goal_for(target: str | None, settings: RunSettings, data: DataSet) -> Goal:
+    """The goal that `cfreg bench` has for this target, so that the two share their training."""
+    goals = resolve_goals(settings.model_copy(update={"target": target}), data)
+    if len({goal.keep[goal.target] for goal in goals}) != 1 or (len(goals) > 1 and settings.tasks):
+        raise UsageError("images are explained for one task at a time; name one --target, and at most one of --tasks")
+    return max(goals, key=lambda goal: len(goal.keep))
+
+
+def default_goal(settings: RunSettings, data: DataSet) -> Goal | None:
+    """That of a data set which has a target of its own."""
+    with suppress(UsageError):
+        return goal_for(None, settings, data)
+    return None
+
+
+def _any_goal(settings: RunSettings, data: DataSet) -> Goal:
+    """One whose classifier will serve for whichever target is named later."""
+    if len(data.classes) > 2:
+        if settings.tasks == ("binary",):
+            raise UsageError("a binary task is made of two classes, so name its --target")
+        settings = settings.model_copy(update={"tasks": settings.tasks or ("multiclass",)})
+    refusals = []
+    for index, name in enumerate(data.classes):
+        if index not in data.without_images:
+            try:
+                return goal_for(name, settings, data)
+            except UsageError as refusal:  # it may be among the sources
+                refusals.append(refusal)
+    raise refusals[0]
+
+
+def _classes_alone(settings: RunSettings) -> DataSet:
+    """A data set without images, whose classes are the network's outputs as far as the settings name them."""
+    numbered = [name.partition("=")[2].strip() for name in settings.classes if "=" in name]
+    empty = DataSet(tuple(numbered) or UNNAMED_CLASSES, lambda: None, dict)
+    if settings.classes or settings.label is not None:
+        return replace(with_outputs(empty, settings), without_images=frozenset())
+    return replace(empty, outputs=Outputs(2, or_more=True))
+
+
+def find_single_task(settings: RunSettings, registry: Registry | None = None) -> tuple[DataSet, Sequence[Goal]]:
+    """The data, and the goal that decides which classifier is explained."""
+    if settings.cues:
+        raise UsageError("--cues makes a classifier for each cue, and this takes one; use it with cfreg bench")
+    if lacks_data(settings):
+        data = _classes_alone(settings)
+        return data, [Goal("multiclass", tuple(range(len(data.classes))), (0,), 1, outputs=data.outputs)]
+    data = open_data(settings, registry)
+    if names_a_target(settings):
+        return data, [goal_for(settings.target, settings, data)]
+    return data, [default_goal(settings, data) or _any_goal(settings, data)]
+
+
+@torch.no_grad()
+def _channels_taken(classifier: Any, size: Sequence[int]) -> int:
+    network = call_for_network(classifier).cpu().float().eval()
+    for channels in (3, 1):
+        with suppress(Exception):
+            network(torch.zeros(2, channels, *size))
+            return channels
+    return 3  # the test of the classifier will say what is wrong
+
+
+def on_stand_ins(request: Request) -> Request:
+    """The request with noise for its data: enough to find out how a network is called, but not how accurate it is."""
+    settings = request.config.run
+    assert settings.size is not None
+    shape = (settings.channels or _channels_taken(request.user_code.given["classifier"], settings.size), *settings.size)
+
+    def read() -> Splits:
+        train, test = np.random.RandomState(0).randint(256, size=(2, STAND_INS, *shape), dtype=np.uint8)
+        labels = np.arange(STAND_INS, dtype=np.int64) % 2
+        return {"train": Split(train, labels), "test": Split(test, labels)}
+
+    data = replace(request.data, fingerprint=lambda: ("stand-ins", shape), read=read)
+    # Noise cannot tell a better preprocessing, so that of the settings counts as stated.
+    settings = settings.model_copy(update={"min_accuracy": 0})
+    config = replace(request.config, run=settings, asked=(*request.config.asked, "normalize"))
+    return replace(request, data=data, config=config, quiet=True)
+
+
+IMAGENET_CLASSES = 1000
+
+
+@contextmanager
+def apart_from_caller(threads: int) -> Iterator[None]:
+    """Neither side's modes, random states or thread count reach the other, on a GPU either."""
+    accelerator = torch.accelerator.current_accelerator(check_available=True)
+    kind, count = (accelerator.type, torch.accelerator.device_count()) if accelerator else ("cuda", 0)
+    with (
+        torch.random.fork_rng(range(count), device_type=kind),
+        torch.autocast(kind, enabled=False),
+        known_state(0, threads),
+    ):
+        yield
+
+
+def _without_workers(request: Request) -> Request:
+    """For steps that are quicker than a worker's start. A cluster is started already, and has the devices."""
+    if request.scheduler:
+        return request
+    return replace(request, config=replace(request.config, run=request.config.run.model_copy(update={"workers": 0})))
+
+
+def _with_own_network(request: Request) -> Request:
+    """The caller may go on training a live network, and later targets must explain the one that was loaded."""
+    given = request.user_code.given
+    if not isinstance(given["classifier"], nn.Module):
+        return request
+    copied = {**given, "classifier": call_for_network(given["classifier"])}
+    return replace(request, user_code=replace(request.user_code, given=copied))
+
+
+def without_input(step: Step, role: str) -> Step:
+    return replace(step, inputs={other: id for other, id in step.inputs.items() if other != role})
+
+
+class PreparedTask:
+    """It holds no worker and no scratch space between calls, so it needs no closing."""
+
+    def __init__(self, request: Request) -> None:
+        self.request, self.settings = _with_own_network(request), request.config.run
+        self.has_data = not lacks_data(self.settings)
+        first = self.request if self.has_data else on_stand_ins(self.request)
+        # Only the built-in classifier is trained here. A user's will be called in this process anyway.
+        with open_engine(_without_workers(first) if self.settings.classifier else first) as engine:
+            try:
+                prepared = prepare(first, engine)
+            except UsageError as error:
+                if self.has_data and takes_default_data(self.settings):
+                    raise UsageError(
+                        f"{error}. The data is {self.settings.data}, since none was given; "
+                        "give --data, or for a method that needs none, --size"
+                    ) from None
+                raise
+        self.plugins, self.trial, self._devices = prepared.plugins, prepared.trials[0], engine.devices
+        self._outcomes = {id: engine.history.outcomes[id] for id in (DATA, self.trial.classifier_id)}
+        self.notes = engine.resources.display.notes
+        self.data_entry = engine.history.required(DATA)
+        self._data = engine.history.required(DATA).facts(DataFacts)
+        self.device = torch.device("cpu" if request.scheduler else engine.devices[0])
+        """That of the work in this process."""
+        if not self.has_data:
+            self._require_stated_normalization()
+        has_names = self.settings.classes or self.settings.label or request.data.classes != UNNAMED_CLASSES
+        if not (self.has_data or has_names):
+            outputs = tuple(range(len(self.classes)))
+            names = tuple(map(str, outputs))
+            view = DataView(shape=self.trial.data.shape, classes=names, keep=outputs, all_classes=names)
+            self.trial = replace(self.trial, view=view)
+
+    def _require_stated_normalization(self) -> None:
+        """Without data no accuracy shows a wrong one, and for a network of ImageNet the default surely is."""
+        is_stated = self.settings.normalize or "normalize" in self.request.config.asked
+        if len(self.classes) == IMAGENET_CLASSES and not is_stated:
+            raise UsageError(
+                "the classifier has ImageNet's 1,000 outputs, and such networks take normalised images; "
+                "give --normalize imagenet (in Python, normalize='imagenet'), or none if it normalises by itself"
+            )
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return self.trial.data.classes
+
+    @contextmanager
+    def engine(self, workers: bool = False, read_only: bool = False, quiet: bool = False) -> Iterator[Engine]:
+        """An engine that has the data and the classifier."""
+        request = replace(self.request, quiet=self.request.quiet or quiet)
+        with open_engine(request if workers else _without_workers(request), read_only) as engine:
+            engine.devices = self._devices
+            engine.history.outcomes.update(self._outcomes.items())
+            yield engine
+
+    def _trial_for(self, target: int) -> Trial:
+        trial, count = self.trial, len(self.classes)
+        if not self.has_data or count == 2:
+            others = tuple(other for other in range(count) if other != target)
+            return replace(trial, goal=replace(trial.goal, sources=others, target=target))
+        if target == trial.goal.target:
+            return trial
+        request, settings = self.request, self.settings.model_copy(update={"tasks": ("multiclass",), "target": None})
+        goal = goal_for(self.classes[target], settings, request.data)
+        config = replace(request.config, run=settings)
+        (aimed,) = lay_out_trials(config, [goal], request.data.classes, self._data, request.user_code)
+        goal = aimed.goal
+        if goal.nearest:
+            step = sources_step(replace(trial, goal=goal))
+            with self.engine() as engine:
+                engine.run([step])
+            goal = replace(goal, sources=engine.history.required(step.id).facts(SourceFacts).sources)
+        return replace(trial, goal=goal)
+
+    def plan(self, target: int) -> Plan:
+        """An empty plan for one image."""
+        return Plan(replace(self._trial_for(target), factuals=1), self.plugins, self.settings)
+
+    def steps(self, plan: Plan, ids: Iterable[StepId]) -> list[Step]:
+        """These steps and all that lead to them, with the costs from which the time left is told."""
+        needed = {step.id for step in plan.needed_for(ids)}
+        steps = [step for step in with_costs(plan) if step.id in needed]
+        # No plugin may learn from the stand-ins.
+        return steps if self.has_data else [without_input(step, "data") for step in steps]
+
+    def context(self, step: Step, engine: Engine) -> Context:
+        """What a worker would be handed for this step."""
+        job = engine.job_or_outcome(replace(step, fresh=True))
+        assert isinstance(job, Job)
+        return Context(job, self.device)
+
+    def classifier_context(self) -> Context:
+        """A context that can build the classifier, and nothing of a plugin."""
+        with self.engine() as engine:
+            return self.context(factuals_step(self.trial), engine)
+
+
+class LoadedTask:
+    """What `cfreg.load_task` returns.
+
+    Attributes:
+        classifier: The tested classifier.
+        train, test: The images. They stay in the cache's file, and only those that are indexed are read.
+        classes: The names of the classifier's outputs, in order.
+        sources, target: Empty and None, unless the settings name them.
+        seed, device: Those of the settings.
+        notes: What the terminal said of the data and the classifier, without private names.
+    """
+
+    def __init__(self, request: Request) -> None:
+        settings = self._settings = request.config.run
+        if request.suite:
+            raise UsageError("a suite keeps its test images to itself; name the images with --data")
+        if takes_default_data(settings):
+            raise UsageError("name the classifier's images with --data, or data= in Python")
+        with apart_from_caller(settings.threads):
+            task = self._task = PreparedTask(request)
+            context, goal = task.classifier_context(), task.trial.goal
+            self.classifier, self.train, self.test = context.classifier(), context.split("train"), context.split("test")
+        self.classes, self.seed, self.device = task.classes, settings.seed, task.device
+        self.sources = goal.sources if settings.source or names_a_target(settings) else ()
+        self.target = goal.target if names_a_target(settings) else None
+        self.notes = tuple(redacted(note.removeprefix("note:").strip()) for note in task.notes)
+
+    def full_precision(self) -> AbstractContextManager[None]:
+        """A `with` block in which torch computes as in cfreg's steps: in float32, without autocast or TF32.
+
+        Example:
+            >>> with task.full_precision():
+            ...     probabilities = task.classifier.probabilities(task.test[:8])
+        """
+        return apart_from_caller(torch.get_num_threads())
+
+    def shows_private_image(self, counterfactuals: torch.Tensor, inputs: torch.Tensor) -> torch.Tensor:
+        """Which counterfactuals are copies of private training images, and so belong on no page.
+
+        Args:
+            counterfactuals: `[N, C, H, W]` pixels in [0, 1].
+            inputs: The images from which they were made.
+
+        Returns:
+            `[N]` truth values. All are false for public data, and with the setting `include_private`.
+
+        Example:
+            >>> shown = counterfactuals[~task.shows_private_image(counterfactuals, inputs)]
+        """
+        if self._task.request.data.public or self._settings.include_private:
+            return torch.zeros(len(inputs), dtype=torch.bool)
+        pixels = (images.numpy(force=True) for images in (counterfactuals, inputs))
+        return torch.tensor(TrainingImages(self._task.data_entry.path).are_copied_in(*pixels))
+
+    def files(self, split: str) -> list[Path]:
+        """The file of each image of `"train"` or `"test"`. Data that is not image files raises `UsageError`.
+
+        Example:
+            >>> task.files("test")[0].name
+        """
+        data, images = self._task.request.data, {"train": self.train, "test": self.test}[split]
+        files = (
+            test_files(data, self._task.data_entry, Store(cache_folder())) if split == "test" else data.files.get(split)
+        )
+        if not files:
+            raise UsageError(f"{self._settings.data} holds no image files, so its images have no names")
+        return [files[row] for row in images._rows.tolist()]
+
+    def column(self, heading: str, split: str) -> list[str]:
+        """For each image of `"train"` or `"test"`, its cell under a heading of the table of labels.
+
+        Example:
+            >>> hospitals = task.column("hospital", "test")
+        """
+        if (column := self._task.request.data.column) is None:
+            raise UsageError(f"the column {heading!r} needs a table; give --data a CSV file of images and labels")
+        cells = column(heading)
+        return [cells[file] for file in self.files(split)]
+
+    def read_image(self, file: File) -> torch.Tensor:
+        """A further image file, such as a mask, resized and cropped as the data is: `[C, H, W]` in [0, 1].
+
+        Example:
+            >>> mask = task.read_image("masks/001.png")[0] > 0.5
+        """
+        channels, *size = self._task.trial.data.shape
+        settings = self._settings.model_copy(update={"background": self._settings.background or "black"})
+        return torch.tensor(read_image(user_path(file), channels, size, settings)) / 255
+
+    def prior(self, name: str) -> Any:
+        """An installed prior, trained on this data or taken from the cache. One that does not apply raises `Skip`.
+
+        Example:
+            >>> subjects, marks = task.prior("regions").find(task.test[:8])
+        """
+        task, request = self._task, self._task.request
+        with apart_from_caller(self._settings.threads), task.engine() as engine:
+            chosen = {name: installed(request.registry.find(name, "prior"))}
+            prior = describe_plugins(chosen, request.config, request.registry, engine)[name]
+            plan = task.plan(task.trial.goal.target)
+            states = plan.trained(prior)
+            engine.run(plan.needed_for(states.values()))
+            for outcome in filter(None, [prior.problem, *(engine.history.outcomes[id] for id in states.values())]):
+                if outcome.status != "ok":
+                    raise (Skip if outcome.status == "skipped" else RunError)(outcome.reason)
+            action = Pretrain(data=task.trial.data, **prior.configuration())
+            return plugin_of(task.context(plan.steps[plan.add(StepId("use"), action, states, prior)], engine))

@@ -1,0 +1,251 @@
+"""The run log: what `run.json` holds. A field may be added, with a default; none may change its meaning."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from pydantic import BaseModel, Field, NonNegativeInt, PositiveInt, model_validator
+
+from cfreg.files import digest
+from cfreg.plugin.specs import Origin, Site
+
+FORMAT = 3
+LOG, SCORES, SAMPLES = "run.json", "scores.npz", "samples.npz"
+BOARD_LOG, BOARD_SCORES = "board.json", "board.npz"
+"""In a run on a suite, the board as it stood."""
+MOST_ACCURACY_LOST = 0.05
+FOLDER = "FOLDER"
+"""What a log has in place of the path of a folder."""
+
+
+@dataclass(frozen=True)
+class StepId:
+    """What a step is called. Code reads the fields; the text is for people, for logs and for file names."""
+
+    kind: str
+    trial: str = ""
+    explainer: str = ""
+    plugin: str = ""
+    """The perturbation at work, or the plugin that is described or trained."""
+    metric: str = ""
+    numbers: tuple[int, ...] = ()
+    """A block; or a changed model's level and draw."""
+
+    def __str__(self) -> str:
+        parts = (self.trial, self.kind, self.explainer, self.plugin, self.metric, *map(str, self.numbers))
+        return "/".join(filter(None, parts))
+
+
+def trial_name(task: str, repeat: int) -> str:
+    return f"{task}/{repeat}"
+
+
+def still_works(accuracy: float, changed: float) -> bool:
+    """Whether a changed model counts. One that cannot classify says nothing about a counterfactual."""
+    return accuracy - changed <= MOST_ACCURACY_LOST + 1e-9
+
+
+class PluginLog(BaseModel):
+    """A plugin's spec and settings as they were, so that a report needs no plugin installed."""
+
+    kind: str
+    summary: str = ""
+    citation: str = ""
+    bibtex: str = ""
+    distribution: str = ""
+    version: str = ""
+    code: str = ""
+    """A digest of its code."""
+    settings: dict[str, Any] = {}
+    plugin: str = ""
+    """For a row with a name of its own, that of its plugin."""
+    uses: dict[str, str] = {}
+    """The plugin in each role. Its settings are among this one's, as `role.setting`."""
+    sweep: tuple[str, str] | None = None
+    """The `row.setting` that is swept, and this row's value."""
+    also_swept: dict[str, str] = {}
+    """In a grid, each further `row.setting` that is swept, and this row's value."""
+    family: str = ""
+    origin: Origin = ""
+    departure: str = ""
+    paper_url: str = ""
+    code_url: str = ""
+    site: Site = "none"
+    headline: bool = False
+    scored: int = 0
+    stronger: Literal["higher", "lower"] = "higher"
+    levels: list[float | None] = [None]
+    draws: int = 1
+    better: Literal["lower", "higher"] = "lower"
+    unit: str = ""
+    bounds: tuple[float | None, float | None] = (None, None)
+    role: str = "other"
+    further: bool = False
+    """Whether it is a metric that a suite does not have. It is shown, and moves no score or rank."""
+
+    def as_further(self) -> "PluginLog":
+        return self.model_copy(update={"further": True, "role": "other"})
+
+
+class Series(BaseModel):
+    """One explainer, perturbation and metric, over all levels and repeats."""
+
+    explainer: str
+    perturbation: str
+    metric: str
+    status: Literal["ok", "skipped", "failed"] = "ok"
+    reason: str = ""
+    culprit: str = ""
+    """The plugin that failed or was skipped."""
+
+    @property
+    def message(self) -> str:
+        return f"{self.culprit}: {self.reason}" if self.culprit else self.reason
+
+
+class RepeatLog(BaseModel):
+    classifier: str
+    """A digest of its weights."""
+    accuracy: float
+    balanced_accuracy: float | None = None
+    """The mean of the classes' accuracies."""
+    factuals: list[int]
+    """Positions in the test split."""
+    changed: dict[str, list[list[float]]] = {}
+    """For each model perturbation and level, the test accuracy of each changed model."""
+    weights: dict[str, str] = {}
+    """For each perturbation and metric that trained something, a digest of it."""
+
+
+class ExplainerLog(BaseModel):
+    seconds_per_image: float | None = None
+    outside_share: float = 0.0
+    """Of the pixel values that it returned, the share outside [0, 1]."""
+    only_first: int | None = None
+    """On a suite's board, how many factuals a row of the small tier answered."""
+    disputed: float | None = None
+    """On a suite, the share of its counterfactuals that the judges confirm and the screen rejects.
+
+    None if the screen rejects too many real images of the target to be believed.
+    """
+    unscreened: bool = False
+    """Whether it lacks the screen's verdict, and needs one for a rank."""
+    is_sealed: bool = False
+    """Whether it answered with private training images. It then has no pictures, and only the data opens its files."""
+
+
+class TaskLog(BaseModel):
+    name: str
+    pool: str = ""
+    """In a run with several targets, the name that the tasks of one kind share."""
+    data: str
+    """A digest of the images and labels."""
+    classes: list[str]
+    sources: list[int]
+    target: int
+    score: str = ""
+    """The name of the score that ranks it. Empty for the first one, `robustness`."""
+    repeats: list[RepeatLog]
+    explainers: dict[str, ExplainerLog]
+    left_out: dict[str, list[int]] = {}
+    """For each input perturbation and level, the perturbed inputs that left their class."""
+    series: list[Series]
+
+
+class StepLog(BaseModel):
+    status: str
+    seconds: float = 0.0
+    cached: bool = False
+    reason: str = ""
+
+
+class _NeededSettings(BaseModel, strict=True, allow_inf_nan=False):
+    """Those that a report reads."""
+
+    classifier: str | None
+    clip: bool
+    cnn: dict[str, Any]
+    data: str
+    factuals: PositiveInt
+    imports: dict[str, str]
+    min_specificity: float
+    min_validity: float
+    preset: str
+    ranking: str
+    repeats: PositiveInt
+    seed: NonNegativeInt
+    threads: int = Field(ge=1, le=1024)
+    train: str | None
+    suite: str | None = None
+    sweep: dict[str, list[str]] = {}
+
+
+class RunLog(BaseModel):
+    format: int
+    """The one in which it was written."""
+    created: str
+    seconds: float
+    settings: dict[str, Any]
+    plugin_settings: dict[str, Any] | None = None
+    """Those that the user gave, as `plugin.setting`. None in a run from before they were kept."""
+    versions: dict[str, str]
+    hardware: dict[str, Any]
+    plugins: dict[str, PluginLog]
+    tasks: list[TaskLog]
+    broken: list[str] = []
+    """Installed plugins that may have belonged in the run, but could not be loaded."""
+    notes: list[str] = []
+    """What the terminal said of the data and the classifier."""
+    steps: dict[str, StepLog] = {}
+    caveat: str = ""
+    """On a board, what its suite says that a reader must know beside the scores."""
+    is_board: bool = False
+    """Whether it is no run's, but was put together from the submissions on a suite."""
+    new_rows: dict[str, str] = {}
+    """On a board, the label of each row that was set among the published ones."""
+    submissions: dict[str, str] = {}
+    """On a suite, the row of each `Submission.images_digest`. By these, a run's figures find their row on a board."""
+
+    @model_validator(mode="after")
+    def _whole(self) -> "RunLog":
+        named = {
+            name for task in self.tasks for one in task.series for name in (one.explainer, one.perturbation, one.metric)
+        }
+        needed = {name for name, field in _NeededSettings.model_fields.items() if field.is_required()}
+        if lacking := (needed - self.settings.keys()) | (named - {"none"} - self.plugins.keys()):
+            raise ValueError(f"it lacks {min(lacking)!r}")
+        return self
+
+    @property
+    def failed(self) -> bool:
+        return bool(self.broken) or any(series.status == "failed" for task in self.tasks for series in task.series)
+
+    @property
+    def sealed_rows(self) -> set[str]:
+        return {row for task in self.tasks for row, one in task.explainers.items() if one.is_sealed}
+
+    def to_json(self) -> str:
+        return self.model_dump_json(exclude_defaults=True) + "\n"
+
+
+def score_key(task: str, repeat: int, series: Series) -> str:
+    """The name in `scores.npz` of a `[levels, factuals, models]` array."""
+    return str(StepId("score", trial_name(task, repeat), series.explainer, series.perturbation, series.metric))
+
+
+def real_key(task: str, repeat: int, metric: str) -> str:
+    """The name in `scores.npz` of what a metric gives real test images of the target."""
+    return str(StepId("score-real", trial_name(task, repeat), metric=metric))
+
+
+DATA = StepId("data")
+PLANTED = StepId("planted")
+
+
+def weight_id(trial: str, row: str, cue: int) -> StepId:
+    """The step that says how much of one cue a row takes away."""
+    return StepId("weigh", trial, row, numbers=(cue,))
+
+
+def weights_digest(checksums: list[str]) -> str:
+    """Of all that one plugin trained in one trial."""
+    return digest(sorted(checksums))[:16]

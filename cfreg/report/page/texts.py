@@ -1,0 +1,345 @@
+"""The first screen: what each leaderboard found, how sure that is, and what casts doubt on it."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from itertools import groupby
+from urllib.parse import quote
+
+from cfreg.log import PluginLog
+from cfreg.report.details import changed_model_tables
+from cfreg.report.provenance import command_of_row, suite_flags
+from cfreg.report.report import Report, row_labels
+from cfreg.report.tables import Table, TableCell, row_name, value_cell_in
+from cfreg.results.cells import Column, in_order
+from cfreg.results.columns import ROBUSTNESS, Source, boards_of, column_values
+from cfreg.results.leaderboard import Difference, Leaderboard, Pool, Results, joined
+from cfreg.results.score import CUE, Ranking
+from cfreg.results.task import TaskResults
+
+_MOST_NAMED = 5
+_FRAGILE = 0.5
+"""A leader's robustness under this is named, since the score's mean over the three sites can hide it."""
+_WHEN = {
+    "input": "the input is perturbed",
+    "model": "the classifier is changed",
+    "execution": "they are copied imperfectly",
+}
+
+
+@dataclass(frozen=True)
+class Verdict:
+    task: str
+    question: str
+    finding: str
+    certainty: str
+    doubts: list[str]
+    leader: str = ""
+    """What the leading method is."""
+    most_robust: str = ""
+
+
+def _few(names: list[str], plural: str) -> str:
+    return joined(names) if len(names) <= _MOST_NAMED else f"{len(names)} {plural}"
+
+
+def _finding(leaderboard: Leaderboard) -> str:
+    ranked, way = leaderboard.ranked, leaderboard.way
+    if leaderboard.doubt:
+        return "There is no verdict."
+    if not ranked:
+        return "No method is ranked."
+    leads = f"{ranked[0].explainer} {'leads' if len(ranked) > 1 else 'is the only ranked method'}"
+    if way.parts:
+        return f"{leads}, {way.grounds(ranked[0].score)} out of 100."
+    return f"{leads} {way.grounds(None)}." if len(ranked) > 1 else f"{leads}."
+
+
+def _certainty(leaderboard: Leaderboard) -> Iterator[str]:
+    if leaderboard.doubt:
+        yield f"The figures stand below, but they put no methods in an order: {leaderboard.doubt}."
+        return
+    ranked = leaderboard.ranked
+    if ranked and leaderboard.way.parts:
+        yield f"The 95% interval of that score is {ranked[0].low:.1f} to {ranked[0].high:.1f}."
+    against = [pair for pair in leaderboard.differences if pair.ahead == ranked[0].explainer]
+    if close := [pair.behind for pair in against if not pair.is_sure]:
+        yield f"Its lead over {_few(close, 'other methods')} could be chance."
+    if beaten := [pair.behind for pair in against if pair.is_sure]:
+        yield f"It is surely ahead of {_few(beaten, 'other methods')}."
+    if unranked := [standing.explainer for standing in leaderboard.standings if not standing.rank]:
+        yield f"Not ranked: {_few(unranked, 'methods')}; a method's name in the table leads to the reason."
+
+
+def _reservations(board: TaskResults) -> Iterator[str]:
+    """What the leader's score alone does not tell."""
+    leader = board.leaderboard.standings[0]
+    if board.doubt or not (leader.rank and board.way.parts):
+        return
+    name, parts = leader.explainer, board.leaderboard.cards[leader.explainer].parts
+    is_baseline = {
+        one.explainer: board.log.plugins[one.explainer].family == "baseline" for one in board.leaderboard.standings
+    }
+    unbeaten = [one.explainer for one in board.leaderboard.standings if one.rank == 1 and is_baseline[one.explainer]]
+    if unbeaten and any(one.rank and not is_baseline[one.explainer] for one in board.leaderboard.standings):
+        yield f"No method is surely better than {unbeaten[0]}, a simple baseline."
+    for part, when in _WHEN.items():
+        if parts[part] < _FRAGILE:
+            yield f"The counterfactuals of {name} are not robust when {when}: “{part}” is {parts[part]:.2f} out of 1."
+
+
+def _most_robust(source: Source) -> str:
+    """A lead in the score may be all closeness, so it does not say who is the most robust."""
+    leaderboard = source.leaderboard
+    if leaderboard.doubt or leaderboard.choice.rows or not leaderboard.way.parts or len(leaderboard.ranked) < 2:
+        return ""
+    (measure,) = column_values(source, [ROBUSTNESS])
+    found = {one.explainer: own for one in leaderboard.ranked if (own := measure.cells[one.explainer].estimate)}
+    best, leader = max(found, key=lambda row: found[row].mean), leaderboard.ranked[0].explainer
+    low, high = found[best].interval
+    sentence = (
+        f"The most robust ranked method is {best}: the mean of its input, model and execution is "
+        f"{found[best].mean:.3f} (95% interval {low:.3f} to {high:.3f})."
+    )
+    if best == leader:
+        return sentence
+    is_sure = Difference(best, leader, found[best].minus(found[leader])).is_sure
+    gap = "which is surely less" if is_sure else "and the gap could be chance"
+    return f"{sentence} That of {leader} is {found[leader].mean:.3f}, {gap}."
+
+
+def _doubts(board: TaskResults) -> Iterator[str]:
+    if board.log.caveat:
+        yield board.log.caveat
+    if board.leaderboard.ranked and not board.way.parts:
+        yield "Ranks follow the mean rank, not the score. It does not ask what an image shows, so junk can win."
+    if failed := sorted({series.culprit or "a step" for series in board.task.series if series.status == "failed"}):
+        yield f"{_few(failed, 'plugins')} failed, so some results are missing."
+
+
+def _leader(source: Source) -> str:
+    first = source.leaderboard.standings[0]
+    name = row_name(boards_of(source)[0].log, first.explainer)
+    summary = boards_of(source)[0].log.plugins[first.explainer].summary.rstrip(".")
+    if not (first.rank and summary) or source.leaderboard.doubt:
+        return ""
+    return f"{name.main}{f' ({name.tag})' if name.tag else ''}: {summary}."
+
+
+def _verdict_of_task(board: TaskResults) -> Verdict:
+    task = board.task
+    sources = [f"“{task.classes[source]}”" for source in task.sources]
+    counts = " or ".join(dict.fromkeys(str(len(repeat.factuals)) for repeat in task.repeats))
+    question = (
+        f"Change {counts} images of {_few(sources, 'classes')} so that a classifier of {len(task.classes)} classes "
+        f"calls them “{task.classes[task.target]}”."
+    )
+    certainty = " ".join([*_certainty(board.leaderboard), *_reservations(board)])
+    finding, doubts = _finding(board.leaderboard), list(_doubts(board))
+    return Verdict(task.name, question, finding, certainty, doubts, _leader(board), _most_robust(board))
+
+
+def _verdict_of_pool(pool: Pool) -> Verdict:
+    leaderboard = pool.leaderboard
+    question = f"The mean over {'all cues' if pool.boards[0].recipe is CUE else 'several target classes'}."
+    certainty, doubts = " ".join(_certainty(leaderboard)), list(filter(None, [pool.boards[0].log.caveat]))
+    return Verdict(
+        leaderboard.name, question, _finding(leaderboard), certainty, doubts, _leader(pool), _most_robust(pool)
+    )
+
+
+def verdicts(standings: Results) -> list[Verdict]:
+    """A method that ignores the classifier can win on one cue, so only the mean over cues has a verdict."""
+    pooled_cues = [board for pool in standings.pools for board in pool.boards if board.recipe is CUE]
+    return [
+        *map(_verdict_of_pool, standings.pools),
+        *(_verdict_of_task(board) for board in standings.boards if board not in pooled_cues),
+    ]
+
+
+def describe_lead(pair: Difference, way: Ranking) -> str:
+    unit, digits = way.wording.unit, way.wording.digits
+    mean, low, high = (f"{value:z.{digits}f}" for value in (pair.lead.mean, *pair.lead.interval))
+    outcome = "The lead is sure, since that lies above 0." if pair.is_sure else "The lead could be chance."
+    return f"{pair.ahead} leads {pair.behind} by {mean} {unit} (95% interval {low} to {high}). {outcome}"
+
+
+_ALWAYS = {
+    "rank": (
+        "Methods are listed from best to worst. A range, such as 2–4, holds the places that a method may have: the "
+        "first counts only the methods that are surely better, and the last all that it does not surely beat. "
+        "A lead is sure if its 95% interval, taken on the same images, lies above 0, which can happen even where "
+        "the two methods' own intervals overlap. A method gets no rank if it failed, if too few of its "
+        "counterfactuals are valid, if its specificity is low or its score is 0, or if it is a control."
+    ),
+    "specificity": (
+        "Whether a counterfactual belongs to its own input: 1 if it is nearer to that input than those made for "
+        "other images of the same class, and about 0.5 if the method ignores its input."
+    ),
+    "explainer": (
+        "A method that makes counterfactuals, with its family in small print. A baseline is a simple method to beat, "
+        "and a control is a deliberately useless one that shows what the figures give for nothing."
+    ),
+    "adapted": "The method departs from its paper in a defining step, which its row names. The original may differ.",
+    "marked": (
+        "The judges confirm many of this row's images that a judge of another kind, the screen, rejects. That is "
+        "typical of an attack on the judges, so the row has no rank. It is no proof: look at its pictures."
+    ),
+    "undefined": (
+        "No image counts in this figure. Most metrics count only valid counterfactuals, and the method may have none; "
+        "specificity needs two factuals of one class. “Skipped” and “failed” mean that it was not measured."
+    ),
+    "factual": "A test image that is to be explained. The classifier gets each of them right.",
+    "level, draw": "A level is a perturbation's strength, as in “gaussian 0.1”. A draw is one random try at a level.",
+    "preset": "A named set of settings, such as how long the methods train and how many images they explain.",
+    "s/image": "The seconds that one counterfactual took on this run's hardware, without training.",
+}
+_ON_A_BOARD = {
+    "s/image": (
+        "The seconds that one counterfactual took, without training, as its submitter reports them. Each row ran on "
+        "its submitter's machine, so these compare only roughly, and they cannot be verified."
+    )
+}
+
+
+def describe_metric(metric: PluginLog) -> str:
+    low, high = metric.bounds
+    scale = f"Unit: {metric.unit}" if metric.unit else ""
+    if low is not None and high is not None:
+        scale = f"From {low:g} to {high:g}"
+    direction = f"{scale}; {metric.better} is better" if scale else f"{metric.better.capitalize()} is better"
+    return " ".join(f"{sentence.rstrip('.')}." for sentence in (metric.summary, direction) if sentence)
+
+
+def glossary(report: Report, headings: set[str]) -> dict[str, str]:
+    """The terms that head the leaderboards' columns."""
+    terms = {term: meaning for board in report.boards for term, meaning in board.way.wording.terms.items()}
+    for name, plugin in report.log.plugins.items():
+        if plugin.kind == "metric" and name in headings:
+            terms.setdefault(name, describe_metric(plugin))
+    if "standard score" not in headings:
+        terms.pop("standard score", None)
+    return terms | _ALWAYS | (_ON_A_BOARD if report.log.is_board else {})
+
+
+_ORIGINS = {
+    "authors": "Its authors' own code.",
+    "follows": "A reimplementation that follows the paper, and not its authors' code.",
+    "adapted": "Adapted from the paper, and not its authors' code.",
+    "own": "Its publisher's own method.",
+    "": "Not stated.",
+}
+
+
+@dataclass(frozen=True)
+class Website:
+    """The addresses around a page that is one of several. They come from whoever builds the site."""
+
+    menu: Mapping[str, str] = field(default_factory=dict)
+    how_to_join: str = ""
+    code: Mapping[str, str] = field(default_factory=dict)
+    """By row, as are the submissions."""
+    submissions: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class RowDescription:
+    plugin: PluginLog
+    name: str
+    """Without the marks that its label has on a board."""
+    address: str
+    whose: str
+    swept: str
+    """The values that it has in a sweep."""
+    paper: str
+    code: str
+    submission: str
+    command: str
+
+
+def _web_address(text: str) -> str:
+    """A submission comes from a stranger, whose `javascript:` must not become a link."""
+    return text if re.fullmatch(r"https?://[^\s/]\S*", text, re.IGNORECASE) else ""
+
+
+def _swept(plugin: PluginLog) -> str:
+    values = dict([plugin.sweep]) | plugin.also_swept if plugin.sweep else {}
+    return ", ".join(f"{key.partition('.')[2]} = {value}" for key, value in values.items())
+
+
+def row_descriptions(report: Report, site: Website) -> dict[str, RowDescription]:
+    """By label."""
+    log, labels, made = report.log, row_labels(report.log), {}
+    suite_options = "".join(suite_flags(log)) if log.is_board else ""
+    for label in dict.fromkeys(one.explainer for leaderboard in report.leaderboards for one in leaderboard.shown):
+        plugin, name = log.plugins[label], label.partition(" ")[0]
+        made[label] = RowDescription(
+            plugin,
+            name,
+            # A label changes when the same images are submitted again, and the address should not.
+            address=f"#cases?method={quote(name if labels[name] == label else label)}",
+            whose=_ORIGINS[plugin.origin],
+            swept=_swept(plugin),
+            paper=_web_address(plugin.paper_url),
+            code=_web_address(plugin.code_url) or site.code.get(label, ""),
+            submission=site.submissions.get(label, ""),
+            command=command_of_row(log, label, suite_options) if log.is_board else "",
+        )
+    return made
+
+
+_SITES = {
+    "input": "It changes the input, which is then explained again.",
+    "model": "It changes the classifier, and the counterfactual stays as it was.",
+    "counterfactual": "It changes the finished counterfactual.",
+}
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """The tables of one perturbation."""
+
+    name: str
+    about: str
+    tables: list[Table]
+
+
+def _metric_table(board: TaskResults, columns: list[Column]) -> Table:
+    metric = board.log.plugins[columns[0].metric]
+    arrow = "↓" if metric.better == "lower" else "↑"
+    levels = [board.level_label(column) for column in columns]
+    headers = [
+        TableCell("method"),
+        *(TableCell(f"{f'level {level}' if level else 'mean'} {arrow}") for level in levels),
+    ]
+    rows = [
+        [row_name(board.log, name), *(value_cell_in(board.cells[column], name) for column in columns)]
+        for name in (standing.explainer for standing in board.standings)
+    ]
+    return Table(columns[0].metric, headers, rows, 1, describe_metric(metric))
+
+
+def _about_perturbation(board: TaskResults, perturbation: str) -> str:
+    if perturbation == "none":
+        return "The counterfactuals of the images as they are."
+    plugin, left_out = board.log.plugins[perturbation], board.task.left_out.get(perturbation, [])
+    sentences = [f"{plugin.summary.rstrip('.')}." if plugin.summary else "", _SITES[plugin.site]]
+    sentences.append(f"Draws at each level: {plugin.draws}.")
+    if any(left_out):
+        sentences.append(f"Inputs left out because it changed their class, by level: {', '.join(map(str, left_out))}.")
+    return " ".join(filter(None, sentences))
+
+
+def result_sheets(board: TaskResults) -> list[Sheet]:
+    made = []
+    for perturbation, group in groupby(in_order(board.log, board.cells), lambda column: column.perturbation):
+        columns = list(group)
+        if any(cell.status != "skipped" for column in columns for cell in board.cells[column].values()):
+            tables = [
+                _metric_table(board, list(levels)) for _, levels in groupby(columns, lambda column: column.metric)
+            ]
+            name = "no perturbation" if perturbation == "none" else perturbation
+            made.append(Sheet(name, _about_perturbation(board, perturbation), tables))
+    if tables := changed_model_tables(board):
+        made.append(Sheet("the changed classifiers", "One that lost too much accuracy counts in no figure.", tables))
+    return made

@@ -1,0 +1,257 @@
+"""Means and 95% intervals. All of a task's figures share their random draws, so differences are paired."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cfreg.files import derive_seed
+
+REPLICATES = 2000
+Z_SQUARED = 1.96**2
+TIE = 1e-9
+"""Figures nearer than this are equal but for rounding."""
+Floats = NDArray[np.floating[Any]]
+Bounds = tuple[float | None, float | None]
+
+
+@dataclass(frozen=True)
+class Estimate:
+    mean: float
+    n: int
+    replicates: Floats
+    at_least: tuple[float, float] = (np.inf, -np.inf)
+    """A range that the interval must include."""
+
+    @cached_property
+    def interval(self) -> tuple[float, float]:
+        low, high = central_95(self.replicates)
+        return min(low, self.at_least[0]), max(high, self.at_least[1])
+
+    def minus(self, other: "Estimate") -> "Estimate":
+        """The paired difference."""
+        return Estimate(self.mean - other.mean, min(self.n, other.n), self.replicates - other.replicates)
+
+
+def averaged(estimates: Sequence[Estimate]) -> Estimate:
+    """Of several tasks, which weigh the same."""
+    mean, replicates = np.mean([one.mean for one in estimates]), np.mean([one.replicates for one in estimates], 0)
+    low, high = np.mean([one.at_least for one in estimates], 0).tolist()  # infinite unless every task has such a range
+    return Estimate(float(mean), sum(one.n for one in estimates), replicates, (low, high))
+
+
+def central_95(replicates: Floats) -> tuple[float, float]:
+    ordered, tail = np.sort(replicates), len(replicates) // 40
+    return float(ordered[tail - 1]), float(ordered[-tail])
+
+
+def mean_of_finite(values: Floats, axis: int) -> Floats:
+    known = np.isfinite(values)
+    with np.errstate(invalid="ignore"):
+        means: Floats = values.sum(axis, where=known) / known.sum(axis)
+    return means
+
+
+class Bootstrap:
+    """Resamples factuals, and reweights changed models and repeats.
+
+    There are few of those two, and resampling few things gives intervals that are too short. Their random
+    weights are scaled so that a mean over them varies as Student's t.
+    """
+
+    def __init__(
+        self, seed: int, factuals: Sequence[Sequence[int]], others: Iterable[int] = (), same_models: bool = False
+    ) -> None:
+        """`factuals` holds each repeat's ids. One that several repeats share is resampled as one.
+
+        `others` are the ids of further tasks, whose replicates are to be paired with these. With `same_models`,
+        all repeats share their changed models, as on a suite.
+        """
+        self._same_models = same_models
+        self._seed, self._factuals = seed, [np.array(repeat) for repeat in factuals]
+        ids = sorted({number for repeat in (*factuals, others) for number in repeat})
+        # RandomState's streams are frozen, so a run's intervals stay what they were.
+        counts = np.random.RandomState(seed).multinomial(len(ids), np.full(len(ids), 1 / len(ids)), REPLICATES)
+        self._counts = [counts[:, np.searchsorted(ids, repeat)].astype(float) for repeat in factuals]
+        self._remembered: dict[object, Floats] = {}
+
+    def _student_weights(self, count: int, known: int, *name: object) -> Floats:
+        """`[REPLICATES, count]`: normal weights over an estimate of their spread, which makes Student's t."""
+        key = (*name, count, known)
+        if key not in self._remembered:
+            random = np.random.RandomState(derive_seed(self._seed, *name))
+            normal = random.standard_normal((REPLICATES, count))
+            spread = np.sqrt(random.chisquare(known - 1, (REPLICATES, 1)) * known)
+            self._remembered[key] = normal / spread
+        return self._remembered[key]
+
+    def _wobble(self, values: Floats, *name: object) -> Floats:
+        """Replicates of the error in the mean of a few values. NaN values are left out."""
+        known = np.isfinite(values)
+        if known.sum() < 2:
+            return np.zeros(REPLICATES)
+        deviations = np.where(known, values - values[known].mean(), 0)
+        wobble: Floats = self._student_weights(len(values), int(known.sum()), *name) @ deviations
+        return wobble
+
+    def _sizes(self, repeat: int, known: NDArray[np.bool_]) -> Floats:
+        """How many of the known factuals each replicate drew. Most figures share their answer."""
+        key = (repeat, known.tobytes())
+        if key not in self._remembered:
+            self._remembered[key] = np.maximum(self._counts[repeat] @ known.astype(float), 1)
+        return self._remembered[key]
+
+    def _between_models(self, scores: Floats, *name: object) -> Floats:
+        columns = mean_of_finite(scores, 0)
+        known = columns[np.isfinite(columns)]
+        if len(known) < 2 or known.var() == 0:
+            return np.zeros(REPLICATES)
+        # The factuals' resampling already covers the noise that makes models only seem to differ.
+        residuals = scores - mean_of_finite(scores, 1)[:, None] - columns + known.mean()
+        noise = np.nansum(residuals**2) / max(1, (len(scores) - 1) * (len(known) - 1)) / len(scores)
+        real_share = max(0.0, 1 - noise / known.var(ddof=1)) if len(scores) > 1 else 1.0
+        wobble: Floats = np.sqrt(real_share) * self._wobble(columns, *name)
+        return wobble
+
+    def _between_repeats(self, means: Floats, replicates: Floats) -> Floats:
+        """What repeats differ by, beyond the noise that each one's `[repeats, REPLICATES]` already hold."""
+        known = means[np.isfinite(means)]
+        if len(known) < 2 or known.var() == 0:
+            return np.zeros(REPLICATES)
+        noise = (replicates - known[:, None]).var(0, ddof=1).mean()
+        wobble: Floats = np.sqrt(max(0.0, 1 - noise / known.var(ddof=1))) * self._wobble(means, "repeats")
+        return wobble
+
+    def _room_for_unseen(self, scores: Sequence[Floats], mean: float, bounds: Bounds) -> tuple[float, float]:
+        """Resampling cannot draw an outcome that no factual had, so a share of 50 in 50 would seem certain.
+
+        For a figure that is mostly all or nothing, allow for as many contrary factuals as Wilson's interval does.
+        """
+        values = np.concatenate([matrix[np.isfinite(matrix)] for matrix in scores])
+        low, high = bounds
+        if low is None or high is None or np.isin(values, (low, high)).mean() < 0.5:
+            return np.inf, -np.inf
+        counted = [ids[np.isfinite(matrix).any(1)] for ids, matrix in zip(self._factuals, scores, strict=True)]
+        unseen = Z_SQUARED / (len(np.unique(np.concatenate(counted))) + Z_SQUARED)
+        return mean + unseen * (low - mean), mean + unseen * (high - mean)
+
+    def estimate(self, scores: Sequence[Floats], models: str = "", bounds: Bounds = (None, None)) -> Estimate | None:
+        """From each repeat's `[factuals, models]` scores; None if all are NaN. `models` names the set of models."""
+        means, replicates, n = np.full(len(scores), np.nan), [], 0
+        for repeat, (matrix, counts) in enumerate(zip(scores, self._counts, strict=True)):
+            matrix = matrix.astype(float)
+            rows = mean_of_finite(matrix, 1)
+            known = np.isfinite(rows)
+            if not known.any():
+                continue
+            means[repeat], n = rows[known].mean(), n + int(known.sum())
+            sizes = self._sizes(repeat, known)
+            replicates.append(means[repeat] + counts @ np.where(known, rows - means[repeat], 0) / sizes)
+            if matrix.shape[1] > 1:
+                replicates[-1] += self._between_models(matrix[known], models, 0 if self._same_models else repeat)
+        if not n:
+            return None
+        pooled = np.mean(replicates, 0) + self._between_repeats(means, np.array(replicates))
+        low, high = bounds
+        pooled = pooled.clip(-np.inf if low is None else low, np.inf if high is None else high)
+        mean = float(means[np.isfinite(means)].mean())
+        return Estimate(mean, n, pooled, self._room_for_unseen(scores, mean, bounds))
+
+
+LEAST_FACTUALS = 10
+"""With fewer, a bootstrap's intervals are too short."""
+
+
+SIGNIFICANCE = 0.05
+_LEAST_P = 1e-100
+_JACKKNIFE_GROUPS = 10
+
+Scores = Sequence[Sequence[Floats]]
+"""`[factuals, models]`, for each task and each of its repeats."""
+
+
+@dataclass(frozen=True)
+class Paired:
+    difference: float
+    low: float
+    high: float
+    n: int
+    p: float
+
+
+def _is_of_whole_set(scores: Floats) -> bool:
+    """A figure such as `kid` is stored as the values of a jackknife's groups, which repeat down the factuals."""
+    values = scores[np.isfinite(scores).any(1)]
+    repeats = np.array_equal(values[_JACKKNIFE_GROUPS:], values[:-_JACKKNIFE_GROUPS], equal_nan=True)
+    return repeats and len(values) > _JACKKNIFE_GROUPS and len(np.unique(values[:, 0])) > 2
+
+
+def _observations(ours: Scores, theirs: Scores, factuals: Sequence[Sequence[Sequence[int]]]) -> list[Floats]:
+    """For each task, the differences that count, as rows of factual, model, repeat, weight and value."""
+    tasks = []
+    for task in zip(factuals, ours, theirs, strict=True):
+        repeats = []
+        for repeat, (ids, first, second) in enumerate(zip(*task, strict=True)):
+            differences = first.astype(float) - second
+            rows, models = np.nonzero(np.isfinite(differences))
+            weights = 1 / np.bincount(rows)[rows] / len(set(rows))
+            columns = [np.array(ids)[rows], models, np.full(len(rows), repeat), weights, differences[rows, models]]
+            repeats.append(np.stack(columns, 1))
+        tasks.append(np.concatenate(repeats))
+    return [task for task in tasks if len(task)]
+
+
+def paired_test(ours: Scores, theirs: Scores, factuals: Sequence[Sequence[Sequence[int]]]) -> Paired | None:
+    """On the factuals that count for both. None if those are too few, or if a whole set's figure rests on others."""
+    from scipy.optimize import brentq  # scipy is slow to import
+    from scipy.special import stdtrit
+
+    pairs = [pair for task in zip(ours, theirs, strict=True) for pair in zip(*task, strict=True)]
+    of_whole_set = any(_is_of_whole_set(scores) for pair in pairs for scores in pair)
+    if of_whole_set and any((np.isfinite(first) != np.isfinite(second)).any() for first, second in pairs):
+        return None
+    tasks = _observations(ours, theirs, factuals)
+    n = len({id for task in tasks for id in task[:, 0]})
+    if n < LEAST_FACTUALS:
+        return None
+
+    mean, errors = 0.0, []
+    for *_, weights, values in (task.T for task in tasks):
+        of_task = np.average(values, weights=weights)
+        mean += float(of_task) / len(tasks)
+        errors.append((values - of_task) * weights / weights.sum() / len(tasks))
+
+    # Factuals, changed models and repeats each give a standard error, with degrees of freedom of its own.
+    spreads, freedoms = [], []
+    for members in np.concatenate(tasks).T[:3]:
+        totals = np.bincount(np.unique(members, return_inverse=True)[1], np.concatenate(errors))
+        if (count := len(totals)) > 1:
+            spreads.append(math.sqrt(totals @ totals * count / (count - 1)))
+            freedoms.append(count - 1)
+    if of_whole_set:
+        freedoms[0] = _JACKKNIFE_GROUPS - 1
+
+    def margin(p: float) -> float:
+        """Banerjee's way to join them. Welch's marks too much where there are only a few models."""
+        return math.hypot(*(stdtrit(freedoms, p / 2) * spreads))
+
+    if abs(mean) <= TIE:
+        p = 1.0
+    elif max(spreads) <= TIE:
+        p = max(_LEAST_P, 2.0 ** (1 - n))  # all differences are equal, so only their signs tell
+    elif margin(_LEAST_P) <= abs(mean):
+        p = _LEAST_P
+    else:
+        p = math.exp(brentq(lambda log_p: margin(math.exp(log_p)) - abs(mean), math.log(_LEAST_P), 0))
+    return Paired(mean, mean - margin(SIGNIFICANCE), mean + margin(SIGNIFICANCE), n, p)
+
+
+def holm(p_values: Sequence[float]) -> list[float]:
+    """The corrected p-values, in the order of the given ones."""
+    order = np.argsort(p_values)
+    corrected = np.maximum.accumulate(np.sort(p_values) * np.arange(len(order), 0, -1)).clip(max=1)
+    return [float(p) for p in corrected[np.argsort(order)]]

@@ -1,0 +1,326 @@
+"""Lays out the steps in which plugins train and make images, for one trial."""
+
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from cfreg.engine.engine import Engine
+from cfreg.engine.job import Action, Cost, Outcome, Step
+from cfreg.errors import UsageError
+from cfreg.files import digest
+from cfreg.log import Series, StepId, weight_id
+from cfreg.run.plugins import ChosenPlugin, require_something_to_score
+from cfreg.run.prepare import Prepared, prepare, with_factuals
+from cfreg.run.request import Request
+from cfreg.run.trials import Trial
+from cfreg.settings import RunSettings
+from cfreg.steps import actions
+from cfreg.steps.actions import LiveObjects, PluginFacts
+from cfreg.stored.exchange import check_import
+
+Inputs = dict[str, StepId]
+
+
+class Plan:
+    """Each method adds the steps that it names, and all that they need, to `steps`."""
+
+    def __init__(self, trial: Trial, plugins: Mapping[str, ChosenPlugin], settings: RunSettings) -> None:
+        self.trial, self._plugins, self.settings = trial, plugins, settings
+        self.steps: dict[StepId, Step] = {}
+        self.task_inputs = {"classifier": trial.classifier_id, "factuals": trial.factuals_id}
+        self.truths = {} if trial.cue is None else {"truths": trial.truths_id}
+
+    def of_kind(self, kind: str) -> list[ChosenPlugin]:
+        return [plugin for plugin in self._plugins.values() if plugin.spec.kind == kind]
+
+    def problem(self, plugin: ChosenPlugin) -> Outcome | None:
+        """Why the plugin can have no steps in this trial."""
+        classifier = self.trial.classifier
+        if (
+            any(one.facts.needs_gradients for one in plugin.with_all_used())
+            and classifier
+            and not classifier.has_gradient
+        ):
+            reason = "it needs a gradient, and the classifier has none"
+        elif plugin.facts.needs_recipe and not self.trial.recipe:
+            reason = "it needs a way to train your classifier (--train FILE.py:name)"
+        else:
+            return plugin.problem
+        return Outcome("skipped", reason=reason, culprit=plugin.name)
+
+    def add(
+        self, id: StepId, action: Action, inputs: Inputs, plugin: ChosenPlugin | None = None, seed: int = 0
+    ) -> StepId:
+        user_code = self.trial.user_code.given if "classifier" in inputs else {}
+        # Each plugin has a stream of its own, so that no explainer draws the images by which it is scored.
+        seed = seed or self.trial.seed_for(action.kind, plugin.spec.name if plugin else "")
+        step = Step(id, action, inputs, seed, live=LiveObjects(user_code=user_code))
+        if plugin:
+            live, timeout = plugin.live(user_code), self.settings.timeout
+            step = replace(step, code=plugin.all_code, live=live, owner=plugin.name, timeout=timeout)
+        self.steps[id] = step
+        return id
+
+    def needed_for(self, ids: Iterable[Hashable]) -> Iterator[Step]:
+        """These steps, and those of the plan that lead to them."""
+        for id in ids:
+            if isinstance(id, StepId) and id in self.steps:
+                yield from self.needed_for(self.steps[id].inputs.values())
+                yield self.steps[id]
+
+    def parameters(self, plugin: ChosenPlugin, last_stage: str = "settings") -> dict[str, Any]:
+        """What every action of a plugin on the task has."""
+        return {"data": self.trial.data, "goal": self.trial.aim, **plugin.configuration(last_stage)}
+
+    def _trained_for(self, user: ChosenPlugin) -> Inputs:
+        """The steps that train what a plugin uses, by role."""
+        return {
+            f"used/{role}/{part}": id for role, used in user.uses.items() for part, id in self.trained(used).items()
+        }
+
+    def _pretrained(self, plugin: ChosenPlugin) -> StepId:
+        plugin = replace(plugin, uses={role: used for role, used in plugin.uses.items() if used.spec.kind == "prior"})
+        data = self.trial.data.whole() if plugin.facts.needs_all_classes else self.trial.data
+        action = actions.Pretrain(data=data, **plugin.configuration("pretraining"))
+        id = StepId("pretrain", self.trial.name, plugin=plugin.name)
+        return self.add(id, action, {"data": self.trial.data_id, **self._trained_for(plugin)}, plugin)
+
+    def trained(self, plugin: ChosenPlugin) -> Inputs:
+        """The steps that train a plugin and all that it uses, by role."""
+        trial, states = self.trial, self._trained_for(plugin)
+        if plugin.facts.pretrains:
+            states["pretrained"] = self._pretrained(plugin)
+        if plugin.facts.fits:
+            fit = actions.Fit(**self.parameters(plugin, "training"))
+            changes_model = plugin.spec.kind == "perturbation" and plugin.site == "model"
+            data = trial.lessons_id if changes_model else trial.data_id
+            inputs = {"data": data, "classifier": trial.classifier_id, **states}
+            states["state"] = self.add(StepId("fit", trial.name, plugin=plugin.name), fit, inputs, plugin)
+        return states
+
+    def _image_inputs(self, plugin: ChosenPlugin) -> Inputs:
+        """What a step needs in which this plugin makes images."""
+        with_data = any(one.facts.explains_with_data for one in plugin.with_all_used())
+        explainer = plugin.uses.get("explainer", plugin) if plugin.adaptive else plugin
+        truths = self.truths if explainer.is_reference else {}
+        return self.task_inputs | truths | ({"data": self.trial.data_id} if with_data else {})
+
+    def perturbed(self, perturbation: ChosenPlugin, explainer: ChosenPlugin | None = None) -> list[StepId]:
+        """A step for each block that perturbs its factuals, or an explainer's counterfactuals.
+
+        Perturbed factuals serve all explainers, unless the perturbation is adaptive.
+        """
+        states, counterfactuals, whose, ids = self.trained(perturbation), None, "", []
+        if explainer and perturbation.site == "counterfactual":
+            counterfactuals, whose = self.explained(explainer), explainer.name
+        if explainer and perturbation.adaptive:
+            perturbation = replace(perturbation, uses={**perturbation.uses, "explainer": explainer})
+            states, whose = states | self._trained_for(perturbation), explainer.name
+        for number, block in enumerate(self.trial.blocks):
+            action = actions.Perturb(
+                **self.parameters(perturbation),
+                name=perturbation.name,
+                levels=perturbation.facts.levels,
+                draws=perturbation.facts.draws,
+                block=block,
+                clip=self.settings.clip,
+                adaptive=perturbation.adaptive,
+            )
+            given = {"images": counterfactuals[number]} if counterfactuals else {}
+            id = StepId("perturb", self.trial.name, whose, perturbation.name, numbers=(number,))
+            ids.append(self.add(id, action, self._image_inputs(perturbation) | states | given, perturbation))
+        return ids
+
+    def explained(self, explainer: ChosenPlugin, perturbation: ChosenPlugin | None = None) -> list[StepId]:
+        """A step for each block that explains its factuals, or their perturbed copies."""
+        trial, settings, under = self.trial, self.settings, perturbation.name if perturbation else "none"
+        ids = [StepId("explain", trial.name, explainer.name, under, numbers=(n,)) for n in range(len(trial.blocks))]
+        perturbed = self.perturbed(perturbation, explainer) if perturbation else None
+        if explainer.imported:  # the engine is handed these
+            return ids
+        inputs = self._image_inputs(explainer) | self.trained(explainer)
+        for number, (id, block) in enumerate(zip(ids, trial.blocks, strict=True)):
+            given = {"images": perturbed[number]} if perturbed else {}
+            action = actions.Explain(
+                **self.parameters(explainer), block=block, clip=settings.clip, eight_bit=bool(settings.suite)
+            )
+            self.add(id, action, inputs | given, explainer)
+            # If the explainer fails, the block's rows are invalid, not dropped.
+            unanswered = actions.LeaveUnanswered(data=trial.data, goal=trial.aim, block=block)
+            fallback = Step(id, unanswered, {"factuals": trial.factuals_id} | given)
+            self.steps[id] = replace(self.steps[id], fallback=fallback)
+        return ids
+
+    def changed_models(self, perturbation: ChosenPlugin) -> Inputs:
+        """A step for each level and draw of a perturbation of the classifier, by role."""
+        trial, facts, models = self.trial, perturbation.facts, {}
+        inputs = {"data": trial.lessons_id, "classifier": trial.classifier_id, **self.trained(perturbation)}
+        for place, level in enumerate(facts.levels):
+            for draw in range(facts.draws):
+                action = actions.Change(
+                    **self.parameters(perturbation),
+                    level=level,
+                    draw=draw,
+                    recipe=trial.recipe if facts.needs_recipe else None,
+                    weights_key=self.settings.weights_key,
+                )
+                id = StepId("change", trial.name, plugin=perturbation.name, numbers=(place, draw))
+                seed = trial.seed_for(perturbation.name, level, draw)
+                models[f"model/{place}/{draw}"] = self.add(id, action, inputs, perturbation, seed)
+        return models
+
+
+@dataclass(frozen=True)
+class PlannedSeries:
+    series: Series
+    score: StepId | None = None
+    problem: Outcome | None = None
+    """Why it has no step that scores it."""
+    explanations: tuple[tuple[StepId, ...], ...] = ()
+    """The explain steps that it reads: those of the factuals, and those of the perturbed inputs."""
+
+
+@dataclass(frozen=True)
+class Joined:
+    """A trial's whole plan."""
+
+    plan: Plan
+    series: list[PlannedSeries]
+    judge_tests: list[StepId]
+    """The steps that score real images of the target."""
+    weighings: Sequence[StepId] = ()
+    """In a run with cues, the steps that say how much of each unused cue each row takes away."""
+
+
+def _images(plan: Plan, explainer: ChosenPlugin, perturbation: ChosenPlugin | None) -> dict[str, list[StepId]]:
+    """For each role, the steps that make the images by which one explainer is scored under one perturbation."""
+    images = {"before": plan.explained(explainer)}
+    if perturbation and perturbation.site == "input":
+        images |= {"inputs": plan.perturbed(perturbation, explainer), "after": plan.explained(explainer, perturbation)}
+    if perturbation and perturbation.site == "counterfactual":
+        images["after"] = plan.perturbed(perturbation, explainer)
+    return images
+
+
+def _series_under(plan: Plan, explainer: ChosenPlugin, perturbation: ChosenPlugin | None) -> Iterator[PlannedSeries]:
+    trial = plan.trial
+    name, site = (perturbation.name, perturbation.site) if perturbation else ("none", "none")
+    facts = perturbation.facts if perturbation else PluginFacts()
+    layout = {"site": site, "levels": facts.levels, "draws": facts.draws, "blocks": trial.blocks}
+    inputs: Inputs = {}
+    for metric in plan.of_kind("metric"):
+        if site not in metric.as_metric.sites:
+            continue
+        series = Series(explainer=explainer.name, perturbation=name, metric=metric.name)
+        problems = [plan.problem(plugin) for plugin in (perturbation, explainer, metric) if plugin]
+        if perturbation and perturbation.adaptive and explainer.imported:
+            problems.append(Outcome("skipped", reason="it cannot query an imported row", culprit=name))
+        if problem := next(filter(None, problems), None):
+            yield PlannedSeries(series, problem=problem)
+            continue
+        if not inputs:  # only once a metric needs them
+            images = _images(plan, explainer, perturbation)
+            models = plan.changed_models(perturbation) if perturbation and site == "model" else {}
+            blocks = {f"{role}/{number}": id for role, ids in images.items() for number, id in enumerate(ids)}
+            evidence = plan.task_inputs | models | blocks
+            validate = actions.Validate(data=trial.data, goal=trial.aim, **layout)
+            validity = plan.add(StepId("validate", trial.name, explainer.name, name), validate, evidence)
+            inputs = evidence | {"validity": validity}
+        id = StepId("score", trial.name, explainer.name, name, metric.name)
+        score = actions.Score(**plan.parameters(metric), **layout, counts=metric.as_metric.counts, stream=metric.name)
+        plan.add(id, score, inputs | plan.truths | plan.trained(metric), metric)
+        roles = ("before", "after") if site == "input" else ("before",)
+        yield PlannedSeries(series, id, explanations=tuple(tuple(images[role]) for role in roles))
+
+
+def plan_judging(plan: Plan, metric: ChosenPlugin, images: StepId, name: str = "given") -> StepId:
+    """The step in which a metric scores images, stored as factuals are, as if they were valid counterfactuals."""
+    inputs = {"classifier": plan.trial.classifier_id, "factuals": images, **plan.trained(metric)}
+    score = actions.ScoreRealTargets(**plan.parameters(metric))
+    return plan.add(StepId(score.kind, plan.trial.name, name, metric=metric.name), score, inputs, metric)
+
+
+def plan_judge_test(plan: Plan, metric: ChosenPlugin) -> StepId:
+    choose = actions.ChooseRealTargets(data=plan.trial.data, goal=plan.trial.aim)
+    return plan_judging(
+        plan, metric, plan.add(StepId("real-targets", plan.trial.name), choose, {"data": plan.trial.data_id}), name=""
+    )
+
+
+def plan_judge_tests(plan: Plan) -> list[StepId]:
+    judges = [one for one in plan.of_kind("metric") if one.as_metric.role == "confirmed" and not plan.problem(one)]
+    return [plan_judge_test(plan, metric) for metric in judges]
+
+
+def _plan_cue_weights(plan: Plan, series: Sequence[PlannedSeries]) -> Iterator[StepId]:
+    """The step of the false alarm again, with each unused cue as the only suspect."""
+    alarms = {metric.name for metric in plan.of_kind("metric") if metric.as_metric.role == "false-alarm"}
+    suspects = [cue for cue in range(len(plan.settings.cues)) if cue != plan.trial.cue]
+    for one in series:
+        if one.score and one.series.metric in alarms and one.series.perturbation == "none":
+            step = plan.steps[one.score]
+            for cue in suspects:
+                id = weight_id(plan.trial.name, one.series.explainer, cue)
+                plan.steps[id] = replace(step, id=id, action=step.action.model_copy(update={"suspect": cue}))
+                yield id
+
+
+def plan_scores(plan: Plan) -> Joined:
+    series: list[PlannedSeries] = []
+    for explainer in plan.of_kind("explainer"):
+        for perturbation in (None, *plan.of_kind("perturbation")):
+            series += _series_under(plan, explainer, perturbation)
+    return Joined(plan, series, plan_judge_tests(plan), list(_plan_cue_weights(plan, series)))
+
+
+def _images_in_block(plan: Plan, id: StepId, action: actions.OnBlock) -> int:
+    """How many a step on one block explains."""
+    facts = next((one.facts for one in plan.of_kind("perturbation") if one.name == id.plugin), None)
+    return (action.block[1] - action.block[0]) * (len(facts.levels) * facts.draws if facts else 1)
+
+
+def _units(plan: Plan, id: StepId, action: Action) -> int:
+    if isinstance(action, actions.Explain) or (isinstance(action, actions.Perturb) and action.adaptive):
+        return _images_in_block(plan, id, action)
+    if isinstance(action, actions.Validate):
+        return plan.trial.factuals * (1 + len(action.levels) * action.draws)
+    return 1
+
+
+def _cost(plan: Plan, id: StepId, step: Step) -> Cost:
+    action = step.action
+    alike = action.model_dump(mode="json", include={"data", "settings", "uses", "recipe"})
+    plugin = step.live.plugin.spec.name if step.live and step.live.plugin else ""
+    whose = id.explainer if isinstance(action, actions.Perturb) else ""
+    family = digest(action.kind, plugin, whose, alike, plan.trial.user_code.digests)[:16]
+    once = digest(family, step.seed) if isinstance(action, actions.Pretrain) else ""
+    return Cost(family, _units(plan, id, action), once)
+
+
+def with_costs(plan: Plan) -> list[Step]:
+    return [replace(step, cost=_cost(plan, id, step)) for id, step in plan.steps.items()]
+
+
+@dataclass(frozen=True)
+class Planned:
+    prepared: Prepared
+    plans: Sequence[Joined]
+
+
+def plan_run(request: Request, engine: Engine, dry_run: bool = False) -> Planned:
+    require_something_to_score(request.plugins, request.registry)
+    for broken in request.registry.broken:
+        engine.resources.display.say(f"warning: {broken}")
+    for plugin in request.plugins.values():
+        if plugin.imported:
+            check_import(plugin.imported, request)
+    prepared = prepare(request, engine, dry_run)
+    trials = with_factuals(prepared, engine, dry_run)
+    plans = [plan_scores(Plan(trial, prepared.plugins, request.config.run)) for trial in trials]
+    if not plans[0].series:
+        raise UsageError("none of the chosen metrics applies at the site of a chosen perturbation, or at site none")
+    return Planned(prepared, plans)
+
+
+def steps_of(planned: Planned) -> list[Step]:
+    return [step for joined in planned.plans for step in with_costs(joined.plan)]

@@ -1,0 +1,427 @@
+"""What is known of a row that was made outside cfreg."""
+
+import re
+import uuid
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import product
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from cfreg.engine.engine import Engine
+from cfreg.engine.job import Outcome, Step
+from cfreg.errors import UsageError, unknown
+from cfreg.files import digest, file_digest, user_path
+from cfreg.log import StepId
+from cfreg.plugin.registry import HOW_TO_GET_PLUGINS, QUALIFIER, SELECTED_KINDS, Offer, Registry
+from cfreg.plugin.settings import MASK, STAGES, GivenSettings, masked_names
+from cfreg.plugin.specs import LONGEST_NAME, ExplainerSpec, MetricSpec, Origin, PerturbationSpec, Site, Spec, check_name
+from cfreg.settings import Config, grids, preset_layers
+from cfreg.steps.actions import Describe, LiveObjects, PluginFacts, UsedPlugin
+
+DESCRIPTION = "method.json"
+"""In a folder of answers."""
+
+
+class _Description(BaseModel):
+    """The texts of an `ExplainerSpec`."""
+
+    model_config = ConfigDict(extra="forbid", str_max_length=10_000)
+
+    summary: str = "Counterfactuals made outside cfreg"
+    family: str = "imported"
+    citation: str = ""
+    bibtex: str = ""
+    origin: Origin = ""
+    departure: str = ""
+    paper_url: str = ""
+    code_url: str = ""
+
+
+def spec_of_import(name: str, answers: Path) -> ExplainerSpec:
+    file = answers / DESCRIPTION
+    try:
+        described = _Description.model_validate_json(file.read_bytes() if file.is_file() else "{}")
+    except OSError as error:
+        raise UsageError(f"cannot read {file}: {error.strerror}") from None
+    except ValidationError as error:
+        first = error.errors()[0]
+        problem = ": ".join([*map(str, first["loc"]), first["msg"]])
+        raise UsageError(f"{file}: {problem}; it may hold {', '.join(_Description.model_fields)}") from None
+    return ExplainerSpec(name, object, **described.model_dump())
+
+
+@dataclass(frozen=True)
+class ChosenPlugin:
+    """A plugin in a run. An explainer may be there several times, as rows of different names."""
+
+    name: str
+    offer: Offer
+    code: str = ""
+    """A digest of its code."""
+    settings_from: tuple[str, ...] = ()
+    """The names whose settings apply to it. Later ones win."""
+    fixed: Mapping[str, Any] = field(default_factory=dict)
+    """Settings that win over those: a sweep's value, or what the plugin that uses it asks for."""
+    handed_by: tuple[GivenSettings, str] | None = None
+    """That plugin and the role, if a secret is among what it asks for."""
+    swept: Mapping[str, str] = field(default_factory=dict)
+    """Each `row.setting` that is swept, and this row's value."""
+    imported: Path | None = None
+    problem: Outcome | None = None
+    """The outcome of all its steps, if it can have none."""
+
+    # What is known once it has been described.
+    given: GivenSettings | None = None
+    facts: PluginFacts = field(default_factory=PluginFacts)
+    files: tuple[str, ...] = ()
+    """Digests of the files that its settings name."""
+    uses: Mapping[str, "Chosen"] = field(default_factory=dict)
+
+    @property
+    def sweep(self) -> tuple[str, str] | None:
+        """The first of `swept`. A log holds it apart from the others."""
+        return next(iter(self.swept.items()), None)
+
+    @property
+    def also_swept(self) -> dict[str, str]:
+        return dict(list(self.swept.items())[1:])
+
+    @property
+    def spec(self) -> Spec:
+        return self.offer.spec
+
+    @property
+    def as_metric(self) -> MetricSpec:
+        assert isinstance(self.spec, MetricSpec)
+        return self.spec
+
+    @property
+    def is_reference(self) -> bool:
+        """Whether it may know the true changes of a run with cues. No row that can have a rank does."""
+        return isinstance(self.spec, ExplainerSpec) and self.spec.needs_cues and self.spec.family == "control"
+
+    @property
+    def adaptive(self) -> bool:
+        return isinstance(self.spec, PerturbationSpec) and self.spec.adaptive
+
+    @property
+    def site(self) -> Site:
+        """Of a perturbation."""
+        assert isinstance(self.spec, PerturbationSpec)
+        return self.spec.site
+
+    def with_all_used(self) -> Iterator["Chosen"]:
+        yield self
+        for used in self.uses.values():
+            yield from used.with_all_used()
+
+    @property
+    def secret_settings(self) -> list[str]:
+        return [name for values in self.facts.settings.values() for name in masked_names(values)]
+
+    @property
+    def all_code(self) -> str:
+        """With the secrets, which no action holds: a setting that only has the name of one may change a result."""
+        plugins = list(self.with_all_used())
+        secrets = [one.given.fingerprint(one.secret_settings) for one in plugins if one.given and one.secret_settings]
+        return digest([plugin.code for plugin in plugins], secrets)
+
+    def live(self, user_code: Mapping[str, Any] = {}) -> LiveObjects:
+        uses = {role: used.live() for role, used in self.uses.items()}
+        return LiveObjects(plugin=self.offer, code=self.code, uses=uses, user_code=user_code, given=self.given)
+
+    def configuration(self, last_stage: str = "settings") -> dict[str, Any]:
+        """Its part of an action's parameters. What a step cannot read stays out of its cache key."""
+        stages = STAGES[: STAGES.index(last_stage) + 1]
+        return {
+            "settings": {stage: self.facts.settings[stage] for stage in stages},
+            "files": self.files,
+            "uses": {
+                role: UsedPlugin(plugin=used.offer.name, **used.configuration()) for role, used in self.uses.items()
+            },
+        }
+
+
+def installed(offer: Offer, row: str = "") -> ChosenPlugin:
+    name = row or offer.name
+    if offer.problem:
+        return ChosenPlugin(name, offer, problem=Outcome("failed", reason=offer.problem, culprit=name))
+    has_no_name = offer.outranked and not offer.built_in  # a suite has taken it
+    return ChosenPlugin(name, offer, offer.code_digest(), (name,) if has_no_name else (offer.name, name))
+
+
+def _checked(name: str, option: str) -> str:
+    try:
+        check_name(name.lower())
+    except ValueError as error:
+        raise UsageError(f"{option}: {error}") from None
+    return name.lower()
+
+
+def _named_row(text: str, registry: Registry) -> ChosenPlugin:
+    row, _, plugin = (part.strip() for part in text.partition("="))
+    offer = registry.find(plugin, "explainer")
+    if registry.lookup(_checked(row, "--explainers")) not in (None, offer):
+        raise UsageError(f"--explainers {text}: {row!r} is the name of another plugin; give the row a name of its own")
+    return installed(offer, row)
+
+
+def _needs_cues(offer: Offer) -> bool:
+    return isinstance(offer.spec, ExplainerSpec | MetricSpec) and offer.spec.needs_cues
+
+
+def is_screen(offer: Offer) -> bool:
+    """A suite asks it by itself. Elsewhere it runs only if it is named."""
+    return isinstance(offer.spec, MetricSpec) and offer.spec.role == "screen"
+
+
+def _selected(registry: Registry, kind: str, names: Sequence[str], has_cues: bool) -> list[ChosenPlugin]:
+    rows = [name for name in names if "=" in name and kind == "explainer"]
+    named = [registry.find(name, kind, ("all", "none")) for name in names if name not in ("all", "none", *rows)]
+    usual = [offer for offer in registry.of_kind(kind) if has_cues or not _needs_cues(offer)]
+    usual = [offer for offer in usual if not is_screen(offer)]
+    offers = [*usual, *named] if "all" in names else named
+    plugins = {offer.name: installed(offer) for offer in offers}
+    return [*plugins.values(), *(_named_row(row, registry) for row in rows)]
+
+
+def _imported(name: str, file: str) -> ChosenPlugin:
+    path = user_path(file)
+    spec = spec_of_import(_checked(name, "--import"), path)
+    return ChosenPlugin(spec.name, Offer(spec), imported=path)
+
+
+def _value_label(value: str) -> str:
+    """The value, or a path's last part, in the letters that a name may have."""
+    label = Path(value).stem if "/" in value or "\\" in value else value
+    return re.sub("[^a-z0-9-]", "_", label.lower())
+
+
+def _sweep_rows(name: str, points: Sequence[Sequence[str]]) -> list[str]:
+    """Each is named after its values. Where that gives no fit names, they are numbered."""
+    rows = ["-".join([name, *map(_value_label, values)]) for values in points]
+    if len(set(rows)) < len(rows) or max(map(len, rows)) > LONGEST_NAME:
+        rows = [f"{name}-{number}" for number in range(1, len(points) + 1)]
+    return [_checked(row, "--sweep") for row in rows]
+
+
+def _with_sweep(
+    plugins: list[ChosenPlugin], name: str, grid: Mapping[str, Sequence[str]], registry: Registry
+) -> list[ChosenPlugin]:
+    """The swept row gives way to a row for each combination of values."""
+    base = next((plugin for plugin in plugins if plugin.name == name), None)
+    base = base or installed(registry.find(name, "explainer"))
+    if base.spec.kind != "explainer" or base.imported:
+        raise UsageError(f"--sweep {next(iter(grid))}: only the settings of an installed explainer can be swept")
+    rows, points = [], list(product(*grid.values()))
+    for row, values in zip(_sweep_rows(base.name, points), points, strict=True):
+        swept = dict(zip(grid, values, strict=True))
+        fixed = {key.partition(".")[2]: value for key, value in swept.items()}
+        rows.append(replace(base, name=row, settings_from=(*base.settings_from, row), fixed=fixed, swept=swept))
+    return [plugin for plugin in plugins if plugin.name != base.name] + rows
+
+
+def cue_label(name: str) -> str:
+    """What a cue is called where another plugin or a row has its name, and on a suite, where one may come to."""
+    return f"cue-{name}"
+
+
+def _cue(name: str, registry: Registry, taken: Collection[str]) -> ChosenPlugin:
+    offer = registry.find(name, "cue")
+    label = cue_label(offer.name) if offer.name in taken or registry.lookup(offer.name) else offer.name
+    if offer.name != name:
+        raise UsageError(f"--cues: call the cue {name} by its name, {offer.name}")
+    return replace(installed(offer, label), settings_from=(label,))
+
+
+def choose_plugins(config: Config, registry: Registry, unpackaged: Sequence[Offer]) -> dict[str, ChosenPlugin]:
+    """The run's plugins, in the order of their names."""
+    settings, plugins = config.run, []
+    registry.pin({offer.name: offer.distribution for offer in unpackaged})
+    for kind in SELECTED_KINDS:
+        objects = [offer.name for offer in unpackaged if offer.spec.kind == kind]
+        names = [name for name in getattr(settings, f"{kind}s") if name not in objects]
+        plugins += [
+            plugin for plugin in _selected(registry, kind, names, bool(settings.cues)) if plugin.name not in objects
+        ]
+    # A live object can change without any file changing, so its results are never reused.
+    plugins += [ChosenPlugin(offer.spec.name, offer, uuid.uuid4().hex, (offer.spec.name,)) for offer in unpackaged]
+    plugins += [_imported(name, file) for name, file in settings.imports.items()]
+    for name, grid in grids(settings.sweep).items():
+        plugins = _with_sweep(plugins, name, grid, registry)
+    taken = settings.cues if settings.suite else {plugin.name for plugin in plugins}
+    plugins += [_cue(name, registry, taken) for name in settings.cues]
+    if not settings.cues and (lost := next((plugin for plugin in plugins if _needs_cues(plugin.offer)), None)):
+        raise UsageError(f"{lost.name} is for a run with cues; add --cues, as in --cues tag,dim,blur")
+    chosen: dict[str, ChosenPlugin] = {}
+    for plugin in plugins:
+        if plugin.name in chosen:
+            advice = "rename one" if plugin.imported else f"rename a row, as in --explainers mine={plugin.name}"
+            raise UsageError(f"two entries of this run are named {plugin.name!r}; {advice}")
+        chosen[plugin.name] = plugin
+    return dict(sorted(chosen.items()))
+
+
+def require_something_to_score(chosen: Mapping[str, ChosenPlugin], registry: Registry) -> None:
+    for kind in ("explainer", "metric"):
+        if not any(plugin.spec.kind == kind for plugin in chosen.values()):
+            if registry.of_kind(kind):
+                raise UsageError(f"no {kind} is selected; name some with --{kind}s")
+            raise UsageError(f"no {kind} is installed; {HOW_TO_GET_PLUGINS}")
+
+
+def settings_to_write(config: Config, chosen: Mapping[str, ChosenPlugin]) -> dict[str, dict[str, Any]]:
+    """`config.plugins` with a mask for each secret. A plugin that read none is left out, for any may be a secret."""
+    described = [plugin for row in chosen.values() for plugin in row.with_all_used() if plugin.facts.settings]
+    written = {}
+    for owner, values in config.plugins.items():
+        name = owner.removeprefix(QUALIFIER)
+        readers = [one for one in described if owner in one.settings_from or name in one.offer.spec_names]
+        secret = {setting for reader in readers for setting in reader.secret_settings}
+        if readers:
+            written[owner] = {setting: MASK if setting in secret else value for setting, value in values.items()}
+    return written
+
+
+IMPORT_SECONDS = 60
+"""Added to `--timeout` for the step that first imports a plugin."""
+
+
+def _file_digests(name: str, facts: PluginFacts) -> Iterator[str]:
+    for path in map(Path, facts.files):
+        try:
+            files = sorted(file for file in path.rglob("*") if file.is_file()) if path.is_dir() else [path]
+            yield from map(file_digest, files)
+        except OSError as error:
+            raise UsageError(f"cannot read {path}, which a setting of {name} names: {error.strerror}") from None
+
+
+def _with_problem(plugin: ChosenPlugin, reason: str, status: Literal["skipped", "failed"] = "skipped") -> ChosenPlugin:
+    return replace(plugin, problem=Outcome(status, reason=reason, culprit=plugin.name))
+
+
+def _refuse_swept_secret(plugin: ChosenPlugin) -> None:
+    if key := next((key for key in plugin.swept if key.partition(".")[2] in plugin.secret_settings), None):
+        raise UsageError(f"--sweep {key}: it is a secret, and a sweep prints its values; add a row for each instead")
+
+
+class _SettingsByPlugin:
+    """Sorts the settings of a run by the plugin or row that they are for."""
+
+    def __init__(self, chosen: Mapping[str, ChosenPlugin], config: Config, registry: Registry) -> None:
+        self._registry = registry
+        self._presets = preset_layers(config.run.preset, registry)
+        self._rows = {name for plugin in chosen.values() if not plugin.imported for name in plugin.settings_from}
+        self._values: dict[str, dict[str, Any]] = defaultdict(dict)
+        self._folders: dict[str, dict[str, str]] = defaultdict(dict)
+        self.bystanders: list[ChosenPlugin] = []
+        """Plugins that have settings and no row. A slip in those is still a slip."""
+        for owner, values in config.plugins.items():
+            name = owner if owner in self._rows else self._installed_name(owner, next(iter(values)))
+            self._values[name] |= values
+            self._folders[name] |= config.folders.get(owner, {})
+
+    def _installed_name(self, owner: str, setting: str) -> str:
+        offer = self._registry.lookup(owner)
+        if offer is None:
+            installed_names = [offer.name for offer in self._registry.in_namespace("plugin")]
+            raise UsageError(
+                f"in {owner}.{setting}: {unknown('plugin', owner, {'cnn', *self._rows, *installed_names})}"
+            )
+        if offer.name not in self._rows and not offer.problem:
+            self.bystanders.append(installed(offer))
+        return offer.name
+
+    def of(self, plugin: ChosenPlugin) -> GivenSettings:
+        values: dict[str, Any] = {}
+        folders: dict[str, str] = {}
+        for owner in plugin.settings_from:
+            values |= self._values[owner]
+            folders |= self._folders[owner]
+        return GivenSettings(
+            plugin.spec, plugin.name, self._presets, values | dict(plugin.fixed), folders, plugin.handed_by, plugin.code
+        )
+
+
+class _Describer:
+    def __init__(self, chosen: Mapping[str, ChosenPlugin], config: Config, registry: Registry, engine: Engine) -> None:
+        self._chosen, self._registry, self._engine = chosen, registry, engine
+        self._timeout = config.run.timeout and config.run.timeout + IMPORT_SECONDS
+        self.settings = _SettingsByPlugin(chosen, config, registry)
+
+    def step(self, plugin: ChosenPlugin) -> Step:
+        given = self.settings.of(plugin)
+        return Step(
+            StepId("describe", plugin=plugin.name),
+            Describe(name=plugin.name),
+            code=given.fingerprint(),
+            live=replace(plugin, given=given).live(),
+            owner=plugin.name,
+            timeout=self._timeout,
+        )
+
+    def described(self, plugin: ChosenPlugin, users: tuple[str, ...]) -> ChosenPlugin:
+        """`users` is the chain of names that led to this plugin, its own last."""
+        if plugin.problem or plugin.imported:
+            return plugin
+        step = self.step(plugin)
+        self._engine.run([step])
+        outcome = self._engine.history.outcomes[step.id]
+        if outcome.entry is None:
+            return replace(plugin, problem=outcome)
+        facts = outcome.entry.facts(PluginFacts)
+        plugin = replace(plugin, given=step.live.given, facts=facts, files=tuple(_file_digests(plugin.name, facts)))
+        _refuse_swept_secret(plugin)
+        if facts.skip is not None:
+            plugin = _with_problem(plugin, facts.skip)
+        return self._with_used(plugin, users)
+
+    def _with_used(self, user: ChosenPlugin, users: tuple[str, ...]) -> ChosenPlugin:
+        uses = {}
+        for role, use in user.facts.uses.items():
+            was_typed = use.name in self.settings.of(user).values.values()
+            name = use.name.lower() if was_typed else self._registry.name_for(user.offer, use.name)
+            if name in users:
+                raise UsageError(f"{name} would use itself: {' uses '.join([*users, name])}")
+            try:
+                found = self._find(name)
+            except UsageError as error:
+                if was_typed:
+                    raise UsageError(f"{user.name} uses {name}: {error}") from None
+                return _with_problem(user, f"it uses the plugin {name}, which is not installed or is broken")
+            used = self.described(self._as_asked_for(found, user, role), (*users, name))
+            if used.problem:
+                status: Literal["skipped", "failed"] = "skipped" if used.problem.status == "skipped" else "failed"
+                return _with_problem(user, f"it uses {name}: {used.problem.reason}", status)
+            uses[role] = used
+        return replace(user, uses=uses)
+
+    def _find(self, name: str) -> ChosenPlugin:
+        """A row of the run, or else an installed plugin."""
+        found = self._chosen.get(name) or installed(self._registry.find(name))
+        if found.imported:
+            raise UsageError(f"{name} was imported, so it cannot be asked for more counterfactuals")
+        return found
+
+    def _as_asked_for(self, used: ChosenPlugin, user: ChosenPlugin, role: str) -> ChosenPlugin:
+        """With settings from its user, a plugin is that user's own."""
+        settings = user.facts.uses[role].settings
+        if not settings:
+            return used
+        handed_by = (user.given, role) if user.given and masked_names(settings) else None
+        return replace(
+            used, name=f"{user.name}/{role}", fixed={**used.fixed, **settings}, handed_by=handed_by, swept={}
+        )
+
+
+def describe_plugins(
+    chosen: Mapping[str, ChosenPlugin], config: Config, registry: Registry, engine: Engine
+) -> dict[str, ChosenPlugin]:
+    describer = _Describer(chosen, config, registry, engine)
+    usable = [plugin for plugin in chosen.values() if not plugin.problem and not plugin.imported]
+    engine.run(map(describer.step, [*usable, *describer.settings.bystanders]))  # side by side, before they are needed
+    return {name: describer.described(plugin, (name,)) for name, plugin in chosen.items()}

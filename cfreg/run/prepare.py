@@ -1,0 +1,264 @@
+"""Sets the engine up to run cfreg's steps, here or on a cluster."""
+
+import os
+import platform
+import uuid
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from importlib import import_module, metadata
+from pathlib import Path
+
+import numpy as np
+import psutil
+from safetensors.numpy import load_file, save_file
+
+from cfreg.engine.display import Display
+from cfreg.engine.engine import Engine, Resources
+from cfreg.engine.job import SHIPPED, Step
+from cfreg.engine.store import Entry, Store
+from cfreg.engine.workers import LocalPool, WorkerPool, local_pool
+from cfreg.errors import UsageError
+from cfreg.files import cache_folder, digest, known_file_digest
+from cfreg.log import StepId
+from cfreg.plugin.code import core_digest
+from cfreg.plugin.registry import Offer, Registry, installed_version
+from cfreg.run.cues import CueSetup, plant_cues, require_cue_learnt
+from cfreg.run.loading import load_data
+from cfreg.run.plugins import ChosenPlugin, describe_plugins
+from cfreg.run.request import Request
+from cfreg.run.trials import Trial, classifier_step, factuals_step, lay_out_trials, sources_step
+from cfreg.settings import Config, RunSettings
+from cfreg.steps import actions
+from cfreg.steps.actions import ClassifierFacts, DeviceFacts, FactualFacts, FindDevices, SourceFacts
+from cfreg.suites.suite import give_frozen_outputs, require_same_data
+
+
+def new_engine(resources: Resources, threads: int) -> Engine:
+    software = digest(core_digest(), *map(installed_version, ("torch", "numpy")))
+    return Engine(resources, "cfreg.steps.execute:execute", software, threads)
+
+
+def _label(offer: Offer) -> str:
+    return f"the plugin {offer.spec.name} of {offer.distribution}"
+
+
+def _installed_software() -> dict[str, str]:
+    """What a cluster's worker must have in common with the client."""
+    installed_version.cache_clear()
+    usable = [offer for offer in Registry().offers if not offer.problem]
+    plugins = {_label(offer): offer.code_digest() for offer in usable}
+    return {"cfreg": core_digest(), "torch": str(installed_version("torch")), **plugins}
+
+
+def _pool(request: Request, store: Store) -> WorkerPool:
+    if not request.scheduler:
+        return local_pool(request.config.run.workers, request.config.run.threads)
+    from cfreg.engine.cluster import ClusterPool
+
+    needed = {"cfreg", "torch", *(_label(plugin.offer) for plugin in request.plugins.values())}
+    return ClusterPool(request.scheduler, store.scratch, _installed_software, needed)
+
+
+@contextmanager
+def open_engine(request: Request, dry_run: bool = False) -> Iterator[Engine]:
+    with Resources(cache_folder(), partial(_pool, request), Display(request.quiet), read_only=dry_run) as resources:
+        engine = new_engine(resources, request.config.run.threads)
+        if not request.config.run.from_scratch:
+            engine.find_shipped = partial(shipped_weights, resources)
+        yield engine
+
+
+_TRAINING_ACTIONS = (actions.TrainClassifier, actions.Change, actions.Pretrain, actions.Fit)
+WEIGHTS_VERSION = 1
+"""Of the code that trains them. A test of cfreg-weights fails when that code changes and this does not."""
+SHIPPED_NOTE = "note: networks that are the same for every user came ready-trained; --from-scratch trains them here"
+
+
+def shipped_file_name(step: Step, inputs: Mapping[str, Entry]) -> str:
+    """Of the data, the settings, the seed and the classifier's weights. Unlike a cache key, it holds on any machine."""
+    plugin = step.live and step.live.plugin and str(step.live.plugin.spec.implementation)
+    contents = {role: entry.checksum for role, entry in inputs.items()}
+    name = digest(step.action.kind, step.action.model_dump(mode="json"), step.seed, plugin, contents)[:20]
+    return f"{name}-{WEIGHTS_VERSION}.safetensors"
+
+
+@cache
+def _shipped_folders() -> list[Path]:
+    packages = (import_module(point.module) for point in metadata.entry_points(group="cfreg_weights"))
+    return [Path(folder) for package in packages for folder in package.__path__]
+
+
+def shipped_weights(resources: Resources, step: Step, inputs: Mapping[str, Entry]) -> Entry | None:
+    """They go through the cache, which is all that a cluster's workers can see."""
+    if not isinstance(step.action, _TRAINING_ACTIONS):
+        return None
+    for file in (folder / shipped_file_name(step, inputs) for folder in _shipped_folders()):
+        if file.is_file():
+            if SHIPPED_NOTE not in resources.display.notes:
+                resources.display.say(SHIPPED_NOTE)
+            # Half precision halves the files.
+            weights = {k: v.astype(np.float32) if v.dtype == np.float16 else v for k, v in load_file(file).items()}
+            store, key = resources.store, known_file_digest(file)
+            return store.get(SHIPPED, key) or store.put(SHIPPED, key, partial(save_file, weights), None)
+    return None
+
+
+def _machine() -> object:
+    """All that can change which devices torch sees. With it as the key, a cached run need not start torch."""
+    visible = {name: value for name, value in os.environ.items() if name.endswith("VISIBLE_DEVICES")}
+    nodes = sorted(path.name for pattern in ("nvidia*", "kfd", "dxg") for path in Path("/dev").glob(pattern))
+    return platform.node(), round(psutil.boot_time(), -1), visible, nodes, os.environ.get("LD_LIBRARY_PATH")
+
+
+def choose_devices(wanted: str, gpus: int, has_mps: bool) -> tuple[str, ...]:
+    if wanted == "auto":
+        wanted = "cuda" if gpus else "cpu"  # not Apple's GPUs, which lack operations that the judges need
+    if wanted.startswith("cuda") and int(wanted.partition(":")[2] or 0) >= gpus:
+        raise UsageError(
+            f"--device {wanted}: torch sees {gpus or 'no'} CUDA devices that it can use; use --device cpu or auto"
+        )
+    if wanted == "mps" and not has_mps:
+        raise UsageError("--device mps: torch sees no Apple GPU here; use --device cpu or auto")
+    return tuple(f"cuda:{index}" for index in range(gpus)) if wanted == "cuda" else (wanted,)
+
+
+def device_notes(found: DeviceFacts) -> list[str]:
+    if not found.unusable:
+        return []
+    return ["note: torch finds a GPU but cannot use it, most likely for too old a driver; the run uses the CPU"]
+
+
+def devices_step(on_cluster: bool) -> Step:
+    return Step(StepId("devices"), FindDevices(machine=uuid.uuid4().hex if on_cluster else digest(_machine())))
+
+
+def _require_accuracy(found: ClassifierFacts, settings: RunSettings) -> None:
+    chance = 1 / max(2, found.outputs)
+    least = chance + (1 - chance) / 5 if settings.min_accuracy is None else settings.min_accuracy
+    if found.balanced_accuracy < least:
+        raise UsageError(
+            f"the classifier's balanced accuracy is {found.balanced_accuracy:.1%}, and chance is {chance:.1%}. "
+            "Likely causes: it was trained on standardised inputs (--normalize), with another order of classes "
+            f"(--classes) or at another size (--size); or --weights is {'wrong' if settings.weights else 'missing'}. "
+            f"To go on all the same, lower --min-accuracy. {found.advice}".strip()
+        )
+
+
+def _require_best_reading(found: ClassifierFacts, config: Config, display: Display) -> None:
+    """It is only noted where the user has stated the preprocessing, or has said that any accuracy will do."""
+    if not found.advice:
+        return
+    is_stated = "normalize" in config.asked if found.advises_preprocessing else config.run.min_accuracy == 0
+    if is_stated or config.run.suite:
+        display.say(f"note: the classifier may expect other input or other classes than were stated. {found.advice}")
+    elif found.advises_preprocessing:
+        raise UsageError(
+            f"the classifier seems to expect other input. {found.advice}. Give --normalize what it was trained on, "
+            "which is `none` for pixels in [0, 1]"
+        )
+    else:
+        raise UsageError(f"the classifier seems to be misread; --min-accuracy 0 goes on all the same. {found.advice}")
+
+
+def show_classifier(trial: Trial, config: Config, display: Display) -> None:
+    found, settings = trial.classifier, config.run
+    if found is None or (trial.repeat and not found.built_in):
+        return
+    accuracy = (
+        f"test accuracy {found.accuracy:.2%} on {found.tested_on:,} images (balanced {found.balanced_accuracy:.2%})"
+    )
+    if found.built_in:
+        display.say(f"{trial.name if settings.repeats > 1 else trial.goal.name} classifier: {accuracy}")
+        return
+    normalize = found.wrapping["normalize"]
+    chosen = f", of which number {found.wrapping['label']} counts" if "label" in found.wrapping else ""
+    display.say(
+        f"classifier: outputs are {found.wrapping['outputs']}{chosen}; "
+        f"normalisation: {f'mean {normalize[0]}, std {normalize[1]}' if normalize else 'none (pixels in [0, 1])'}; "
+        f"{'has a' if found.has_gradient else 'has no'} gradient; {accuracy}"
+    )
+    _require_accuracy(found, settings)
+    _require_best_reading(found, config, display)
+
+
+@dataclass(frozen=True)
+class Prepared:
+    plugins: Mapping[str, ChosenPlugin]
+    """With their facts."""
+    trials: Sequence[Trial]
+    gpus: Sequence[str]
+    planting: CueSetup | None = None
+
+
+def use_devices(request: Request, engine: Engine) -> list[str]:
+    """Returns the names of the GPUs."""
+    settings = request.config.run
+    if settings.device == "cpu":
+        return []
+    step = devices_step(on_cluster=bool(request.scheduler))
+    engine.run([step])
+    found = engine.history.required(step.id).facts(DeviceFacts)
+    for note in device_notes(found):
+        engine.resources.display.say(note)
+    engine.devices = choose_devices(settings.device, len(found.cuda), found.mps)
+    if settings.workers is None and not request.scheduler and engine.devices != ("cpu",):
+        engine.resources.replace_pool(LocalPool(len(engine.devices)))
+    return found.cuda
+
+
+def _with_classifier(trial: Trial, engine: Engine) -> Trial:
+    if trial.classifier_id not in engine.history.outcomes:  # a dry run trains none
+        return trial
+    return replace(trial, classifier=engine.history.required(trial.classifier_id).facts(ClassifierFacts))
+
+
+def with_sources(trial: Trial, engine: Engine) -> Trial:
+    if not trial.goal.nearest or trial.classifier is None:
+        return trial
+    step = sources_step(trial)
+    engine.run([step])
+    outcome = engine.history.outcomes[step.id]
+    if outcome.status == "skipped":
+        raise UsageError(f"--source nearest:K cannot be used: {outcome.reason}")
+    sources = engine.history.required(step.id).facts(SourceFacts).sources
+    return replace(trial, goal=replace(trial.goal, sources=sources))
+
+
+def prepare(request: Request, engine: Engine, dry_run: bool = False) -> Prepared:
+    config = request.config
+    plugins = describe_plugins(request.plugins, config, request.registry, engine)
+    gpus = use_devices(request, engine)
+    data = load_data(request, engine)
+    if request.suite:
+        require_same_data(request.suite, engine.history)
+    trials = lay_out_trials(config, request.goals, request.data.classes, data, request.user_code)
+    planting = None
+    if config.run.cues:
+        planting, trials = plant_cues(trials[0], plugins, config, engine, dry_run)
+    if request.suite:
+        give_frozen_outputs(request.suite, trials, engine)
+    engine.run([classifier_step(t, config) for t in trials], cached_only=dry_run and not config.run.classifier)
+    trials = [_with_classifier(trial, engine) for trial in trials]
+    for trial in trials:
+        show_classifier(trial, config, engine.resources.display)
+        require_cue_learnt(trial)
+    return Prepared(plugins, [with_sources(trial, engine) for trial in trials], gpus, planting)
+
+
+def with_factuals(prepared: Prepared, engine: Engine, dry_run: bool = False) -> list[Trial]:
+    """Choose each trial's factuals, of which there may be fewer than were asked for."""
+    trials, planting = prepared.trials, prepared.planting
+    engine.run(planting.factual_steps(trials) if planting else map(factuals_step, trials), cached_only=dry_run)
+    counted = []
+    for trial in trials:
+        found = trial.factuals
+        if trial.factuals_id in engine.history.outcomes:
+            found = len(engine.history.required(trial.factuals_id).facts(FactualFacts).ids)
+        if found < trial.factuals:
+            engine.resources.display.say(
+                f"note: {trial.goal.name} has {found} correctly classified factuals of the {trial.factuals} asked for"
+            )
+        counted.append(replace(trial, factuals=found))
+    return counted

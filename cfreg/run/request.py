@@ -1,0 +1,243 @@
+"""What the user asked for, checked as far as that needs no worker."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from cfreg.classifier.hub import HUB_PREFIX, is_hub_name, is_local, model_files, model_folder, read_config
+from cfreg.data import open_data
+from cfreg.data.dataset import MAX_SIDE, MIN_SIDE, DataSet, DataSettings
+from cfreg.data.images import resized
+from cfreg.data.table import read_text
+from cfreg.errors import UsageError, one_line
+from cfreg.files import digest, file_digest, known_file_digest, user_path
+from cfreg.plugin.registry import Offer, Registry
+from cfreg.plugin.settings import validate
+from cfreg.run.plugins import ChosenPlugin, choose_plugins
+from cfreg.run.trials import Goal, UserCode, resolve_goals
+from cfreg.settings import Config, RunSettings
+from cfreg.suites.suite import Suite, config_on_suite, open_suite
+
+
+@dataclass(frozen=True)
+class Request:
+    config: Config
+    registry: Registry
+    plugins: Mapping[str, ChosenPlugin]
+    user_code: UserCode
+    data: DataSet
+    goals: Sequence[Goal]
+    scheduler: Any
+    """The address or file of a Dask scheduler, a Dask client, or None."""
+    quiet: bool
+    suite: Suite | None = None
+
+    def require_one_task(self, what: str) -> None:
+        if len(self.goals) > 1 or self.config.run.repeats > 1:
+            raise UsageError(
+                f"{what} is for one repeat of one task; name one --target, and add --tasks binary or --tasks multiclass"
+            )
+
+
+def user_code_digest(function: Any, option: str) -> str:
+    """A digest of the file that holds a user's function; empty if there is none to read.
+
+    What the file imports and reads is recorded as it runs. A copy of it in another folder has other neighbours.
+    """
+    if not isinstance(function, str) or (is_hub_name(function) and option == "--classifier"):
+        return ""
+    place, _, name = function.rpartition(":")
+    if not place or not name.isidentifier():
+        raise UsageError(f"{option} {function!r} must name a function, as FILE.py:name or module:name")
+    if not place.endswith(".py"):
+        return ""
+    file = Path(place)
+    if not file.is_file():
+        raise UsageError(f"{option}: there is no file {place}")
+    return digest(name, file_digest(file), str(file.absolute()), str(Path.cwd()))
+
+
+def _output_names(classes: tuple[str, ...]) -> tuple[str, ...]:
+    """`--classes` may name a list in place of giving one."""
+    if classes == ("imagenet",):
+        from torchvision.models import ResNet18_Weights
+
+        return tuple(ResNet18_Weights.DEFAULT.meta["categories"])
+    if len(classes) == 1 and classes[0].endswith(".txt"):
+        lines = [line.strip() for line in read_text(user_path(classes[0])).splitlines()]
+        # ImageNet's lists begin a line with the name of the class's folder, as in `n01440764 tench`.
+        return tuple(re.sub(r"^(n\d{8})\s+(.*)", r"\2, \1", line) for line in lines if line)
+    return classes
+
+
+FindTask = Callable[[RunSettings, Registry], tuple[DataSet, Sequence[Goal]]]
+
+
+def _data_and_goals(settings: RunSettings, registry: Registry) -> tuple[DataSet, Sequence[Goal]]:
+    data = open_data(settings, registry)
+    return data, resolve_goals(settings, data)
+
+
+def check_request(
+    config: Config,
+    *,
+    live: Mapping[str, Any] = {},
+    unpackaged: Sequence[Offer] = (),
+    quiet: bool = False,
+    find_task: FindTask = _data_and_goals,
+) -> Request:
+    """`live` holds the objects that were given in place of names. `find_task` is for a request without data."""
+    registry = Registry()
+    suite = open_suite(config.run.suite, registry) if config.run.suite else None
+    config = config_on_suite(config, suite, registry) if suite else config
+    settings = config.run
+    plugins = choose_plugins(config, registry, unpackaged)
+    given = {name: live.get(name, getattr(settings, name)) for name in ("classifier", "train")}
+    user_code = UserCode(given, {name: user_code_digest(function, f"--{name}") for name, function in given.items()})
+    if settings.weights and not Path(settings.weights).is_file():
+        raise UsageError(f"--weights: there is no file {settings.weights}")
+    if settings.outputs == "multilabel" and settings.label is None:
+        raise UsageError("--outputs multilabel explains one output at a time; name it with --label")
+    names = _output_names(settings.classes)
+    if is_hub_name(given["classifier"]):
+        settings, user_code, own_names = with_hub_model(settings, user_code)
+        config, names = replace(config, run=settings), names or own_names
+    data, goals = find_task(settings.model_copy(update={"classes": names}), registry)
+    scheduler = live.get("scheduler", settings.scheduler)
+    return Request(config, registry, plugins, user_code, data, goals, scheduler, quiet, suite)
+
+
+Values = dict[str, Any]
+# Libraries resize with slightly different arithmetic. A wrong crop or scale is far beyond this.
+MOST_LEVELS_APART = 1.0
+
+
+def _timm_names(config: Values) -> list[str]:
+    import timm.data
+
+    known = config.get("pretrained_cfg", {}) | config
+    names, count = known.get("label_names") or known.get("labels") or [], known.get("num_classes")
+    if isinstance(names, dict):  # by output, and there may be gaps
+        by_number = {int(number): name for number, name in names.items()}
+        names = [by_number.get(number, f"output {number}") for number in range(count or max(by_number) + 1)]
+    if not names and count == 1000:
+        imagenet = timm.data.ImageNetInfo("imagenet-1k")
+        names = [f"{imagenet.label_name_to_description(wnid)}, {wnid}" for wnid in imagenet.label_names()]
+    return [str(name) for name in names]
+
+
+def _from_timm(config: Values) -> Values:
+    import timm.data
+
+    own = config.get("pretrained_cfg", config)
+    wanted = timm.data.resolve_data_config(pretrained_cfg=own)
+    if wanted["crop_mode"] not in ("center", "squash"):
+        raise ValueError(f"it resizes in timm's mode {wanted['crop_mode']!r}")
+    return {
+        "channels": wanted["input_size"][0],
+        "size": wanted["input_size"][1:],
+        "crop": "center" if wanted["crop_mode"] == "center" else "none",
+        "crop_share": wanted["crop_pct"],
+        "interpolation": wanted["interpolation"],
+        "normalize": (wanted["mean"], wanted["std"]),
+    }
+
+
+def _geometry(processor: Values) -> Values:
+    size = processor["size"]
+    sides = [size.get("shortest_edge") or size[side] for side in ("height", "width")]
+    crop = "center-floor" if size.get("shortest_edge") else "none"
+    if processor.get("do_center_crop"):
+        kept = [processor["crop_size"][side] for side in ("height", "width")]
+        return {"size": kept, "crop": crop, "crop_share": kept[0] / (sides[0] + 1e-6)}
+    return {"size": sides, "crop": crop, "crop_share": processor.get("crop_pct") or 1.0}
+
+
+def _check_against(processor: Any, values: Values) -> None:
+    """Processors have many options. Rather than know them all, see whether ours gives the same pixels."""
+    settings = DataSettings.model_construct(**values)  # unchecked, since --size may yet replace too large a size
+    patches = np.random.RandomState(0).randint(256, size=(6, 8, 3), dtype=np.uint8)
+    image = Image.fromarray(patches).resize((431, 300), Image.Resampling.BICUBIC)
+    mean, std = (np.reshape(part, (-1, 1, 1)) for part in values["normalize"])
+    theirs = (np.asarray(processor(image)["pixel_values"][0]) * std + mean) * 255
+    ours = resized(image, 3, values["size"], settings, "a test image")
+    if values["channel_order"] == "bgr":
+        ours = ours[::-1]
+    if settings.crop_share > 1 or theirs.shape != ours.shape or np.abs(theirs - ours).mean() > MOST_LEVELS_APART:
+        raise ValueError(f"{type(processor).__name__} does more than resize, crop and normalise")
+
+
+def _from_transformers(folder: Path) -> Values:
+    import transformers
+
+    processor = transformers.AutoImageProcessor.from_pretrained(folder, trust_remote_code=False, local_files_only=True)
+    own = processor.to_dict()
+    mean, std = (own["image_mean"], own["image_std"]) if own.get("do_normalize") else (0.0, 1.0)
+    scale = round(255 * own["rescale_factor"], 6) if own.get("do_rescale") else 255
+    values: Values = _geometry(own) | {
+        "channels": 3,
+        "channel_order": "bgr" if own.get("do_flip_channel_order") else "rgb",
+        "interpolation": Image.Resampling(own["resample"]).name.lower(),
+        "normalize": [(np.atleast_1d(part) / scale).tolist() for part in (mean, std)],
+    }
+    _check_against(processor, values)
+    return values
+
+
+def _transformers_names(config: Values) -> list[str]:
+    by_number = {int(number): str(name) for number, name in config.get("id2label", {}).items()}
+    names = [by_number[number] for number in sorted(by_number)]
+    return [] if all(re.fullmatch(r"LABEL_\d+", name) for name in names) else names
+
+
+def with_hub_settings(settings: RunSettings, folder: Path) -> tuple[RunSettings, list[str]]:
+    """The settings, completed by the model's wherever the user gave none, and the names of its outputs."""
+    from cfreg.classifier.user_code import refuse_remote_code
+
+    library, config = read_config(folder)
+    refuse_remote_code(folder, config)
+    if config.get("problem_type") == "multi_label_classification" and settings.outputs != "multilabel":
+        raise UsageError(f"{settings.classifier} is a multi-label network; add --outputs multilabel --label NAME")
+    try:
+        names = _timm_names(config) if library == "timm" else _transformers_names(config)
+    except (ValueError, TypeError) as error:
+        raise UsageError(f"cannot read the class names of {settings.classifier}: {one_line(error)}") from None
+    values: Values = {}
+    try:
+        values = _from_timm(config) if library == "timm" else _from_transformers(folder)
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        if not (settings.size and settings.normalize):
+            raise UsageError(
+                f"cfreg cannot follow the preprocessing of {settings.classifier} ({one_line(error)[:160]}); "
+                "give it yourself with --size and --normalize, and if need be --crop and --channel-order"
+            ) from None
+    size = settings.size or values["size"]
+    if not all(MIN_SIDE <= side <= MAX_SIDE for side in size):
+        raise UsageError(
+            f"{settings.classifier} takes images of {size[0]}×{size[1]}, but a side must be from {MIN_SIDE} to "
+            f"{MAX_SIDE} pixels; if the network also works at another size, give that with --size"
+        )
+    given = {name: getattr(settings, name) for name in settings.model_fields_set}
+    if given.get("crop") == "none":
+        values.pop("crop_share", None)
+    return validate(RunSettings, values | given), names
+
+
+def with_hub_model(settings: RunSettings, user_code: UserCode) -> tuple[RunSettings, UserCode, tuple[str, ...]]:
+    """Fetch the model. Returns the completed settings, what workers build it from, and the names of its outputs."""
+    name = str(settings.classifier).removeprefix(HUB_PREFIX)
+    folder = model_folder(name)
+    if is_local(name):
+        version = digest(*map(known_file_digest, model_files(folder)))
+    else:
+        version = folder.name
+        settings = settings.model_copy(update={"classifier": f"{HUB_PREFIX}{name.partition('@')[0]}@{version}"})
+    settings, names = with_hub_settings(settings, folder)
+    # Workers take the folder, so that all have one revision and none needs the network.
+    given = {**user_code.given, "classifier": f"{HUB_PREFIX}{folder}"}
+    return settings, UserCode(given, {**user_code.digests, "classifier": version}), tuple(names)

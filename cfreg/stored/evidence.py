@@ -1,0 +1,270 @@
+"""`evidence/`: all that `cfreg verify` needs to score a run again, and the index that lists it."""
+
+import hashlib
+import json
+import math
+import shutil
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cache, partial
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import AliasChoices, BaseModel, Field, StringConstraints
+
+from cfreg.data import open_data
+from cfreg.data.dataset import DataSettings
+from cfreg.engine.engine import Engine
+from cfreg.engine.job import Action, History, Step
+from cfreg.engine.store import Entry, Store
+from cfreg.errors import UsageError, one_line
+from cfreg.files import cache_folder, digest, file_digest
+from cfreg.log import DATA, RunLog, StepId
+from cfreg.plugin.settings import validate
+from cfreg.privacy import apply_key, key_of_copies, nonce_for
+from cfreg.run.collect import redacted
+from cfreg.run.loading import store_data
+from cfreg.steps.actions import Fit, OnData, Plant, Pretrain, Score, ScoreRealTargets, Shape, Validate
+from cfreg.stored.old_formats import manifest_from_format_1
+from cfreg.stored.open import read_json, read_log
+
+INDEX = "evidence/manifest.json"
+Name = Annotated[str, StringConstraints(pattern=r"^[\w-]+(/[\w-]+)*$")]
+"""A step's id as text. It becomes a path, which must not lead out of the run."""
+_ACTIONS: dict[str, type[Action]] = {one.kind: one for one in (Validate, Score, ScoreRealTargets, Pretrain, Fit, Plant)}
+
+
+class KeptFile(BaseModel):
+    checksum: Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}$")]
+    meta: dict[str, Any]
+    nonce: str = ""
+    """Set if the file is sealed, because it holds private training images. The checksum is that of its content."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Unsealed(Entry):
+    """The cache's copy of a file that a run folder holds sealed."""
+
+    sealed: Path
+    nonce: str
+
+
+class KeptStep(BaseModel):
+    """A step that `cfreg verify` runs again."""
+
+    action: Literal["validate", "score", "score-real", "pretrain", "fit", "planted"]
+    params: dict[str, Any]
+    inputs: dict[str, Name]
+    seed: int
+    metric: str | None
+    """The plugin that it runs."""
+
+    def as_action(self) -> Action:
+        return _ACTIONS[self.action].model_validate(self.params)
+
+
+class EvidenceIndex(BaseModel):
+    files: dict[Name, KeptFile]
+    """Those that are among `steps` too are verdicts, which spare `cfreg score` the classifier."""
+    steps: dict[Name, KeptStep]
+    withheld: dict[Name, KeptFile] = {}
+    """States that hold private training images. `steps` says how to make them again from the data."""
+    written: dict[str, str] = Field({}, validation_alias=AliasChoices("written", "pages"))
+    """Checksums of the run's other files. Before format 3, only of the pages that people read."""
+
+
+def evidence_file(folder: Path, name: str, nonce: str = "") -> Path:
+    return folder / "evidence" / f"{name}.{'sealed' if nonce else 'safetensors'}"
+
+
+def from_cache(known: KeptFile) -> Path | None:
+    """What a run folder withholds or seals is still in the cache of the machine that made it."""
+    found = cache_folder().glob(f"*/{known.checksum}.safetensors")
+    return next((path for path in found if file_digest(path) == known.checksum), None)
+
+
+def open_evidence(folder: Path, name: str, known: KeptFile) -> Entry | None:
+    """None if the file is missing, or is sealed and the cache lacks its content."""
+    file = evidence_file(folder.absolute(), name, known.nonce)
+    if not file.is_file():
+        return None
+    if not known.nonce:
+        return Entry(file, known.checksum, known.meta)
+    content = from_cache(known)
+    return Unsealed(content, known.checksum, known.meta, sealed=file, nonce=known.nonce) if content else None
+
+
+def _are_images(array: NDArray[Any], shape: Shape) -> bool:
+    """In any order of axes, or flattened. Weights may have that size too, but some of them are negative."""
+    sides = sorted(side for side in shape if side > 1)
+    if array.ndim > len(sides) and sorted(side for side in array.shape[1:] if side > 1) == sides:
+        return True
+    return array.ndim == 2 and array.shape[1] == math.prod(shape) and bool(np.all(array >= 0))
+
+
+def _holds_training_images(step: Step | None, entry: Entry) -> bool:
+    if step is None or not isinstance(step.action, Pretrain | Fit):
+        return step is not None and isinstance(step.action, Plant)
+    return any(_are_images(array, step.action.data.shape) for array in entry.arrays().values())
+
+
+def _kept(step: Step) -> KeptStep:
+    params = step.action.model_dump(mode="json")
+    return KeptStep(
+        action=step.action.kind,
+        params=params | {name: redacted(params[name]) for name in params.keys() & {"settings", "uses"}},
+        inputs={role: str(id) for role, id in step.inputs.items()},
+        seed=step.seed,
+        metric=step.live.plugin.name if step.owner else None,
+    )
+
+
+def copy_evidence(
+    scored: Iterable[str],
+    history: History,
+    folder: Path,
+    *,
+    is_public: bool,
+    sealed_rows: Collection[str],
+    stored: EvidenceIndex | None = None,
+) -> EvidenceIndex:
+    """Copy the inputs of the steps behind the named scores. `is_public` is said of the data.
+
+    `stored` lists the steps of an earlier run, for those scores that were taken over from it.
+    """
+    stored, index = stored or EvidenceIndex(files={}, steps={}), EvidenceIndex(files={}, steps={})
+    planned = {str(id): step for id, step in history.steps.items()}
+    outputs = {str(id): outcome.entry for id, outcome in history.outcomes.items() if outcome.entry}
+    seen, key = {str(DATA)}, cache(lambda: key_of_copies(history.required(DATA).path))
+    ids = (id for id in history.outcomes if isinstance(id, StepId) and id.kind in ("explain", "perturb"))
+    to_seal = {str(id) for id in ids if id.explainer in sealed_rows}
+
+    def keep_step(name: str) -> None:
+        """It is listed after the steps that it reads."""
+        step = _kept(planned[name]) if name in planned else stored.steps[name]
+        for role, earlier in step.inputs.items():
+            if earlier not in seen:
+                seen.add(earlier)
+                keep_input(role, earlier)
+        index.steps[name] = step
+
+    def keep_input(role: str, name: str) -> None:
+        if role == "validity":
+            keep_step(name)
+        if name in stored.withheld and name not in outputs:
+            index.withheld[name] = stored.withheld[name]
+            keep_step(name)
+        elif name in outputs:  # an earlier release kept no verdicts
+            keep_output(name, outputs[name])
+
+    def keep_output(name: str, entry: Entry) -> None:
+        known = KeptFile(checksum=entry.checksum, meta=redacted(dict(entry.meta)))
+        if not is_public and _holds_training_images(planned.get(name), entry):
+            index.withheld[name] = known
+            keep_step(name)
+            return
+        content = None
+        if isinstance(entry, Unsealed):
+            known.nonce, content = entry.nonce, entry.sealed.read_bytes()
+        elif name in to_seal:
+            known.nonce = nonce_for(plain := entry.path.read_bytes(), key())
+            content = apply_key(plain, key(), known.nonce)
+        path = evidence_file(folder, name, known.nonce)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if content is None:
+            shutil.copyfile(entry.path, path)
+        else:
+            path.write_bytes(content)
+        index.files[name] = known
+
+    for name in scored:
+        keep_step(name)
+    return index
+
+
+def write_index(index: EvidenceIndex, folder: Path) -> None:
+    (folder / INDEX).parent.mkdir(exist_ok=True)
+    (folder / INDEX).write_text(json.dumps(index.model_dump()))
+
+
+def read_index(folder: Path, format: int) -> EvidenceIndex:
+    try:
+        fields = read_json(folder / INDEX)
+        if format == 1:
+            manifest_from_format_1(fields)
+        index = EvidenceIndex.model_validate(fields)
+        for step in index.steps.values():
+            step.as_action()
+        if unmade := index.withheld.keys() - index.steps.keys():
+            raise ValueError(f"no step makes {min(unmade)}")
+    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+        raise UsageError(
+            f"{folder} has no usable {INDEX}, which lists its images and models: {one_line(error)}"
+        ) from None
+    return index
+
+
+def _stored_data(log: RunLog, data: str, classes: Sequence[str], store: Store) -> Entry:
+    """Read the user's copy of the data with the run's settings."""
+    reading = {name: value for name, value in log.settings.items() if name in DataSettings.model_fields}
+    reading["data"] = data
+    if not reading.get("label"):  # the run may have had its classes from a file, or from a model
+        reading["classes"] = classes
+    return store_data(open_data(validate(DataSettings, reading)), store, lambda: digest("given"))
+
+
+def unseal(folder: Path, data: str) -> None:
+    """Put the content of a run's sealed files into the cache, from which every command reads it."""
+    log = read_log(folder)
+    files = read_index(folder, log.format).files if log.sealed_rows else {}
+    sealed = {name: known for name, known in files.items() if known.nonce and not from_cache(known)}
+    if not sealed:
+        return
+    with Store(cache_folder()) as store:
+        key = key_of_copies(_stored_data(log, data, (), store).path)
+        for name, known in sealed.items():
+            file = evidence_file(folder, name, known.nonce)
+            content = apply_key(file.read_bytes(), key, known.nonce) if file.is_file() else b""
+            if hashlib.sha256(content).hexdigest() != known.checksum:
+                raise UsageError(f"--data {data} does not give the training images that open {file}, or it was altered")
+            store.put("explain", known.checksum, partial(Path.write_bytes, data=content), None)
+
+
+def _remake(index: EvidenceIndex, steps: Sequence[Step], log: RunLog, data: str, engine: Engine) -> None:
+    action = steps[0].action
+    assert isinstance(action, OnData)
+    engine.history.give(str(DATA), _stored_data(log, data, action.data.all_classes, engine.resources.store))
+    engine.run(steps)
+    for name, known in index.withheld.items():
+        made = engine.history.output(name)
+        if made is None or made.checksum != known.checksum:
+            raise UsageError(f"--data {data} does not give the training images that this run had for {name}")
+
+
+def restore_withheld(
+    index: EvidenceIndex, steps: Sequence[Step], log: RunLog, data: str | None, engine: Engine, problems: list[str]
+) -> set[str]:
+    """Returns the steps that cannot run for want of the data, and adds a problem that names them."""
+    if data and index.withheld:
+        _remake(index, [step for step in steps if step.id in index.withheld], log, data, engine)
+    else:
+        for name, known in index.withheld.items():
+            if path := from_cache(known):
+                engine.history.give(name, Entry(path, known.checksum, known.meta))
+    private = [*index.withheld, *(name for name, known in index.files.items() if known.nonce)]
+    lacking = {name for name in private if engine.history.output(name) is None}
+    left_out = {
+        name: step.metric or ""
+        for name, step in index.steps.items()
+        if name not in index.withheld and lacking.intersection(step.inputs.values())
+    }
+    if scores := list(filter(None, left_out.values())):
+        metrics = ", ".join(sorted(set(scores)))
+        problems.append(
+            f"Not recomputed: the {len(scores)} series of {metrics}, and any score or rank that rests on them. "
+            "They need training images, which a run holds only if they are public; "
+            "give your copy with --data PATH"
+        )
+    return set(left_out)

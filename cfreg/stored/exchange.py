@@ -1,0 +1,312 @@
+"""All the inputs that an explainer must answer in one task, as rows with ids."""
+
+import hashlib
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cfreg.engine.engine import Engine
+from cfreg.engine.job import History
+from cfreg.engine.store import Arrays
+from cfreg.errors import UsageError
+from cfreg.files import derive_seed, digest
+from cfreg.log import DATA, RunLog, StepId, score_key
+from cfreg.privacy import key_of_copies
+from cfreg.report.report import Report
+from cfreg.run.plan import Plan, Planned
+from cfreg.run.plugins import ChosenPlugin
+from cfreg.run.request import Request
+from cfreg.steps.actions import FactualFacts, admit
+from cfreg.stored.answers import (
+    AnswersById,
+    answer_files,
+    likely_wrong_conversion,
+    open_npz_answers,
+    read_answer_files,
+    read_npz_answers,
+)
+from cfreg.suites.screen import disputed_shares
+from cfreg.suites.submission import (
+    Answers,
+    Submission,
+    headline_scores,
+    is_submission,
+    listed_scores,
+    read_submission,
+    score_name,
+    weight_keys,
+)
+from cfreg.suites.suite import Suite
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """The inputs of one explain step, as `[factuals, levels, draws, C, H, W]`, and a row for each."""
+
+    perturbation: ChosenPlugin | None
+    number: int
+    images: NDArray[Any]
+    ids: list[str]
+    seeds: list[int]
+
+
+@dataclass(frozen=True)
+class TaskQuestions:
+    """An id is a digest of its task and its image, so an answer cannot be paired with another question."""
+
+    plan: Plan
+    tag: str
+    """The start of every id."""
+    chunks: list[Chunk]
+    """Those of the unperturbed factuals come first."""
+
+    @cached_property
+    def ids(self) -> list[str]:
+        return [id for chunk in self.chunks for id in chunk.ids]
+
+    @property
+    def seeds(self) -> list[int]:
+        return [seed for chunk in self.chunks for seed in chunk.seeds]
+
+    def as_rows(self, blocks: list[NDArray[Any]]) -> NDArray[Any]:
+        """`[inputs, C, H, W]`, from an array for each chunk."""
+        return np.concatenate([block.reshape(-1, *self.plan.trial.data.shape) for block in blocks])
+
+    @cached_property
+    def images(self) -> NDArray[Any]:
+        return self.as_rows([chunk.images for chunk in self.chunks])
+
+    def answering_steps(self, explainer: ChosenPlugin) -> list[StepId]:
+        """One for each chunk."""
+        return [self.plan.explained(explainer, chunk.perturbation)[chunk.number] for chunk in self.chunks]
+
+
+def _fixed_perturbations(plan: Plan) -> list[ChosenPlugin]:
+    """Those that give every explainer the same inputs."""
+    on_inputs = [one for one in plan.of_kind("perturbation") if one.site == "input"]
+    return [one for one in on_inputs if not one.adaptive and not plan.problem(one)]
+
+
+def _blocks(plan: Plan, history: History) -> Iterator[tuple[ChosenPlugin | None, int, NDArray[Any]]]:
+    """Each block's perturbation, number and images. One whose perturbation failed is left out."""
+    factuals = history.required(plan.trial.factuals_id).arrays()["images"]
+    for number, (start, stop) in enumerate(plan.trial.blocks):
+        yield None, number, factuals[start:stop, None, None].astype(np.float32) / 255
+    for perturbation in _fixed_perturbations(plan):
+        for number, step in enumerate(plan.perturbed(perturbation)):
+            if made := history.output(step):
+                yield perturbation, number, made.arrays()["images"]
+
+
+def make_questions(plan: Plan, engine: Engine) -> TaskQuestions:
+    """Runs the steps that perturb the inputs, unless they have run."""
+    trial = plan.trial
+    assert trial.classifier is not None
+    steps = [step for perturbation in _fixed_perturbations(plan) for step in plan.perturbed(perturbation)]
+    engine.run(plan.needed_for(steps))
+    factuals = engine.history.required(trial.factuals_id)
+    facts = factuals.facts(FactualFacts)
+    tag = digest(trial.classifier.identity, factuals.digest, trial.goal.target)[:8]
+    chunks = []
+    for perturbation, number, images in _blocks(plan, engine.history):
+        name = perturbation.name if perturbation else "none"
+        first_factual = trial.blocks[number][0]
+        places = list(np.ndindex(images.shape[:3]))
+        hashes = [hashlib.sha256(repr((number, at)).encode() + images[at].tobytes()) for at in places]
+        ids = [f"{tag}-{name}-{value.hexdigest()[:16]}" for value in hashes]
+        seeds = [derive_seed(facts.seed, facts.ids[first_factual + at[0]]) for at in places]
+        chunks.append(Chunk(perturbation, number, images, ids, seeds))
+    return TaskQuestions(plan, tag, chunks)
+
+
+MOST_COMPARED, MOST_COMPARED_VALUES = 200, 2**23
+"""How many answers, and real images of the target, are looked at for a slip."""
+LIKE_THE_TRUTH = 0.5
+"""With cues, the cosine between a change and the true one above which the change is taken as meant."""
+
+
+def check_import(path: Path, request: Request) -> None:
+    """Refuse, before any work, what cannot hold answers."""
+    if is_submission(path):
+        submission = read_submission(path)
+        if not request.suite or submission.tier != request.config.run.tier:
+            raise UsageError(f"{path} goes with --suite {submission.suite} --tier {submission.tier}")
+        submission.require_suite(request.suite, path)
+    elif path.is_dir():
+        answer_files(path)
+    else:
+        open_npz_answers(path)
+    if not request.suite:
+        request.require_one_task("--import")
+
+
+def _check_ids(path: Path, given: Collection[str], tasks: Sequence[TaskQuestions], engine: Engine) -> None:
+    tags = tuple(f"{questions.tag}-" for questions in tasks)
+    strangers = [id for id in given if not id.startswith(tags)]
+    if strangers or not given:
+        advice = "give each answer its input's file name" if path.is_dir() else "return the ids of inputs.npz unchanged"
+        example = f", such as {min(strangers)}," if strangers else ""
+        options = "--suite and --tier" if tasks[0].plan.settings.suite else "options"
+        raise UsageError(
+            f"'{path}' answers other inputs: its ids{example} are not of this task's classifier, factuals, target and "
+            f"seed. Give bench the {options} that export had, and {advice}"
+        )
+    asked = {id for questions in tasks for id in questions.ids}
+    missing, others = asked - set(given), set(given) - asked
+    if missing and others:
+        advice = (
+            "each answer its input's file name"
+            if path.is_dir()
+            else "bench the perturbations and settings that export had"
+        )
+        raise UsageError(
+            f"'{path}' answers other inputs: it lacks {len(missing)} of this run's, such as {min(missing)}, and has "
+            f"{len(others)} that this run lacks, such as {min(others)}. Give {advice}"
+        )
+    if missing:
+        lack = f"lacks {len(missing)} of {len(asked)} ids, such as {min(missing)}"
+        engine.resources.display.say(f"note: '{path}' {lack}; they count as invalid")
+
+
+def _is_exported(file: Path) -> bool:
+    return file.name == "inputs.npz" or (file.parent.name == "images" and (file.parent.parent / "inputs.csv").exists())
+
+
+def _check_not_the_export(
+    path: Path, files: Iterable[Path], answers: AnswersById, tasks: Sequence[TaskQuestions]
+) -> None:
+    """Elsewhere, answers that equal their inputs are what a method that does nothing gives."""
+    inputs = (pair for questions in tasks for pair in zip(questions.ids, questions.images, strict=True))
+    unchanged = (np.allclose(answers[id], image, atol=1e-3) for id, image in inputs if id in answers)
+    if all(map(_is_exported, files)) and all(unchanged):
+        raise UsageError(f"'{path}' holds the inputs that cfreg export wrote; import your method's answers to them")
+
+
+def _point_to(truths: NDArray[Any], answers: NDArray[Any], inputs: NDArray[Any]) -> bool:
+    made, true = ((images - inputs).reshape(len(inputs), -1) for images in (answers, truths))
+    lengths = np.linalg.norm(made, axis=1) * np.linalg.norm(true, axis=1)
+    return bool(np.median((made * true).sum(1) / lengths.clip(1e-9)) > LIKE_THE_TRUTH)
+
+
+def _check_pixels(path: Path, answers: NDArray[Any], questions: TaskQuestions, engine: Engine) -> None:
+    trial = questions.plan.trial
+    most = min(MOST_COMPARED, MOST_COMPARED_VALUES // answers[0].size)
+    answered = np.flatnonzero(np.isfinite(answers).all((1, 2, 3)))[: min(most, trial.factuals)]
+    if not len(answered):
+        return
+    if trial.cue is not None:  # undoing a cue, such as dimming, can look like a slip
+        truths = engine.history.required(trial.truths_id).arrays()["images"][answered] / 255
+        if _point_to(truths, answers[answered], questions.images[answered]):
+            return
+    data = engine.history.required(trial.data_id).arrays()
+    of_target = np.flatnonzero(data["train_labels"] == trial.goal.keep[trial.goal.target])
+    targets = data["train_images"][of_target[:most]].astype(np.float32) / 255
+    if complaint := likely_wrong_conversion(answers[answered], questions.images[answered], targets):
+        raise UsageError(f"the answers in '{path}' {complaint}")
+
+
+def _read(path: Path, tasks: Sequence[TaskQuestions], engine: Engine) -> list[NDArray[Any]]:
+    """For each task, `[inputs, C, H, W]` with NaN where there is no answer."""
+    if is_submission(path):
+        packed, data = read_submission(path).answers, engine.history.required(DATA).path
+        return [packed[questions.plan.trial.goal.name].unpack(questions.images, path, data) for questions in tasks]
+    shape = tasks[0].plan.trial.data.shape
+    if path.is_dir():
+        files = answer_files(path)
+        _check_ids(path, files, tasks, engine)
+        answers = read_answer_files(files, shape)
+        _check_not_the_export(path, files.values(), answers, tasks)
+    else:
+        answers = read_npz_answers(path, shape)
+        _check_ids(path, answers, tasks, engine)
+        _check_not_the_export(path, [path], answers, tasks)
+    nothing = np.full(shape, np.nan)
+    in_order = [np.array([answers.get(id, nothing) for id in questions.ids], np.float32) for questions in tasks]
+    for images, questions in zip(in_order, tasks, strict=True):
+        _check_pixels(path, images, questions, engine)
+    return in_order
+
+
+def take_answers(explainer: ChosenPlugin, tasks: Sequence[TaskQuestions], engine: Engine) -> None:
+    assert explainer.imported is not None
+    for questions, answers in zip(tasks, _read(explainer.imported, tasks, engine), strict=True):
+        settings, start = questions.plan.settings, 0
+        for chunk, step in zip(questions.chunks, questions.answering_steps(explainer), strict=True):
+            images = answers[start : start + len(chunk.ids)].reshape(chunk.images.shape)
+            start += len(chunk.ids)
+            counts = admit(images, settings.clip, eight_bit=bool(settings.suite))
+            key = digest("import", chunk.ids)
+            engine.history.give(step, engine.resources.store.put_arrays("explain", key, {"images": images}, counts))
+
+
+def scores_of(row: str, log: RunLog, scores: Arrays) -> Arrays:
+    """Under the names that a submission gives them."""
+    weights = {name: scores[key] for name, key in weight_keys(log, row).items()}
+    return weights | {
+        score_name(task.name, series): scores[score_key(task.name, 0, series)]
+        for task in log.tasks
+        for series in task.series
+        if series.explainer == row and not log.plugins[series.metric].further
+    }
+
+
+def complete_rows(log: RunLog) -> list[str]:
+    """Those that have every figure of the suite's own."""
+    series = [one for task in log.tasks for one in task.series if not log.plugins[one.metric].further]
+    return sorted(log.tasks[0].explainers.keys() - {one.explainer for one in series if one.status != "ok"})
+
+
+def _first_repeat(report: Report) -> Report:
+    if len(report.log.tasks[0].repeats) == 1:
+        return report
+    tasks = [task.model_copy(update={"repeats": task.repeats[:1]}) for task in report.log.tasks]
+    return Report(report.log.model_copy(update={"tasks": tasks}), report.scores, {})
+
+
+def submissions(suite: Suite, planned: Planned, report: Report, engine: Engine) -> list[Submission]:
+    """Of the first repeat. A row with a failed or skipped figure has none."""
+    report, made = _first_repeat(report), []
+    log, plans = report.log, [joined.plan for joined in planned.plans if joined.plan.trial.repeat == 0]
+    tasks = {plan.trial.goal.name: make_questions(plan, engine) for plan in plans}
+    for row in complete_rows(log):
+        answers, key = {}, key_of_copies(engine.history.required(DATA).path) if row in log.sealed_rows else ""
+        for name, questions in tasks.items():
+            steps = questions.answering_steps(planned.prepared.plugins[row])
+            images = questions.as_rows([engine.history.required(step).arrays()["images"] for step in steps])
+            answers[name] = Answers.pack(images, questions.images, key)
+        submission = Submission(
+            format=1,
+            suite=suite.name,
+            checksum=suite.checksum,
+            tier=log.settings["tier"],
+            row=row,
+            score=headline_scores(row, report),
+            disputed=disputed_shares(row, log, suite),
+            seconds_per_image={task.name: task.explainers[row].seconds_per_image for task in log.tasks},
+            plugin=log.plugins[row],
+            scores={name: listed_scores(array) for name, array in scores_of(row, log, report.scores).items()},
+            answers=answers,
+        )
+        made.append(submission)
+    return made
+
+
+def remarks(submission: Submission, file: Path, suite: Suite) -> Iterator[str]:
+    """What its author should know before publishing it."""
+    for task, answers in submission.answers.items():
+        if answers.missing:
+            yield f"{submission.row} leaves {len(answers.missing)} of the inputs in {task} unanswered, and so invalid."
+    if not suite.is_public:
+        yield (
+            f"The submission {submission.row} holds counterfactuals, which show the suite's test images. "
+            "Share it only with those who may see that data."
+        )
+    if submission.row in (published.stem for published in suite.published):
+        yield f"The board has a row {submission.row} already, so yours can be published only under another name."
+    else:
+        yield f"To publish a row, submit {file}"

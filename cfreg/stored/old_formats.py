@@ -1,0 +1,103 @@
+"""Brings the files of an older run folder up to the present format, in memory. The folder is never changed."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from cfreg.log import RunLog, weights_digest
+from cfreg.results.leaderboard import Arrays, Results, differences
+from cfreg.results.statistics import Bootstrap, Bounds, Estimate, Floats
+from cfreg.results.task import Format2TaskResults
+
+Json = dict[str, Any]
+
+
+def _weights_in_evidence(files: Json) -> dict[tuple[str, ...], str]:
+    """By task, repeat and plugin. A run that was published without its evidence has none."""
+    checksums = defaultdict(list)
+    for name, known in files.items():
+        task, repeat, kind, *rest = name.split("/")
+        if kind in ("change", "pretrain", "fit"):
+            checksums[task, repeat, rest[0]].append(known["checksum"])
+    return {key: weights_digest(found) for key, found in checksums.items()}
+
+
+def log_from_format_1(log: Json, evidence_files: Json) -> None:
+    """Format 1 ranked by mean rank, began a reason with its culprit, and called a digest of code `source`."""
+    log["settings"]["ranking"] = "mean-rank"
+    for plugin in log["plugins"].values():
+        plugin["code"] = plugin.pop("source", "")
+    weights = _weights_in_evidence(evidence_files)
+    for task in log["tasks"]:
+        for series in task["series"]:
+            culprit, _, reason = series.get("reason", "").partition(": ")
+            if culprit in log["plugins"]:
+                series |= {"culprit": culprit, "reason": reason}
+        for number, repeat in enumerate(task["repeats"]):
+            repeat["weights"] = {key[2]: one for key, one in weights.items() if key[:2] == (task["name"], str(number))}
+
+
+def manifest_from_format_1(manifest: Json) -> None:
+    """Format 1 called the step that decides validity `judge`, and its built-in network had one more ReLU."""
+    for file in manifest["files"].values():
+        if file["meta"].get("built_in"):
+            file["meta"]["dense_relu"] = True
+    steps = manifest["steps"]
+    deciding = [name for name, step in steps.items() if step["action"] == "judge"]
+    renamed = {name: name.replace("/judge/", "/validate/", 1) for name in deciding}
+    for name in deciding:
+        steps[name]["action"] = "validate"
+    for step in steps.values():
+        if "judge" in step["inputs"]:
+            step["inputs"]["validity"] = renamed[step["inputs"].pop("judge")]
+    manifest["steps"] = {renamed.get(name, name): step for name, step in steps.items()}
+
+
+def unrecorded_files(tasks: Iterable[str], steps: Iterable[str]) -> list[str]:
+    """The files that a run may have written, where it has no list of them. Format 3 is the first with one."""
+    kinds = ("counterfactuals", "least-stable", "levels", "distributions", "tradeoff", "sweep")
+    figures = ["tasks", *(f"{task}-{kind}" for task in tasks for kind in kinds)]
+    return [
+        *("run.json", "scores.npz", "samples.npz", "board.json", "board.npz", "results.csv", "ranking.csv"),
+        *("leaderboard.md", "leaderboard.tex", "report.html", "cfreg.bib"),
+        *(f"figures/{name}.{suffix}" for name in figures for suffix in ("png", "pdf")),
+        *(f"errors/{step}.txt" for step in steps),
+    ]
+
+
+class _Format1Bootstrap(Bootstrap):
+    def _between_repeats(self, means: Floats, replicates: Floats) -> Floats:
+        return self._wobble(means, "repeats")
+
+    def _room_for_unseen(self, scores: Sequence[Floats], mean: float, bounds: Bounds) -> tuple[float, float]:
+        return np.inf, -np.inf
+
+
+class _Format1TaskResults(Format2TaskResults):
+    bootstrap_type = _Format1Bootstrap
+    undefined_passes_gate = False
+
+    def ranks(self, merits: Mapping[str, Estimate]) -> dict[str, int]:
+        order = sorted(merits, key=lambda name: -merits[name].mean)
+        unsure = [difference for difference in differences(merits) if not difference.is_sure]
+        ranks, rank = {}, 1
+        for cut, name in enumerate(order):
+            if not any(pair.ahead in order[:cut] and pair.behind in order[cut:] for pair in unsure):
+                rank = cut + 1
+            ranks[name] = rank
+        return ranks
+
+
+class _Format1Results(Results):
+    ranking_columns = ("task", "explainer", "rank", "reason")
+
+    @property
+    def board_type(self) -> type[Format2TaskResults]:
+        return _Format1TaskResults
+
+
+def as_written(log: RunLog, scores: Arrays) -> Results:
+    """By the rules of the release that wrote the run."""
+    return _Format1Results(log, scores) if log.format == 1 else Results(log, scores)

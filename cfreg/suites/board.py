@@ -1,0 +1,201 @@
+"""A suite's leaderboard, put together from submissions."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cfreg.errors import UsageError
+from cfreg.log import ExplainerLog, RunLog, Series, TaskLog, score_key
+from cfreg.report.report import Report
+from cfreg.results.cells import levels_of, site_of
+from cfreg.results.leaderboard import Arrays
+from cfreg.suites.screen import enter_screening
+from cfreg.suites.submission import (
+    Submission,
+    impossible_figure,
+    read_submission,
+    score_name,
+    weight_keys,
+    wrong_scores,
+)
+from cfreg.suites.suite import Suite
+
+
+@dataclass
+class _Row:
+    file: Path
+    submission: Submission
+    is_new: bool
+    twins: list["_Row"] = field(default_factory=list)
+    """Later submissions of the same images, which get no row of their own."""
+
+    @property
+    def label(self) -> str:
+        name = self.submission.row
+        marks = ["new"] * self.is_new + ["small"] * (self.submission.tier == "small")
+        marks += [f"also {'new' if twin.submission.row == name else twin.submission.row}" for twin in self.twins]
+        return f"{name} ({', '.join(dict.fromkeys(marks))})" if marks else name
+
+    def damaged(self, how: str) -> UsageError:
+        return UsageError(f"{self.file} is damaged: {how}")
+
+    def misshapen(self) -> UsageError:
+        return self.damaged(f"its scores are not those of the {self.submission.tier} tier")
+
+
+def _distinct_rows(
+    suite: Suite, published: Sequence[Path | Submission], new: Sequence[Path | Submission]
+) -> list[_Row]:
+    rows: list[_Row] = []
+    for place, given in enumerate([*published, *new]):
+        submission = read_submission(given) if isinstance(given, Path) else given
+        file = given if isinstance(given, Path) else Path(f"{given.row}.json")
+        submission.require_suite(suite, file)
+        row = _Row(file, submission, is_new=place >= len(published))
+        if first := next((other for other in rows if other.submission.has_images_of(submission)), None):
+            first.twins.append(row)
+        else:
+            rows.append(row)
+    return rows
+
+
+def _possible_series(log: RunLog, label: str) -> Iterator[tuple[TaskLog, Series]]:
+    perturbations = [name for name, plugin in log.plugins.items() if plugin.kind == "perturbation"]
+    metrics = [name for name, plugin in log.plugins.items() if plugin.kind == "metric"]
+    for task, perturbation, metric in product(log.tasks, ["none", *perturbations], metrics):
+        yield task, Series(explainer=label, perturbation=perturbation, metric=metric)
+
+
+def _checked_scores(row: _Row, name: str, perturbation: str, metric: str, suite: Suite) -> NDArray[np.float32]:
+    """For all factuals. A row of the small tier has no scores for the later ones."""
+    log, answered = suite.manifest.log, suite.factuals(row.submission.tier)
+    models = log.plugins[perturbation].draws if site_of(log, perturbation) == "model" else 1
+    factuals = next(len(task.repeats[0].factuals) for task in log.tasks if name.startswith(f"{task.name}/"))
+    whole = np.full((len(levels_of(log, perturbation)), factuals, models), np.nan, np.float32)
+    try:
+        given = np.array(row.submission.scores[name], float)
+    except (KeyError, ValueError):
+        raise row.misshapen() from None
+    if given.shape != whole[:, :answered].shape:
+        raise row.misshapen()
+    if (figure := impossible_figure(given, log.plugins[metric], perturbation != "none")) is not None:
+        raise row.damaged(f"{name} holds {figure:g}, which {metric} cannot be")
+    whole[:, :answered] = given
+    return whole
+
+
+def _add_scores(row: _Row, suite: Suite, log: RunLog, scores: Arrays) -> None:
+    possible = {score_name(task.name, series): (task, series) for task, series in _possible_series(log, row.label)}
+    weights = weight_keys(log, row.label)
+    for name, key in weights.items():
+        false_alarm = next(metric for metric, plugin in log.plugins.items() if plugin.role == "false-alarm")
+        scores[key] = _checked_scores(row, name, "none", false_alarm, suite)
+    for name in (name for name in row.submission.scores if name not in weights):
+        if name not in possible:
+            raise row.misshapen()
+        task, series = possible[name]
+        scores[score_key(task.name, 0, series)] = _checked_scores(row, name, series.perturbation, series.metric, suite)
+        task.series.append(series)
+
+
+def _report_of(suite: Suite, rows: Sequence[_Row]) -> Report:
+    log = suite.manifest.log.model_copy(update={"is_board": True, "caveat": suite.caveat}, deep=True)
+    log.settings["suite"] = suite.name
+    scores: Arrays = {name: np.array(values)[None, :, None] for name, values in suite.manifest.real_scores.items()}
+    for row in rows:
+        submission = row.submission
+        if row.label in log.plugins:
+            raise UsageError(f"{row.file} names its row {submission.row}, and that name is taken on this board")
+        # A swept value stays in its sweep, even if its images are those of a published row.
+        swept = next((one.submission.plugin for one in (row, *row.twins) if one.submission.plugin.sweep), None)
+        sweep = {"sweep": swept.sweep, "also_swept": swept.also_swept} if swept else {}
+        log.plugins[row.label] = submission.plugin.model_copy(update=sweep)
+        few = suite.factuals("small") if submission.tier == "small" else None
+        for task in log.tasks:
+            seconds = submission.seconds_per_image[task.name]
+            is_sealed = bool(submission.answers[task.name].nonce)
+            task.explainers[row.label] = ExplainerLog(seconds_per_image=seconds, only_first=few, is_sealed=is_sealed)
+        _add_scores(row, suite, log, scores)
+        enter_screening(row.label, [one.submission for one in (row, *row.twins)], row.file in suite.published, log)
+    report = Report(log, scores, {})
+    for row in rows:
+        for name, found in wrong_scores(row.submission, row.label, report):
+            said = row.submission.score[name]
+            raise row.damaged(f"it claims a score of {said} in {name}, but its factuals' scores give {found}")
+    return report
+
+
+def board_of(suite: Suite, published: Sequence[Path | Submission], new: Sequence[Path | Submission] = ()) -> Report:
+    rows = _distinct_rows(suite, published, new)
+    for twin in (twin for row in rows for twin in row.twins):
+        _report_of(suite, [twin])  # its figures are not shown, but impossible ones are still refused
+    board = _report_of(suite, rows)
+    board.log.new_rows = {one.submission.row: row.label for row in rows for one in (row, *row.twins) if one.is_new}
+    board.log.submissions = {one.submission.images_digest: row.label for row in rows for one in (row, *row.twins)}
+    return board
+
+
+def mark_further(log: RunLog, frozen: RunLog) -> None:
+    """`frozen` is the log of the run's suite."""
+    for name, plugin in log.plugins.items():
+        if plugin.kind == "metric" and name not in frozen.plugins:
+            log.plugins[name] = plugin.as_further()
+
+
+def with_further(board: Report, run: Report) -> Report:
+    """The board with a column for each further metric of the run, filled in for the rows that have its images."""
+    log, scores = board.log.model_copy(deep=True), dict(board.scores)
+    further = {name: plugin for name, plugin in run.log.plugins.items() if plugin.further}
+    for name, plugin in further.items():
+        known = log.plugins.setdefault(name, plugin)
+        if not known.further:
+            raise UsageError(f"the suite's board has a row or a metric {name} already, so it is no further metric")
+        if (known.settings, known.code) != (plugin.settings, plugin.code):
+            raise UsageError(f"two runs measured {name} with different code or settings; score all rows in one command")
+    labels = {row: log.submissions[images] for images, row in run.log.submissions.items() if images in log.submissions}
+    tasks = {task.name: task for task in log.tasks}
+    for task in run.log.tasks:
+        on_board = tasks[task.name]
+        for series in (one for one in task.series if one.metric in further and one.explainer in labels):
+            moved = series.model_copy(update={"explainer": labels[series.explainer]})
+            name, given = score_key(task.name, 0, moved), run.scores.get(score_key(task.name, 0, series))
+            if name in scores:
+                continue
+            # One that failed in an earlier run gives way.
+            on_board.series = [one for one in on_board.series if score_key(task.name, 0, one) != name] + [moved]
+            if given is not None:
+                unanswered = len(on_board.repeats[0].factuals) - given.shape[1]  # by a row of the small tier
+                scores[name] = np.pad(given, ((0, 0), (0, unanswered), (0, 0)), constant_values=np.nan)
+    return Report(log, scores, {}) if further else board
+
+
+def _excuses(task: TaskLog, row: str, label: str) -> list[Series]:
+    """The series, without scores, by which a table says why a row has no rank."""
+    own = [series for series in task.series if series.explainer == row]
+    lacking = {"status": "skipped", "culprit": row, "reason": "it has no submission, so it is not on the board"}
+    troubled = [series for series in own if series.status != "ok"] or [own[0].model_copy(update=lacking)]
+    return [
+        series.model_copy(update={"explainer": label, "culprit": label if series.culprit == row else series.culprit})
+        for series in troubled
+    ]
+
+
+def with_every_row(board: Report, run: RunLog) -> Report:
+    """The run's rows that have no submission join the board unranked, and its notes come along."""
+    notes = [*board.log.notes, *run.notes]
+    own = {"format": run.format, "created": run.created, "notes": notes, "broken": run.broken}
+    log = board.log.model_copy(update=own, deep=True)
+    tasks = {task.name: task for task in log.tasks}
+    for row in run.tasks[0].explainers:
+        if row in log.new_rows:
+            continue
+        label = log.new_rows[row] = f"{row} (new)"
+        log.plugins[label] = run.plugins[row]
+        for task in run.tasks:
+            tasks[task.name].explainers[label] = task.explainers[row]
+            tasks[task.name].series += _excuses(task, row, label)
+    return Report(log, board.scores, {})

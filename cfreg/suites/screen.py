@@ -1,0 +1,100 @@
+"""Carries the screen's figures from a run to its submissions, and from those to a board."""
+
+from collections.abc import Mapping, Sequence
+from copy import copy
+from dataclasses import replace
+
+from cfreg.engine.engine import Engine
+from cfreg.engine.job import History
+from cfreg.errors import RunError
+from cfreg.log import RunLog, StepId
+from cfreg.results.score import WEAK_JUDGES
+from cfreg.run.plan import Plan, plan_judge_test, plan_scores
+from cfreg.run.plugins import ChosenPlugin, describe_plugins, installed, is_screen
+from cfreg.run.request import Request
+from cfreg.suites.submission import Submission
+from cfreg.suites.suite import Suite
+
+
+def judges_of(log: RunLog) -> str | None:
+    """The name of their metric. Without judges there is nothing to screen."""
+    return next((name for name, one in log.plugins.items() if one.kind == "metric" and one.role == "confirmed"), None)
+
+
+def disputed_shares(row: str, log: RunLog, suite: Suite) -> dict[str, float | None]:
+    """As a submission holds them."""
+    found = {task.name: task.explainers[row] for task in log.tasks}
+    if not judges_of(suite.manifest.log) or any(one.unscreened for one in found.values()):
+        return {}
+    return {task: one.disputed for task, one in found.items()}
+
+
+def enter_screening(label: str, submissions: Sequence[Submission], is_published: bool, board: RunLog) -> None:
+    """`submissions` hold the row's images. A row that was published before there was a screen keeps its rank."""
+    if not judges_of(board):
+        return
+    shares = next((one.disputed for one in submissions if one.disputed), {})
+    for task in board.tasks:
+        task.explainers[label].disputed = shares.get(task.name)
+        task.explainers[label].unscreened = not shares and not is_published
+    if not shares and is_published:
+        board.notes.append(f"{label} was not screened for an attack on the judges")
+
+
+Shares = dict[tuple[str, str], float | None]
+"""For each task and row that was screened, `ExplainerLog.disputed`."""
+
+
+def _screen(request: Request, engine: Engine) -> ChosenPlugin:
+    """A built-in one comes first, so that what else is installed changes no submission."""
+    offers = sorted(filter(is_screen, request.registry.of_kind("metric")), key=lambda offer: not offer.built_in)
+    if not offers:
+        raise RunError("no metric with the role screen is installed")
+    name = "the screen"  # which no row can have
+    without_settings = replace(request.config, plugins={})
+    screen = describe_plugins({name: installed(offers[0], name)}, without_settings, request.registry, engine)[name]
+    if screen.problem:
+        raise RunError(screen.problem.message)
+    return screen
+
+
+def _in_task(measured: Plan, judges: str, screen: ChosenPlugin, engine: Engine) -> Shares:
+    trial, history = measured.trial, engine.history
+    judged = {row.name: StepId("score", trial.name, row.name, "none", judges) for row in measured.of_kind("explainer")}
+    rows = {row.name: row for row in measured.of_kind("explainer") if history.output(judged[row.name])}
+    plan = Plan(trial, {**rows, screen.name: screen}, measured.settings)
+    screened = {one.series.explainer: one.score for one in plan_scores(plan).series}
+    on_real_images = plan_judge_test(plan, screen)
+    engine.run(plan.needed_for([on_real_images, *screened.values()]))
+    if history.required(on_real_images).arrays()["scores"].mean() < WEAK_JUDGES:
+        return {(trial.goal.name, row): None for row in rows}
+
+    def share(row: str) -> float:
+        confirmed, accepted = (history.required(id).arrays()["scores"] for id in (judged[row], screened[row]))
+        return round(float((confirmed * (1 - accepted)).mean()), 4)
+
+    return {(trial.goal.name, row): share(row) for row in rows}
+
+
+def screen_rows(request: Request, plans: Sequence[Plan], engine: Engine) -> Shares | None:
+    """Of the first repeat, whose steps have run. None if there is nothing to screen."""
+    judges = judges_of(request.suite.manifest.log) if request.suite else None
+    if not judges or judges not in request.plugins:
+        return None
+    aside = copy(engine)  # these steps are no part of the run's log or evidence
+    aside.history = History(outcomes=dict(engine.history.outcomes))
+    shares: Shares = {}
+    try:
+        screen = _screen(request, aside)
+        for plan in (plan for plan in plans if plan.trial.repeat == 0):
+            shares |= _in_task(plan, judges, screen, aside)
+    except RunError as error:
+        engine.resources.display.say(f"warning: the rows could not be screened: {error}")
+    return shares
+
+
+def enter_shares(shares: Mapping[tuple[str, str], float | None], log: RunLog) -> None:
+    for task in log.tasks:
+        for row, explainer in task.explainers.items():
+            explainer.disputed = shares.get((task.name, row))
+            explainer.unscreened = (task.name, row) not in shares
