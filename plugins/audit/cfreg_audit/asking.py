@@ -58,6 +58,11 @@ class Sample:
         count = self._of_each_class(min(round + 1, 2))
         return first_of_each(self._shuffled, self.labels, count)
 
+    def surveyed(self) -> Tensor:
+        """The images whose look is measured, to see how the classes differ."""
+        count = max(self._of_each_class(1), MOST_IMAGES // len(self.labels.unique()))
+        return first_of_each(self._shuffled, self.labels, count)
+
     def pick(self, row: int, choices: Tensor, draw: int) -> int:
         others = choices[choices != row] if len(choices) > 1 else choices
         return int(others[self._draws[row, draw] % len(others)])
@@ -122,7 +127,8 @@ class Tally:
             return True
         share = flips.net if flips.verdict == RELIES else flips.at_stake
         # Telling 5% from 10% takes hundreds of images, which is worth it only for a model that may be cleared.
-        is_decided = share.low >= NOTABLE or (not may_be_cleared and self.round > 0)
+        is_suspect = flips.verdict != RELIES and flips.net.value >= NOTABLE and self.kind is None
+        is_decided = share.low >= NOTABLE or (self.round > 0 and not may_be_cleared and not is_suspect)
         return is_decided and share.high - share.low <= NARROW
 
 

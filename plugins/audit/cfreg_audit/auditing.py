@@ -7,6 +7,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+import torch
 from rich.console import Console
 from rich.progress import track
 from torch import Tensor
@@ -137,6 +138,8 @@ def run_audit(
     folder = None if out is None else cfreg.OutputFolder(out)
     explainer = "none" if explainer is None or str(explainer).lower() == "none" else explainer
     settings = {name: value for name, value in settings.items() if value is not None}
+    if explainer == "none" and "classifier" in settings:  # no step then runs beside another
+        settings.setdefault("threads", torch.get_num_threads())
     models = [settings] if against is None else [settings, _second_model(against, settings)]
     task = cfreg.load_task(**settings | {"explainers": explainer})  # so a mistake in its name shows at once
     tasks, progress = [task, *map(_load_second, models[1:])], Progress(settings.get("quiet", False))
@@ -147,7 +150,7 @@ def run_audit(
         sample = sample_of(task, task.test)
         progress.say("finding the subjects and marks of the images")
         album = Album(task, "test", None if masks is None else Path(masks))
-        editor = Editor(album, sample.donors(0))
+        editor = Editor(album, sample.donors(0), sample.surveyed())
         interviews = [Interview(one, editor, sample) for one in tasks]
         for interview in interviews:
             interview.run(limits, progress.track)

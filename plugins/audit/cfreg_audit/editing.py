@@ -1,5 +1,6 @@
 """Gives images one aspect of an image of another class, and makes the control edit that goes with it."""
 
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 
 import torch
@@ -8,7 +9,7 @@ from torch import Tensor
 
 from cfreg_audit import parts
 from cfreg_audit.filters import as_stored, blurred, each
-from cfreg_audit.looks import LOOKS, TEXTURES, Look
+from cfreg_audit.looks import LOOKS, TEXTURES, Look, is_grey
 from cfreg_audit.photos import Album, Photos
 
 SUBJECT, BACKGROUND, MARKS, BORDER = "subject", "background", "marks", "border"
@@ -102,21 +103,35 @@ def _edit(photos: Photos, images: Tensor, controls: Tensor, is_made: Tensor) -> 
     return Edit(images, controls, is_made & ((images - photos.pixels).abs().amax((1, 2, 3)) > 1.5 / 255))
 
 
+def _differences(looks: Collection[Look], batches: Iterable[Photos], labels: Tensor) -> dict[str, Difference]:
+    values: dict[Look, list[tuple[Tensor, Tensor]]] = {look: [] for look in looks}
+    for photos in batches:
+        pixels, inner, outer = photos.pixels, photos.inner_zone, photos.outer_zone
+        for look in looks:
+            values[look].append((look.measure(pixels, inner), look.measure_around(pixels, outer)))
+    found = {}
+    for look in looks:
+        inner, outer = map(torch.cat, zip(*values[look], strict=True))
+        found[look.name] = _difference(look, inner, outer, labels)
+    return found
+
+
 class Editor:
-    def __init__(self, album: Album, rows: Tensor) -> None:
-        """`rows` are the images from which it learns how the classes differ."""
-        self.album, is_grey = album, True
-        values: dict[Look, list[tuple[Tensor, Tensor]]] = {look: [] for look in LOOKS}
-        for photos in map(album.__getitem__, rows.split(album.batch_size)):
-            pixels, inner, outer = photos.pixels, photos.inner_zone, photos.outer_zone
-            is_grey &= bool((pixels == pixels[:, :1]).all())
-            for look in LOOKS:
-                values[look].append((look.measure(pixels, inner), look.measure_around(pixels, outer)))
-        self.looks = {look.name: look for look in LOOKS if not (is_grey and look.needs_colour)}
-        self.differences = {}
-        for name, look in self.looks.items():
-            inner, outer = map(torch.cat, zip(*values[look], strict=True))
-            self.differences[name] = _difference(look, inner, outer, album.labels[rows])
+    def __init__(self, album: Album, rows: Tensor, more_rows: Tensor) -> None:
+        """It learns how the classes differ from `rows`, with their masks, and from `more_rows`, without.
+
+        Masks are slow to find, and a shortcut in a small part of a class shows only among many images.
+        """
+        self.album = album
+        has_colour = not all(is_grey(album.images[batch]).all() for batch in rows.split(album.batch_size))
+        self.looks = {look.name: look for look in LOOKS if has_colour or not look.needs_colour}
+        with_masks = map(album.__getitem__, rows.split(album.batch_size))
+        self.differences = _differences(self.looks.values(), with_masks, album.labels[rows])
+        if len(more_rows) > len(rows):
+            doubtful = [look for name, look in self.looks.items() if not self.differences[name].covers_all]
+            without_masks = map(album.without_masks, more_rows.split(album.batch_size))
+            found = _differences(doubtful, without_masks, album.labels[more_rows])
+            self.differences |= {name: difference for name, difference in found.items() if difference.covers_all}
 
     def _with_look(self, look: Look, photos: Photos, donors: Photos) -> tuple[Tensor, Tensor]:
         """The images with their donors' value, and the share of the way that each went. It is NaN if there was none."""
@@ -126,7 +141,8 @@ class Editor:
         if self.differences[look.name].covers_all and look not in TEXTURES:
             # What only the two subjects differ in must not tint the rest.
             around = look.step(*(look.measure_around(one.pixels, one.outer_zone) for one in (photos, donors)))
-            step = step * ((around * step).sum(1) / step.square().sum(1)).nan_to_num().clamp(0, 1)[:, None]
+            shared = ((around * step).sum(1) / step.square().sum(1)).nan_to_num().clamp(0, 1)
+            step = step * shared.masked_fill(is_grey(donors.pixels) & look.needs_colour, 1)[:, None]
         edited = look.moved(pixels, step, zone).clamp(0, 1)
         made = ((look.measure(edited, zone) - before).nan_to_num() * step).sum(1) / step.square().sum(1)
         # A blur also wipes out noise and JPEG's blocks, which would be blamed on it. So those are put back.

@@ -58,6 +58,11 @@ def _light(images: Tensor) -> Tensor:
     return images.mean(1, keepdim=True)
 
 
+def is_grey(images: Tensor) -> Tensor:
+    """A grey photograph has no colour to give or take; that is a matter of saturation."""
+    return (images - _light(images)).abs().amax((1, 2, 3)) < FAINT
+
+
 class _Tone(Look):
     """An aspect that is the logarithm of a factor, by which each pixel is scaled on its own."""
 
@@ -72,18 +77,14 @@ class Colour(_Tone):
     name, tolerance, needs_colour = "colour", 0.008, True
     probe_steps = torch.tensor([[0.15, 0, -0.15], [-0.15, 0, 0.15]])
 
-    def _is_grey(self, images: Tensor) -> Tensor:
-        """A grey photograph has no colour to give or take; that is a matter of saturation."""
-        return (images - _light(images)).abs().amax((1, 2, 3)) < FAINT
-
     def measure(self, images: Tensor, zone: Tensor) -> Tensor:
         means = (_mean(images, zone) + FAINT).log()
-        return (means - means.mean(1, keepdim=True)).masked_fill(self._is_grey(images)[:, None], torch.nan)
+        return (means - means.mean(1, keepdim=True)).masked_fill(is_grey(images)[:, None], torch.nan)
 
     def moved(self, images: Tensor, step: Tensor, zone: Tensor) -> Tensor:
         tinted = images * each(step.clamp(-0.7, 0.7).exp())
         tinted = tinted * each((_mean(_light(images), zone) + FAINT) / (_mean(_light(tinted), zone) + FAINT))
-        return images.where(each(self._is_grey(images)), tinted)
+        return images.where(each(is_grey(images)), tinted)
 
 
 class Saturation(Look):
@@ -212,7 +213,7 @@ class Sharpness(_Texture):
         light = _light(images)
         power, cycles = spectrum(light).square()[:, 0], frequencies(light)
         noise = power[:, cycles > FINEST].mean(1)
-        octaves = [0.16] + [lowest for lowest in (0.08, 0.04) if lowest * min(light.shape[-2:]) >= 5]
+        octaves = [0.24, 0.16] + [lowest for lowest in (0.08, 0.04) if lowest * min(light.shape[-2:]) >= 5]
         bands = torch.stack([power[:, (cycles > low) & (cycles < 2 * low)].mean(1) for low in octaves])
         detail = (bands - noise).maximum(bands / 10) + (FAINT / 10) ** 2
         return detail.log().mean(0) / 2 - _coarse_deviation(light).log()

@@ -29,7 +29,9 @@ class Photos:
 
     @property
     def has_subject(self) -> Tensor:
-        return self.subject.flatten(1).any(1) & ~self.subject.flatten(1).all(1)
+        """A striking mark may be all that was taken for the subject."""
+        is_more_than_marks = (self.subject & ~self.any_mark).sum((1, 2, 3)) > self.subject.sum((1, 2, 3)) / 3
+        return is_more_than_marks & ~self.subject.flatten(1).all(1)
 
     @property
     def any_mark(self) -> Tensor:
@@ -112,6 +114,11 @@ class Album:
         subjects, marks = self.regions.find(images) if self.regions else (nothing, nothing[:, :0])
         for row, subject, own_marks in zip(rows.tolist(), subjects.cpu(), marks.cpu(), strict=True):
             self._known[row] = self._own_mask(row) if self._mask_files else subject, own_marks
+
+    def without_masks(self, rows: Tensor) -> Photos:
+        pixels = self.images[rows].cpu()
+        nothing = torch.zeros_like(pixels[:, :1], dtype=torch.bool)
+        return Photos(pixels, nothing, nothing[:, :0])
 
     def __getitem__(self, rows: Tensor) -> Photos:
         if new := sorted(set(rows.tolist()) - self._known.keys()):
