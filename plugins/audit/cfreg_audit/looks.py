@@ -102,7 +102,8 @@ class Saturation(Look):
             chromas.append((coarse - _light(coarse)) / (_light(coarse) + 10 * FAINT))
         varying = [chroma - each(_mean(chroma, weights)) for chroma in chromas]
         powers = torch.stack([_mean(even * odd, weights).mean(1) for even, odd in (chromas, varying)], 1)
-        return (powers.clamp(min=0) + self.HARDLY_COLOURED**2).log() / 2
+        by_chance = _mean((chromas[0] - chromas[1]).square(), weights).mean(1, keepdim=True) / 8
+        return ((powers - by_chance).clamp(min=0) + self.HARDLY_COLOURED**2).log() / 2
 
     def step(self, values: Tensor, goals: Tensor) -> Tensor:
         """The part of the difference that both measures show."""
