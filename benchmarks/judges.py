@@ -61,9 +61,9 @@ def others():
     rows = []
     for place, before in enumerate(frozen.boards):
         moves = sorted(
-            (card.score.mean - before.leaderboard.cards[row].score.mean, row)
+            (card.score.mean - before.cards[row].score.mean, row)
             for report in judged_anew
-            for row, card in report.boards[place].leaderboard.cards.items()
+            for row, card in report.boards[place].cards.items()
         )
         ends = [f"{move:+.1f} (`{row}`)" for move, row in (moves[0], moves[-1])]
         rows.append([before.task.name, f"{sum(abs(move) for move, _ in moves) / len(moves):.1f}", *ends])

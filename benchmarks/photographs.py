@@ -150,8 +150,8 @@ def satellite():
     for source, target in SATELLITE_TASKS:
         bench(target, f"--preset audit {CONFIG} {network} --source {source} --target {target}", cwd=HERE)
         (board,) = read_report(RUNS / target).boards
-        scores = [f"{board.leaderboard.cards[name].score.mean:.1f}" for name in AUDITED]
-        rows.append([f"`{source}` → `{target}`", *scores, f"{board.real_share:.2f}"])
+        scores = [f"{board.cards[name].score.mean:.1f}" for name in AUDITED]
+        rows.append([f"`{source}` → `{target}`", *scores, f"{board.results.real_share:.2f}"])
         pictures += [images[:8] for images in counterfactuals(target, board.task.name, "retouch")]
     header = ["Task", *(f"`{name}`" for name in AUDITED), "Real images that the judges confirm"]
     show("photographs.md", "satellite", header, rows)
@@ -166,7 +166,7 @@ def textures():
         bench(source, f"{cheaply} --data eurosat-sample --source {source} --target {target}", cwd=HERE)
         (board,) = read_report(RUNS / source).boards
         for name in names:
-            card = board.leaderboard.cards[name]
+            card = board.cards[name]
             parts = [f"{card.parts[part]:.2f}" for part in ("confirmed", "closeness", "input")]
             rows.append([f"`{source}` → `{target}`, `{name}`", f"{card.score.mean:.1f}", *parts])
         pictures += [images[:8] for images in counterfactuals(source, board.task.name, "pinpoint")]

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
-from cfreg.commands.bench import run_bench
+from cfreg.commands.bench import check_request, run_bench
 from cfreg.commands.export import EXPORT_SETTINGS, run_export
 from cfreg.commands.open_run import Run
 from cfreg.commands.score import run_score
@@ -14,10 +14,9 @@ from cfreg.errors import UsageError
 from cfreg.files import File, user_path
 from cfreg.plugin.registry import KINDS, SELECTED_KINDS, Offer
 from cfreg.plugin.specs import ExplainerSpec, Spec, check_name
-from cfreg.run.request import Request, check_request
+from cfreg.run.request import Request
 from cfreg.settings import resolve_config
 from cfreg.suites.submission import is_submission
-from cfreg.suites.suite import require_own_plugins
 
 if TYPE_CHECKING:
     from cfreg.commands.explain import LoadedExplainer
@@ -75,11 +74,8 @@ def _request(
 ) -> Request:
     """`options` are those of `check_request`."""
     settings, objects = _sorted_out(settings)
-    request = check_request(
-        resolve_config(user_path(config) if config else None, settings, fixed), quiet=quiet, **objects, **options
-    )
-    require_own_plugins(request.suite, objects["unpackaged"])
-    return request
+    resolved = resolve_config(user_path(config) if config else None, settings, fixed)
+    return check_request(resolved, quiet=quiet, **objects, **options)
 
 
 def bench(*, config: File | None = None, quiet: bool = False, **settings: Any) -> Run:

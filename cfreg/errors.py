@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from typing import Any
 
 
 class UsageError(Exception):
@@ -27,3 +28,10 @@ def unknown(what: str, name: str, known: Iterable[str]) -> str:
 def one_line(error: BaseException) -> str:
     text = " ".join(str(error).split())[:400]
     return f"{type(error).__name__}: {text}" if text else type(error).__name__
+
+
+def first_problem(error: Any) -> str:
+    """The place and the message of the first problem in a pydantic `ValidationError`."""
+    first = error.errors()[0]
+    place = ".".join(map(str, first["loc"]))
+    return ": ".join(filter(None, [place, first["msg"].removeprefix("Value error, ")]))

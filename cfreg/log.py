@@ -1,5 +1,6 @@
 """The run log: what `run.json` holds. A field may be added, with a default; none may change its meaning."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -13,6 +14,8 @@ LOG, SCORES, SAMPLES = "run.json", "scores.npz", "samples.npz"
 BOARD_LOG, BOARD_SCORES = "board.json", "board.npz"
 """In a run on a suite, the board as it stood."""
 MOST_ACCURACY_LOST = 0.05
+STANDARD_SCORE_NAME, CUE_SCORE_NAME = "standard", "cue"
+"""The values of `TaskLog.score`."""
 FOLDER = "FOLDER"
 """What a log has in place of the path of a folder."""
 
@@ -37,6 +40,11 @@ class StepId:
 
 def trial_name(task: str, repeat: int) -> str:
     return f"{task}/{repeat}"
+
+
+def name_in_label(label: str) -> str:
+    """A row's name without the remarks that a suite's board adds to it, as in `mine (new)`."""
+    return label.partition(" ")[0]
 
 
 def still_works(accuracy: float, changed: float) -> bool:
@@ -216,8 +224,29 @@ class RunLog(BaseModel):
         return self
 
     @property
+    def suite(self) -> str | None:
+        return self.settings.get("suite")
+
+    @property
+    def cues(self) -> Sequence[str]:
+        return list(self.settings.get("cues", ()))
+
+    @property
+    def series(self) -> list[Series]:
+        """The series of all tasks."""
+        return [series for task in self.tasks for series in task.series]
+
+    @property
+    def further_metrics(self) -> list[str]:
+        """The metrics that were added to those of a suite."""
+        return [name for name, plugin in self.plugins.items() if plugin.further]
+
+    def plugins_of(self, kind: str) -> dict[str, PluginLog]:
+        return {name: plugin for name, plugin in self.plugins.items() if plugin.kind == kind}
+
+    @property
     def failed(self) -> bool:
-        return bool(self.broken) or any(series.status == "failed" for task in self.tasks for series in task.series)
+        return bool(self.broken) or any(series.status == "failed" for series in self.series)
 
     @property
     def sealed_rows(self) -> set[str]:

@@ -151,9 +151,9 @@ def price(run):
     """Spearman's correlation, over the ranked rows, of L1 distance with parts of the score."""
 
     def correlation(board, part):
-        names = [standing.explainer for standing in board.standings if standing.rank]
+        names = [standing.explainer for standing in board.shown if standing.rank]
         distances = [board.cells[DISTANCE][name].estimate.mean for name in names]
-        parts = [board.leaderboard.cards[name].parts[part] for name in names]
+        parts = [board.cards[name].parts[part] for name in names]
         places = [np.sign(np.subtract.outer(values, values)).sum(1) for values in (distances, parts)]
         return f"{np.corrcoef(*places)[0, 1]:.2f}"
 
@@ -162,7 +162,7 @@ def price(run):
 
 
 def _score(board, name):
-    card = board.leaderboard.cards[name]
+    card = board.cards[name]
     low, high = card.score.interval
     return f"{card.score.mean:.1f}&nbsp;<sub>[{low:.1f},&nbsp;{high:.1f}]</sub>"
 
@@ -172,7 +172,7 @@ def rows(run):
 
     def cells(board, name):
         valid, distance = (board.cells[column][name].estimate.mean for column in (validity(), DISTANCE))
-        parts = [f"{board.leaderboard.cards[name].parts[part]:.2f}" for part in PARTS]
+        parts = [f"{board.cards[name].parts[part]:.2f}" for part in PARTS]
         return [_score(board, name), f"{valid:.2f}", f"{distance:.1f}", *parts]
 
     lines = [

@@ -25,16 +25,16 @@ def _with_interval(estimate):
 def board(run, rows=None):
     """The pooled cue score of some rows, best first, with `faithful` for each cue."""
     (pool,) = run.pools
-    cards, others = pool.leaderboard.cards, pool.leaderboard.other_cards
+    cards, others = pool.cards, pool.other_cards
     names = sorted(rows or cards.keys() - set(JUNK), key=lambda name: (-cards[name].score.mean, name))
     lines = []
     for name in names:
-        shares = [one.mean_of_role(name, "faithful") for one in (pool, *pool.boards)]
+        shares = [one.mean_of_role(name, "faithful") for one in (pool, *pool.tasks)]
         shares += [pool.mean_of_role(name, role) for role in ("false-alarm", "validity")]
         figures = ["–" if share is None else f"{share:.2f}" for share in shares]
         standard = [f"{others[name].score.mean:.1f}"] if others else []
         lines.append([f"`{name}`", _with_interval(cards[name].score), *figures, *standard])
-    cues = [escape_markdown(one.task.name) for one in pool.boards]
+    cues = [escape_markdown(one.task.name) for one in pool.tasks]
     header = ["Explainer", "Cue score", "Faithful", *cues, "False alarm", "Validity"]
     return _table(header + ["Standard score"] * bool(others), lines)
 
@@ -52,10 +52,10 @@ def beside(cued, suite):
     for rank, label, *_ in headline(pool).rows:
         name = label.main
         if cued.log.plugins[name].family != "control" or name in ("truth", "blind"):
-            cards = [board.leaderboard.cards.get(name) for board in suite.boards]
+            cards = [board.cards.get(name) for board in suite.boards]
             standard = [f"{card.score.mean:.1f}" if card else "–" for card in cards]
             shares = [f"{pool.mean_of_role(name, role):.2f}" for role in ("faithful", "false-alarm")]
-            score = _with_interval(pool.leaderboard.cards[name].score)
+            score = _with_interval(pool.cards[name].score)
             lines.append([rank.main, f"`{name}` {label.tag}".strip(), score, *shares, *standard])
     tasks = [f"`mnist-1`, {board.task.name}" for board in suite.boards]
     return _table(["Rank", "Method", "Cue score", "Faithful", "False alarm", *tasks], lines)
@@ -71,19 +71,19 @@ def _correlation(first, second):
 def prediction(cued, suite):
     """Each figure has the sign by which higher is better, so a good predictor has a correlation near 1."""
     (pool,) = cued.pools
-    shared = sorted(pool.leaderboard.cards.keys() & suite.boards[0].leaderboard.cards.keys())
+    shared = sorted(pool.cards.keys() & suite.boards[0].cards.keys())
     names = [name for name in shared if suite.log.plugins[name].family != "control" and name != TUNED_FOR_CUES]
 
     def over_cues(metric):
         sign = 1 if cued.log.plugins[metric].better == "higher" else -1
-        columns = [board.cells[main_column(board.log, board.cells, metric)] for board in pool.boards]
+        columns = [board.cells[main_column(board.log, board.cells, metric)] for board in pool.tasks]
         return [sign * np.mean([one[name].estimate.mean for one in columns if one[name].estimate]) for name in names]
 
     figures = {
-        f"the score on `mnist-1`, {board.task.name}": [board.leaderboard.cards[name].score.mean for name in names]
+        f"the score on `mnist-1`, {board.task.name}": [board.cards[name].score.mean for name in names]
         for board in suite.boards
     }
-    figures["the standard score of the same run"] = [pool.leaderboard.other_cards[name].score.mean for name in names]
+    figures["the standard score of the same run"] = [pool.other_cards[name].score.mean for name in names]
     figures |= {f"`{metric}`": over_cues(metric) for metric in STUDY_METRICS}
     faithful = np.array([pool.mean_of_role(name, "faithful") for name in names])
     lines = [[label, _correlation(np.array(values), faithful)] for label, values in figures.items()]

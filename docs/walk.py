@@ -24,7 +24,7 @@ def walk(run):
     judges, models = board.log.plugins["confirmed"].settings["judges"], board.log.plugins["retrain"].draws
     robustness = " + ".join(f"{part[site]:.2f}" for site in ("input", "model", "execution"))
     source, target = (board.task.classes[index] for index in (board.task.sources[0], board.task.target))
-    score = board.leaderboard.cards[ROW].score
+    score = board.cards[ROW].score
     return f"""\
 Take the first factual of the multiclass task in the suite `mnist-1`. It is a {source}, and the first image in
 [this picture](figures/mnist-1-multiclass-counterfactuals.png). REVISE turns it into an image that the classifier takes

@@ -5,12 +5,12 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from cfreg.commands.bench import check_request
 from cfreg.data import open_data
 from cfreg.data.dataset import DataSettings
 from cfreg.log import DATA
 from cfreg.run.loading import load_data
 from cfreg.run.prepare import open_engine
-from cfreg.run.request import check_request
 from cfreg.settings import resolve_config
 from support import toy_arrays
 

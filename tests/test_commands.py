@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from importlib import metadata
 from pathlib import Path
 
 import pytest
@@ -129,7 +130,7 @@ def test_a_set_that_cannot_be_downloaded_says_where_its_files_go(monkeypatch):
 
 
 def test_with_no_plugins_bench_says_how_to_get_some(monkeypatch):
-    monkeypatch.setattr(registry.metadata, "entry_points", lambda **_: registry.metadata.EntryPoints())
+    monkeypatch.setattr(metadata, "entry_points", lambda **_: metadata.EntryPoints())
     assert refused(cli("bench"), "no data set is installed", "pip install", "cfreg new")
     assert refused(
         cli("bench", "--data=toy.npz", "--target=2"), "no explainer is installed", "pip install", "cfreg new"

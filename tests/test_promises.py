@@ -73,7 +73,7 @@ def test_a_run_of_format_1_is_shown_by_todays_rules_and_verified_by_its_own():
 def test_the_cache_key_covers_every_module_that_a_step_runs(tmp_path, monkeypatch):
     monkeypatch.setattr("cfreg.plugin.code._CORE", shutil.copytree(ROOT / "cfreg", tmp_path / "cfreg"))
     imported = grimp.build_graph("cfreg", cache_dir=None).find_upstream_modules("cfreg.steps.execute")
-    carriers = {"cfreg.engine.job", "cfreg.engine.store", "cfreg.stored.old_formats"}  # they compute nothing
+    carriers = {"cfreg.engine.job", "cfreg.engine.store"}  # they compute nothing
     for module in {"cfreg.steps.execute", *imported} - carriers:
         file, before = tmp_path.joinpath(*module.split(".")), core_digest()
         with (file / "__init__.py" if file.is_dir() else file.with_suffix(".py")).open("a") as source:

@@ -16,12 +16,12 @@ def hashed(monkeypatch):
     """The files that were read."""
     (cache_folder() / "digests").mkdir(parents=True)
     files, original = [], file_digest
-    monkeypatch.setattr(hashing, "file_digest", lambda path: files.append(path) or original(path))
+    monkeypatch.setattr("cfreg.files.file_digest", lambda path: files.append(path) or original(path))
     return files
 
 
 def test_a_later_command_reads_only_a_file_that_changed_even_with_its_size_and_time_kept(hashed, monkeypatch):
-    monkeypatch.setattr(hashing, "SETTLED_SECONDS", 0)
+    monkeypatch.setattr("cfreg.files.SETTLED_SECONDS", 0)
     file = Path("image")
     file.write_bytes(b"one")
     for _ in range(2):
@@ -36,7 +36,7 @@ def test_a_later_command_reads_only_a_file_that_changed_even_with_its_size_and_t
 
 
 def test_a_file_that_has_just_changed_is_read_each_time(hashed, monkeypatch):
-    monkeypatch.setattr(hashing, "SETTLED_SECONDS", 3600)
+    monkeypatch.setattr("cfreg.files.SETTLED_SECONDS", 3600)
     Path("image").write_bytes(b"one")
     assert known_file_digest(Path("image")) == known_file_digest(Path("image"))
     assert len(hashed) == 2

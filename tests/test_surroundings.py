@@ -61,7 +61,7 @@ def test_a_cluster_is_waited_for_however_long_its_queue(capsys):
 def test_the_run_is_written_though_nobody_reads_the_messages():
     reader, writer = os.pipe()
     os.close(reader)
-    without_figures = "import cfreg.report.figures as f, cfreg.cli; f.draw = lambda *_: {}; cfreg.cli.main()"
+    without_figures = "import cfreg.report.pictures as f, cfreg.cli; f.draw = lambda *_: {}; cfreg.cli.main()"
     flags = ["--explainers=nearest", "--out=run", *toy_flags(perturbations="none", metrics="validity")]
     subprocess.run([sys.executable, "-c", without_figures, "bench", *flags], stdout=writer, stderr=writer)
     os.close(writer)

@@ -153,7 +153,7 @@ def test_files_of_one_name_are_found_with_work_that_grows_as_the_rows_do(cell, m
     rows = lay_out(f"images/{cell.removesuffix('.png')}.png")
     lines = [f"{cell.format(number=f'{number:03}')},{name}" for number, (_, name, _) in enumerate(rows)]
     folded, compared = _folded, []
-    monkeypatch.setattr(finder, "_folded", lambda parts: compared.append(parts) or folded(parts))
+    monkeypatch.setattr("cfreg.data.labels_table._folded", lambda parts: compared.append(parts) or folded(parts))
     assert same(load(write("set/labels.csv", "file,label", lines)), load(write_folder("clean")))
     assert len(compared) <= 3 * len(rows)
 

@@ -18,7 +18,7 @@ from cfreg.report.documents import in_reading_order
 from cfreg.report.headline import headline
 from cfreg.report.page import STYLE, jinja_environment, render_page
 from cfreg.report.page.gallery import data_uri
-from cfreg.report.page.texts import Website, row_descriptions, verdicts
+from cfreg.report.page.texts import SiteLinks, row_descriptions, verdicts
 from cfreg.report.pictures import cue_picture, plot_style
 from cfreg.report.report import Report
 from cfreg.results.leaderboard import Choice
@@ -70,7 +70,7 @@ def own_readme(row: str, plugin: PluginLog, registry: Registry) -> Path | None:
 
 def picture_of_cues(report: Report) -> str:
     """The best few rows, below the truth."""
-    best = in_reading_order(report)[0].leaderboard.ranked[:MOST_PICTURED]
+    best = in_reading_order(report)[0].ranked[:MOST_PICTURED]
     with plot_style():
         shown = report.showing(Choice(rows=tuple(one.explainer for one in best)))
         if (figure := cue_picture(shown.boards, report.samples, cases=1)) is None:
@@ -88,11 +88,11 @@ class Website:
         self._menu = {"cfreg": "index.html", **{board.suite.name: board.page for board in self._boards}}
         self._menu |= {"Join": self._join, "Manual": self._repository.address(ROOT / "README.md")}
 
-    def _site(self, board: Board, top: str) -> Website:
+    def _site(self, board: Board, top: str) -> SiteLinks:
         """`top` leads from a page to the site's own folder."""
         plugins = board.report.log.plugins
         readmes = {row: own_readme(row, plugins[row], self._registry) for row in board.report.log.tasks[0].explainers}
-        return Website(
+        return SiteLinks(
             menu={text: top + address for text, address in self._menu.items()},
             how_to_join=top + self._join,
             code={row: top + self._repository.address(file) for row, file in readmes.items() if file},
@@ -103,14 +103,14 @@ class Website:
         """Its first leaderboard, cut down to the score."""
         report = board.report
         source = in_reading_order(report)[0]
-        name, table = source.leaderboard.name, headline(source)
+        name, table = source.name, headline(source)
         described = row_descriptions(report, self._site(board, ""))
         chart = report.figures.get(f"{name}-faithfulness.png")
         return {
             "board": board,
             "verdict": next(one for one in verdicts(report) if one.task == name),
             "table": replace(table, headers=table.headers[:3], rows=[row[:3] for row in table.rows]),
-            "unranked": {one.explainer: one.reason for one in source.leaderboard.standings if not one.rank},
+            "unranked": {one.explainer: one.reason for one in source.standings if not one.rank},
             "rows": {label: replace(row, address=board.page + row.address) for label, row in described.items()},
             "chart": data_uri("image/png", chart) if chart else "",
             "picture": picture_of_cues(report) if board.has_cues else "",

@@ -4,7 +4,7 @@ import gc
 import io
 import signal
 import sys
-from importlib import import_module
+from pkgutil import resolve_name
 
 import click
 
@@ -13,6 +13,9 @@ from cfreg.plugin.registry import Registry
 from cfreg.plugin.specs import COMMANDS
 from cfreg.progress import outlive_reader_of_messages
 
+_MODULES = {"list": "manage", "new": "manage", "check": "manage", "cache": "manage", "explain": "explain"}
+"""Where a command is defined, unless that is `runs.py`. Only `explain.py` needs torch."""
+
 
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
@@ -20,7 +23,7 @@ class _Commands(click.Group):
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command:
         if cmd_name in COMMANDS:
-            command: click.Command = import_module(f"cfreg.cli.{cmd_name}_command").command
+            command: click.Command = resolve_name(f"cfreg.cli.{_MODULES.get(cmd_name, 'runs')}:{cmd_name}_command")
             return command
         registry = Registry()
         if not registry.lookup(cmd_name, "command") and all(cmd_name != broken.name for broken in registry.broken):

@@ -4,10 +4,10 @@ from typing import Any
 import click
 
 from cfreg.cli.options import configure, setting_options
+from cfreg.commands.bench import check_request
 from cfreg.commands.explain import EXPLAIN_SETTINGS, explain_files
 from cfreg.commands.task import find_single_task
 from cfreg.files import user_path
-from cfreg.run.request import check_request
 from cfreg.terminal import printable
 
 MOST_NAMED = 5

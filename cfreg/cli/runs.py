@@ -4,7 +4,7 @@ from typing import Any
 import click
 
 from cfreg.cli.options import SUITE, assignments_of, configure, empty_folder_option, pair, setting_options
-from cfreg.commands.bench import preview, run_bench
+from cfreg.commands.bench import check_request, preview, run_bench
 from cfreg.commands.export import EXPORT_SETTINGS, run_export
 from cfreg.commands.freeze import FREEZE_SETTINGS, run_freeze
 from cfreg.commands.open_run import open_reports
@@ -21,7 +21,6 @@ from cfreg.report.provenance import unused_citation
 from cfreg.report.report import Report
 from cfreg.report.tables import update_block
 from cfreg.results.columns import columns_by_name
-from cfreg.run.request import check_request
 from cfreg.suites.screen import judges_of
 from cfreg.suites.submission import is_submission, read_submission
 from cfreg.suites.suite import open_suite
@@ -189,11 +188,11 @@ def _show(problems: list[str], if_none: str) -> None:
 def _judges_compared(frozen: Report, other: Report) -> str:
     rows = []
     for before, after in zip(frozen.boards, other.boards, strict=True):
-        for row, old in before.leaderboard.cards.items():
-            new = after.leaderboard.cards[row]
+        for row, old in before.cards.items():
+            new = after.cards[row]
             for whose, board, card in (("the suite's", before, old), ("new", after, new)):
                 change = f"{new.score.mean - old.score.mean:+.1f}" if card is new else ""
-                shares = [f"{card.parts['confirmed']:.2f}", f"{board.real_share:.2f}"]
+                shares = [f"{card.parts['confirmed']:.2f}", f"{board.results.real_share:.2f}"]
                 rows.append([board.task.name, whose, f"{card.score.mean:.1f}", change, *shares])
     return plain_table(["task", "judges", "score", "change", "confirmed", "real images confirmed"], rows)
 

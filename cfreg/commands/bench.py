@@ -4,7 +4,7 @@ import math
 import statistics
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -21,23 +21,25 @@ from cfreg.engine.workers import cores
 from cfreg.errors import UsageError
 from cfreg.files import user_path
 from cfreg.log import DATA, RunLog, StepId
+from cfreg.plugin.registry import Registry
 from cfreg.privacy import TrainingImages
 from cfreg.report.documents import own_results
 from cfreg.report.report import Report
 from cfreg.results.per_image import score_parts
 from cfreg.run.collect import collect, hardware
 from cfreg.run.loading import test_files
-from cfreg.run.plan import Plan, Planned, plan_run, steps_of
+from cfreg.run.plan import Plan, plan_run, steps_of
 from cfreg.run.prepare import open_engine
-from cfreg.run.request import Request
+from cfreg.run.request import Request, new_request
 from cfreg.run.trials import Trial
+from cfreg.settings import Config, resolve_config
 from cfreg.steps.actions import FactualFacts
-from cfreg.stored.exchange import make_questions, remarks, submissions, take_answers
+from cfreg.stored.exchange import check_import, make_questions, remarks, submissions, take_answers
 from cfreg.stored.write import Finished, check_place, submission_file, write_run
 from cfreg.suites.board import board_of, mark_further, with_every_row, with_further
 from cfreg.suites.screen import enter_shares, screen_rows
 from cfreg.suites.submission import Submission
-from cfreg.suites.suite import Suite, require_remade_alike
+from cfreg.suites.suite import Suite, config_on_suite, open_suite, require_own_plugins, require_remade_alike, suite_of
 from cfreg.terminal import plain_table
 
 
@@ -82,30 +84,43 @@ def mark_copying_rows(log: RunLog, plans: Sequence[Plan], history: History) -> N
             task.explainers[row].is_sealed = is_copying
 
 
-def measure(request: Request, planned: Planned, engine: Engine, began: float) -> tuple[RunLog, Arrays]:
+def check_request(config: Config, **options: Any) -> Request:
+    """Check all that needs no worker, the suite and the imported files too. `options` are those of `new_request`."""
+    registry = Registry()
+    suite = open_suite(config.run.suite, registry) if config.run.suite else None
+    config = config_on_suite(config, suite, registry) if suite else config
+    request = replace(new_request(config, registry, **options), frozen=suite)
+    require_own_plugins(suite, options.get("unpackaged", ()))
+    for plugin in request.plugins.values():
+        if plugin.imported:
+            check_import(plugin.imported, request)
+    return request
+
+
+def measure(request: Request, plans: Sequence[Plan], engine: Engine, began: float) -> tuple[RunLog, Arrays]:
     """`began` is the `time.perf_counter()` from which the run's seconds count."""
-    plugins = planned.prepared.plugins
+    plugins = plans[0].plugins
     if imported := [plugin for plugin in plugins.values() if plugin.imported]:
-        tasks = [make_questions(joined.plan, engine) for joined in planned.plans]
+        tasks = [make_questions(plan, engine) for plan in plans]
         for plugin in imported:
             take_answers(plugin, tasks, engine)
-    engine.run(steps_of(planned))
-    disputed = screen_rows(request, [joined.plan for joined in planned.plans], engine)
+    engine.run(steps_of(plans))
+    disputed = screen_rows(request, plans, engine)
     engine.resources.pool.close()
-    if request.suite:
-        require_remade_alike(request.suite, engine.history)
+    if suite := suite_of(request):
+        require_remade_alike(suite, engine.history)
     log, scores = collect(
         request.config,
         plugins,
-        planned.plans,
+        plans,
         engine.history,
         seconds=time.perf_counter() - began,
-        hardware=hardware(engine.devices, planned.prepared.gpus, cluster=bool(request.scheduler)),
+        hardware=hardware(engine.devices, engine.gpu_names, cluster=bool(request.scheduler)),
         broken=request.registry.broken if "all" in request.config.run.explainers else [],
         notes=engine.resources.display.notes,
     )
     if not (request.data.public or request.config.run.include_private):
-        mark_copying_rows(log, [joined.plan for joined in planned.plans], engine.history)
+        mark_copying_rows(log, plans, engine.history)
     if disputed is not None:
         enter_shares(disputed, log)
     return log, scores
@@ -126,7 +141,7 @@ def spreads(report: Report) -> Iterator[str]:
     """A sentence for each row and task of a run with several repeats."""
     for board in report.boards:
         repeats = range(len(board.task.repeats))
-        for row in board.leaderboard.cards if len(repeats) > 1 else ():
+        for row in board.cards if len(repeats) > 1 else ():
             scores = [float(np.nanmean(score_parts(board, row, repeat)["score"])) for repeat in repeats]
             yield (
                 f"in {board.task.name}, {row} scores {statistics.mean(scores):.1f} ± {statistics.stdev(scores):.1f} "
@@ -136,10 +151,15 @@ def spreads(report: Report) -> Iterator[str]:
 
 
 @dataclass(frozen=True)
-class Benched:
+class Written:
+    """A run that `bench` or `score` has written."""
+
     report: Report
     path: Path
     remarks: Sequence[str] = ()
+    """What the terminal says after the leaderboard."""
+    metrics: Sequence[str] = ()
+    """The metrics that `score` applied."""
 
 
 def _estimate(engine: Engine) -> str:
@@ -149,38 +169,38 @@ def _estimate(engine: Engine) -> str:
     return engine.forecast.sentence(to_run, min(engine.resources.pool.capacity, cores()))
 
 
-def _on_board(suite: Suite, planned: Planned, report: Report, engine: Engine) -> tuple[Report, list[Submission]]:
+def _on_board(suite: Suite, plans: Sequence[Plan], report: Report, engine: Engine) -> tuple[Report, list[Submission]]:
     """The report with the ranks of the suite's board, and the submissions that stand on it."""
-    rows = submissions(suite, planned, report, engine)
+    rows = submissions(suite, plans, report, engine)
     try:
         board = board_of(suite, suite.published, rows)
     except UsageError as error:  # the figures are still worth a run folder
         board, rows = board_of(suite, suite.published), []
-        engine.resources.display.say(f"warning: no row is submitted or ranked, because {error}")
+        engine.say(f"warning: no row is submitted or ranked, because {error}")
     report.log.submissions = {row.images_digest: row.row for row in rows}
     report.log.notes += spreads(report)
     return report.on_board(with_every_row(with_further(board, report), report.log)), rows
 
 
-def _plan(request: Request, engine: Engine, dry_run: bool = False) -> Planned:
-    planned = plan_run(request, engine, dry_run)
-    if request.suite:
-        reseed_only_explainers([joined.plan for joined in planned.plans])
-    return planned
+def _plan(request: Request, engine: Engine, dry_run: bool = False) -> list[Plan]:
+    plans = plan_run(request, engine, dry_run)
+    if request.frozen:
+        reseed_only_explainers(plans)
+    return plans
 
 
-def run_bench(request: Request) -> Benched:
-    began, settings, suite = time.perf_counter(), request.config.run, request.suite
+def run_bench(request: Request) -> Written:
+    began, settings, suite = time.perf_counter(), request.config.run, suite_of(request)
     out = user_path(settings.out) if settings.out else None
     check_place(out)
     with open_engine(request) as engine:
-        say = engine.resources.display.say
-        planned = _plan(request, engine)
-        log, scores = measure(request, planned, engine, began)
+        say = engine.say
+        plans = _plan(request, engine)
+        log, scores = measure(request, plans, engine, began)
         if suite:
             mark_further(log, suite.manifest.log)
-        report = Report(log, scores, file_names(request.data, [one.plan.trial for one in planned.plans], engine))
-        report, rows = _on_board(suite, planned, report, engine) if suite else (report, [])
+        report = Report(log, scores, file_names(request.data, [plan.trial for plan in plans], engine))
+        report, rows = _on_board(suite, plans, report, engine) if suite else (report, [])
         texts = {submission.row: submission.to_json() for submission in rows}
         path, report = write_run(Finished(report, engine.history, texts, request.data.public), out, say)
     computed = sum(step.status == "ok" and not step.cached for step in log.steps.values())
@@ -188,28 +208,40 @@ def run_bench(request: Request) -> Benched:
     say(f"{computed} steps computed and {cached} taken from the cache in {time.perf_counter() - began:.1f} s")
     advice = list(own_results(report.suite_board)) if report.suite_board else []
     advice += [text for row in rows for text in remarks(row, submission_file(path, row.row), suite)] if suite else []
-    if (further := [name for name, plugin in log.plugins.items() if plugin.further]) and suite and suite.published:
+    if (further := log.further_metrics) and suite and suite.published:
         command = f"cfreg score --suite {suite.name} {path} --metrics {','.join(further)}"
         advice.append(f"To measure the published rows too, run {command}")
-    return Benched(report, path, advice)
+    return Written(report, path, advice)
 
 
 def preview(request: Request) -> str:
     """What a run would do."""
     with open_engine(request, dry_run=True) as engine:
-        planned = _plan(request, engine, dry_run=True)
-        engine.run(steps_of(planned), cached_only=True)
+        plans = _plan(request, engine, dry_run=True)
+        engine.run(steps_of(plans), cached_only=True)
     counts: Counter[tuple[str, str, str, bool]] = Counter()
     problems = set()
-    for joined in planned.plans:
-        trial = joined.plan.trial
-        for id in (trial.classifier_id, trial.factuals_id, *joined.plan.steps):
+    for plan in plans:
+        trial = plan.trial
+        for id in (trial.classifier_id, trial.factuals_id, *plan.steps):
             outcome = engine.history.outcomes.get(id)
             owner = "" if id.kind == "score" else engine.history.steps[id].owner
             counts[trial.goal.name, id.kind, owner, bool(outcome and outcome.cached)] += 1
-        problems |= {f"{one.problem.status}: {one.problem.message}" for one in joined.series if one.problem}
+        problems |= {f"{one.problem.status}: {one.problem.message}" for one in plan.series if one.problem}
     groups = dict.fromkeys(key[:3] for key in counts)
     rows = [[*group, str(counts[*group, False]), str(counts[*group, True])] for group in groups]
     return "\n".join(
         [plain_table(["task", "step", "plugin", "to run", "cached"], rows), _estimate(engine), *sorted(problems)]
     )
+
+
+def request_for_submissions(
+    files: Mapping[str, Path], suite: str, tier: str, settings: Mapping[str, Any], **options: Any
+) -> Request:
+    """The request that imports each submission as a row of a run on its suite. No code that one names is run.
+
+    `files` has the submissions by the names of their rows, and `options` are those of `new_request`.
+    """
+    given = {name: value for name, value in settings.items() if value is not None}
+    imports = {row: str(file) for row, file in files.items()}
+    return check_request(resolve_config(None, given | {"suite": suite, "tier": tier, "imports": imports}), **options)

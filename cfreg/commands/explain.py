@@ -19,7 +19,6 @@ from cfreg.commands.explanation import (
     DeferredJudgement,
     Explanation,
     GivenImage,
-    as_image,
     as_png,
     checked_files,
     given_images,
@@ -29,7 +28,7 @@ from cfreg.commands.explanation import (
 )
 from cfreg.commands.task import PreparedTask, apart_from_caller, default_goal, names_a_target, without_input
 from cfreg.data.dataset import Arrays, DataSettings, Pixels, listed
-from cfreg.data.images import as_bytes, read_header, read_image
+from cfreg.data.images import as_bytes, as_image, read_header, read_image
 from cfreg.engine.engine import Engine
 from cfreg.engine.job import Outcome, Step
 from cfreg.errors import RunError, Skip, UsageError, one_line
@@ -93,7 +92,7 @@ class Judges:
         if self._are_sound is None:
             with self._task.engine(workers=not self._are_cached) as engine:
                 if doubt := self._doubt(engine):
-                    engine.resources.display.say(f"note: there is no verdict of the judges: {doubt}")
+                    engine.say(f"note: there is no verdict of the judges: {doubt}")
             self._are_sound = not doubt
         if not self._are_sound or self._metric is None:
             return None
@@ -123,7 +122,7 @@ TARGETS_KEPT = 4
 
 
 def _require_one_explainer(request: Request) -> str:
-    if request.suite:
+    if request.frozen:
         raise UsageError("a suite has its own images, so it does not go with cfreg explain")
     if len(request.plugins) != 1:
         raise UsageError("name one explainer")

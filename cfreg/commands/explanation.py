@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 
 from cfreg.data.dataset import DataSettings, Pixels
-from cfreg.data.images import SUFFIXES, pixels_of, read_header, read_image, resized, to_bytes
+from cfreg.data.images import SUFFIXES, as_image, pixels_of, read_header, read_image, resized, to_bytes
 from cfreg.errors import UsageError
 from cfreg.files import user_path
 from cfreg.steps.actions import Shape
@@ -110,7 +110,7 @@ def _from_array(given: NDArray[Any] | torch.Tensor, shape: Shape, settings: Data
     pixels = _in_bytes(_channels_first(values, shape[0], isinstance(given, torch.Tensor)), settings)
     if pixels.shape == shape:  # it is the classifier's input already, and must not be cropped a second time
         return pixels.copy()
-    image = Image.fromarray(pixels[0] if len(pixels) == 1 else pixels.transpose(1, 2, 0))
+    image = as_image(pixels)
     return resized(image, shape[0], shape[1:], settings, "the image")
 
 
@@ -216,10 +216,6 @@ def as_png(picture: Image.Image) -> bytes:
 
 LEAST_PANEL_PIXELS = 288
 MID_GREY = 128
-
-
-def as_image(pixels: Pixels) -> Image.Image:
-    return Image.fromarray(pixels[0] if len(pixels) == 1 else pixels.transpose(1, 2, 0))
 
 
 def _change_panel(image: Pixels, counterfactual: Pixels) -> tuple[str, Pixels]:

@@ -5,16 +5,15 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
-from cfreg.data.images import as_bytes
+from cfreg.data.images import as_bytes, as_image
 from cfreg.engine.engine import Engine
 from cfreg.engine.job import Step
 from cfreg.errors import RunError
 from cfreg.files import filling, require_empty
 from cfreg.log import StepId
-from cfreg.run.plan import Plan
-from cfreg.run.prepare import open_engine, prepare, with_factuals
+from cfreg.run.plan import empty_plans
+from cfreg.run.prepare import open_engine, prepare
 from cfreg.run.request import Request
 from cfreg.run.trials import Trial
 from cfreg.steps.actions import MakePortable, PortableFacts
@@ -38,7 +37,7 @@ def _write_image_files(questions: TaskQuestions, folder: Path) -> None:
     """Only a suite's inputs have 8 bits, so only they lose nothing in a PNG."""
     (folder / "images").mkdir()
     for id, pixels in zip(questions.ids, as_bytes(questions.images), strict=True):
-        image = Image.fromarray(pixels[0] if len(pixels) == 1 else pixels.transpose(1, 2, 0))
+        image = as_image(pixels)
         image.save(folder / "images" / f"{id}.png")
     target = questions.plan.trial.goal.target
     with (folder / "inputs.csv").open("w", newline="") as file:
@@ -53,7 +52,7 @@ def _write_classifier(trial: Trial, engine: Engine, folder: Path) -> None:
     program = engine.history.required(step.id)
     if problem := program.facts(PortableFacts).problem:
         note = f"note: no classifier.pt2 is written, for torch.export cannot trace the network: {problem}"
-        engine.resources.display.say(note)
+        engine.say(note)
     for name, content in program.arrays().items():
         (folder / name).write_bytes(content.tobytes())
 
@@ -61,17 +60,16 @@ def _write_classifier(trial: Trial, engine: Engine, folder: Path) -> None:
 def _task_folder(request: Request, questions: TaskQuestions) -> str:
     if request.config.run.cues:  # neither a folder's name nor its place among the others tells its cue
         return f"task-{questions.tag}"
-    return questions.plan.trial.goal.name if request.suite else ""
+    return questions.plan.trial.goal.name if request.frozen else ""
 
 
 def run_export(request: Request, folder: Path) -> int:
     """Write what an outside method needs, and return the number of inputs."""
-    if not request.suite:
+    if not request.frozen:
         request.require_one_task("cfreg export")
     require_empty(folder)
     with open_engine(request) as engine:
-        prepared = prepare(request, engine)
-        plans = [Plan(trial, prepared.plugins, request.config.run) for trial in with_factuals(prepared, engine)]
+        plans = empty_plans(prepare(request, engine), request, engine)
         tasks = [make_questions(plan, engine) for plan in plans]
         for outcome in engine.history.outcomes.values():
             if outcome.status == "failed":
@@ -83,6 +81,6 @@ def run_export(request: Request, folder: Path) -> int:
                 place.mkdir(exist_ok=True)
                 _write_arrays(questions, engine, place)
                 _write_classifier(trial, engine, place)
-                if request.suite:
+                if request.frozen:
                     _write_image_files(questions, place)
     return sum(len(questions.ids) for questions in tasks)

@@ -17,14 +17,14 @@ from cfreg.files import digest, file_digest, filling, require_empty
 from cfreg.log import DATA, PLANTED, RunLog
 from cfreg.privacy import apply_key, content_digest, key_of, nonce_for
 from cfreg.run.collect import redacted
-from cfreg.run.plan import Joined, Plan, Planned, plan_judge_tests
+from cfreg.run.plan import Plan, empty_plans, plan_judge_tests
 from cfreg.run.plugins import ChosenPlugin, cue_label
-from cfreg.run.prepare import open_engine, prepare, with_factuals
+from cfreg.run.prepare import open_engine, prepare
 from cfreg.run.request import Request
 from cfreg.run.trials import Trial
 from cfreg.steps.actions import FactualFacts
 from cfreg.suites.submission import MOST_VALUES
-from cfreg.suites.suite import MANIFEST, FrozenFile, SuiteManifest
+from cfreg.suites.suite import MANIFEST, FrozenFile, SuiteManifest, suite_of
 
 FREEZE_SETTINGS: dict[str, Any] = {"explainers": "none", "imports": {}, "sweep": {}, "clip": True, "repeats": 1}
 """What freezing fixes, whatever a config file says. A suite's images have 8 bits, so they must be clipped."""
@@ -33,8 +33,8 @@ FREEZE_SETTINGS: dict[str, Any] = {"explainers": "none", "imports": {}, "sweep":
 def _check(request: Request, folder: Path) -> None:
     settings = request.config.run
     require_empty(folder)
-    if request.suite:
-        raise UsageError(f"{request.suite.name} is frozen already")
+    if suite := suite_of(request):
+        raise UsageError(f"{suite.name} is frozen already")
     if any(goal.nearest for goal in request.goals):
         raise UsageError("a suite names its source classes, so it does not go with --source nearest:K")
     functions = [settings.classifier or "", settings.train or ""]
@@ -58,7 +58,7 @@ def _input_values(plan: Plan) -> int:
     return plan.trial.factuals * copies * math.prod(plan.trial.data.shape)
 
 
-def _without_rows(plan: Plan) -> Joined:
+def _without_rows(plan: Plan) -> Plan:
     """Plans the steps that all explainers share."""
     for plugin in (*plan.of_kind("cue"), *plan.of_kind("perturbation"), *plan.of_kind("metric")):
         if reason := _why_not_frozen(plugin, plan):
@@ -69,7 +69,8 @@ def _without_rows(plan: Plan) -> Joined:
             plan.perturbed(perturbation)
         elif perturbation.site == "model":
             plan.changed_models(perturbation)
-    return Joined(plan, [], plan_judge_tests(plan))
+    plan.judge_tests = plan_judge_tests(plan)
+    return plan
 
 
 class _Writer:
@@ -139,15 +140,14 @@ def run_freeze(request: Request, folder: Path) -> str:
     _check(request, folder)
     with open_engine(request) as engine:
         began, prepared = time.perf_counter(), prepare(request, engine)
-        trials = with_factuals(prepared, engine)
-        plans = [_without_rows(Plan(trial, prepared.plugins, request.config.run)) for trial in trials]
-        if (values := sum(_input_values(joined.plan) for joined in plans)) > MOST_VALUES:
+        plans = list(map(_without_rows, empty_plans(prepared, request, engine)))
+        if (values := sum(_input_values(plan) for plan in plans)) > MOST_VALUES:
             raise UsageError(
                 f"its inputs would have {values:,} pixel values, and a submission holds at most {MOST_VALUES:,}; "
                 "lower --factuals or --size, or take fewer levels"
             )
-        log, scores = measure(request, Planned(prepared, plans), engine, began)
-        for id in (id for joined in plans for id in joined.plan.steps):
+        log, scores = measure(request, plans, engine, began)
+        for id in (id for plan in plans for id in plan.steps):
             engine.history.required(id)
         data = engine.history.required(DATA).arrays()
         manifest = SuiteManifest(
@@ -158,10 +158,10 @@ def run_freeze(request: Request, folder: Path) -> str:
         )
         with filling(folder) as draft:
             writer = _Writer(manifest, engine.history, draft, key="" if request.data.public else key_of(data))
-            for joined in plans:
-                writer.add_task(joined.plan)
+            for plan in plans:
+                writer.add_task(plan)
             if prepared.planting:
-                writer.add_cues(trials[0])
+                writer.add_cues(plans[0].trial)
             fields = manifest.model_dump(mode="json")
             (draft / MANIFEST).write_text(json.dumps(fields) + "\n")
     return digest(fields)

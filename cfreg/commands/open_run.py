@@ -11,6 +11,7 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
+from cfreg.commands.bench import request_for_submissions
 from cfreg.commands.verify_submission import screened_if_possible
 from cfreg.engine.store import Entry
 from cfreg.errors import UsageError, unknown
@@ -24,8 +25,6 @@ from cfreg.results.cells import levels_of, site_of
 from cfreg.results.per_image import per_image_rows
 from cfreg.run.plan import plan_run
 from cfreg.run.prepare import open_engine
-from cfreg.run.request import check_request
-from cfreg.settings import resolve_config
 from cfreg.stored.evidence import INDEX, open_evidence, read_index, unseal
 from cfreg.stored.exchange import make_questions, take_answers
 from cfreg.stored.images import ReadOutput, TrialImages, pick_cases, pick_samples
@@ -110,20 +109,18 @@ class BoardImages:
     def _imported(self, rows: Sequence[str], with_verdicts: bool = False) -> ReadOutput:
         """The rows must be of one tier. A label is no name for a plugin, so they are imported under numbers."""
         names = {row: f"submitted-{number}" for number, row in enumerate(rows)}
-        settings = {"suite": self._suite.name, "tier": self._tier(rows[0]), "workers": 0, "device": "cpu"}
-        settings |= {"data": Path(self._data)} if self._data else {}
-        settings |= {"imports": {name: str(self.files[row]) for row, name in names.items()}}
+        files = {name: self.files[row] for row, name in names.items()}
+        settings = {"workers": 0, "device": "cpu", "data": self._data and Path(self._data)}
         with ExitStack() as stack:
             try:
-                request = check_request(resolve_config(None, settings), quiet=True)
+                request = request_for_submissions(files, self._suite.name, self._tier(rows[0]), settings, quiet=True)
                 engine = stack.enter_context(open_engine(request))
-                planned = plan_run(request, engine)
+                plans = plan_run(request, engine)
             except UsageError as error:
                 raise _NoSuiteError(error) from None
-            plans = [joined.plan for joined in planned.plans]
             tasks = [make_questions(plan, engine) for plan in plans]
             for name in names.values():
-                take_answers(planned.prepared.plugins[name], tasks, engine)
+                take_answers(plans[0].plugins[name], tasks, engine)
             for plan in plans if with_verdicts else ():
                 verdicts = (id for id in plan.steps if id.kind == "validate")
                 shown = [id for id in verdicts if site_of(self._board, id.plugin) in ("none", "input")]

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, NoReturn
 
-from cfreg.commands.bench import measure
+from cfreg.commands.bench import Written, measure, request_for_submissions
 from cfreg.data import is_named, open_data
 from cfreg.data.dataset import DataSet, DataSettings
 from cfreg.engine.engine import Engine
@@ -24,7 +24,7 @@ from cfreg.run.loading import load_data
 from cfreg.run.plan import plan_run
 from cfreg.run.plugins import ChosenPlugin, choose_plugins, describe_plugins
 from cfreg.run.prepare import open_engine, use_devices
-from cfreg.run.request import Request, check_request, user_code_digest
+from cfreg.run.request import Request, user_code_digest
 from cfreg.run.trials import UserCode
 from cfreg.settings import resolve_config
 from cfreg.steps.actions import DataView
@@ -43,7 +43,7 @@ from cfreg.stored.rescore import (
 from cfreg.stored.write import Finished, check_place, write_run
 from cfreg.suites.board import board_of, mark_further, with_further
 from cfreg.suites.submission import Submission, is_submission, read_submission
-from cfreg.suites.suite import Suite, open_suite, require_own_plugins
+from cfreg.suites.suite import Suite, open_suite
 
 _ADD_CLASSIFIER = "a run never names code to load; add the --classifier that this one had"
 _NO_DATA = DataSet((), lambda: None, dict)
@@ -68,7 +68,7 @@ def _request_for_runs(
     registry.pin({name: one.distribution for name, one in log.plugins.items() if one.kind == "metric"})
     as_run = {name: log.settings[name] for name in ("preset", "threads", "factuals")}
     # Only with cues can a metric be chosen that needs them. Nothing is planted again.
-    cues = {"cues": log.settings.get("cues", ())}
+    cues = {"cues": log.cues}
     chosen = choose_plugins(resolve_config(None, as_run | dict(settings), fixed | cues), registry, unpackaged)
     metrics = {name: plugin for name, plugin in chosen.items() if plugin.spec.kind == "metric"}
     as_run |= {key: value for key, value in (log.plugin_settings or {}).items() if key.partition(".")[0] in metrics}
@@ -78,7 +78,7 @@ def _request_for_runs(
             raise UsageError(f"the metric {name} has the name of a row or perturbation of the run; give it another")
         if log.plugins[name].role == "false-alarm":
             raise UsageError(f"the run's weights of cues rest on {name} too, so only cfreg bench can measure it anew")
-        if log.settings.get("suite") and not log.plugins[name].further:
+        if log.suite and not log.plugins[name].further:
             raise UsageError(f"{name} is a part of the run's suite; add --suite {log.settings['suite']} to measure it")
     classifier = live.get("classifier", config.run.classifier)
     digests = {"classifier": user_code_digest(classifier, "--classifier")}
@@ -88,7 +88,7 @@ def _request_for_runs(
 
 def _give_data(log: RunLog, view: DataView, metric: str, request: Request, engine: Engine) -> DataSet:
     """It is read as the run read it."""
-    if log.settings.get("cues"):
+    if log.cues:
         raise UsageError(f"{metric} learns from the data with its cues, which a run folder lacks; use cfreg bench")
     reading = {name: value for name, value in log.settings.items() if name in DataSettings.model_fields}
     if "data" in request.config.asked:
@@ -141,9 +141,9 @@ def _add_figures(report: Report, tasks: Sequence[TaskPlans], history: History) -
 
 def _add_metrics(log: RunLog, metrics: Mapping[str, ChosenPlugin], request: Request) -> None:
     for name, metric in metrics.items():
-        log.plugins[name] = plugin_log(metric).as_further() if log.settings.get("suite") else plugin_log(metric)
+        log.plugins[name] = plugin_log(metric).as_further() if log.suite else plugin_log(metric)
     log.plugins = dict(sorted(log.plugins.items()))
-    log.settings["metrics"] = [name for name, plugin in log.plugins.items() if plugin.kind == "metric"]
+    log.settings["metrics"] = list(log.plugins_of("metric"))
     if log.plugin_settings is not None:
         log.plugin_settings |= redacted(given_settings(request.config, metrics))
 
@@ -223,12 +223,11 @@ def _request_for_submissions(
     submitted: Submitted, settings: Mapping[str, Any], live: Mapping[str, Any], unpackaged: Sequence[Offer], quiet: bool
 ) -> Request:
     """Of the suite's metrics, it has only those that were asked for. The board has the others."""
-    require_own_plugins(submitted.suite, unpackaged)
-    imports = {row: str(file) for row, (file, _) in submitted.rows.items()}
-    config = resolve_config(
-        None, {**settings, "suite": submitted.suite.name, "tier": submitted.tier, "imports": imports}
+    files = {row: file for row, (file, _) in submitted.rows.items()}
+    request = request_for_submissions(
+        files, submitted.suite.name, submitted.tier, settings, live=live, unpackaged=unpackaged, quiet=quiet
     )
-    request = check_request(config, live=live, unpackaged=unpackaged, quiet=quiet)
+    config = resolve_config(None, settings)
     asked = {offer.name if (offer := request.registry.lookup(name, "metric")) else name for name in config.run.metrics}
     frozen = {name for name, plugin in submitted.suite.manifest.log.plugins.items() if plugin.kind == "metric"}
     unasked = set() if "all" in asked else frozen - asked
@@ -256,13 +255,6 @@ SCORE_SETTINGS = ("metrics", "suite", "out", "data", "classifier", "preset", "de
 """Those of the core that a user may give. All others are the stored run's."""
 
 
-@dataclass(frozen=True)
-class Scored:
-    report: Report
-    path: Path
-    metrics: Sequence[str]
-
-
 def _checked_out(out: str | None, sources: Sequence[Path]) -> Path | None:
     place = user_path(out) if out else None
     for source in sources if place else ():
@@ -280,7 +272,7 @@ def run_score(
     live: Mapping[str, Any] = {},
     unpackaged: Sequence[Offer] = (),
     quiet: bool = False,
-) -> Scored:
+) -> Written:
     """`live` and `unpackaged` are as for `check_request`."""
     config = resolve_config(None, settings)
     for key in config.asked:
@@ -302,5 +294,7 @@ def run_score(
         request = _request_for_runs(runs.report.log, settings, live, unpackaged, quiet)
         measure = partial(_score_runs, runs)
     with open_engine(request) as engine:
-        path, report = write_run(measure(request, engine), out, engine.resources.display.say)
-    return Scored(report, path, [name for name, plugin in request.plugins.items() if plugin.spec.kind == "metric"])
+        path, report = write_run(measure(request, engine), out, engine.say)
+    return Written(
+        report, path, metrics=[name for name, plugin in request.plugins.items() if plugin.spec.kind == "metric"]
+    )

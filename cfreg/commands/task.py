@@ -281,7 +281,7 @@ class LoadedTask:
 
     def __init__(self, request: Request) -> None:
         settings = self._settings = request.config.run
-        if request.suite:
+        if request.frozen:
             raise UsageError("a suite keeps its test images to itself; name the images with --data")
         if takes_default_data(settings):
             raise UsageError("name the classifier's images with --data, or data= in Python")

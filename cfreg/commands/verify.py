@@ -238,7 +238,7 @@ def _unchecked(stored: Report) -> str:
         sentences.append(f"Not checked: {FIGURES}/, of which a run of format {stored.log.format} has no record.")
     if stored.suite_board:
         sentences.append("The published rows on its board are taken as they were recorded.")
-        on_board = {series.metric for task in stored.suite_board.log.tasks for series in task.series}
+        on_board = {series.metric for series in stored.suite_board.log.series}
         if claimed := sorted(on_board - stored.log.plugins.keys()):
             sentences.append(f"So are all figures of {', '.join(claimed)}; verify a submission to check those.")
     return " ".join(sentences)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from cfreg.commands.bench import measure
+from cfreg.commands.bench import measure, request_for_submissions
 from cfreg.commands.verify import ABSOLUTE, RELATIVE
 from cfreg.engine.engine import Engine
 from cfreg.errors import RunError, UsageError
@@ -17,14 +17,13 @@ from cfreg.files import derive_seed, replace_file
 from cfreg.plugin.registry import Registry
 from cfreg.report.report import Report
 from cfreg.results.task import why_marked
-from cfreg.run.plan import Planned, plan_run
+from cfreg.run.plan import Plan, plan_run
 from cfreg.run.prepare import open_engine
-from cfreg.run.request import Request, check_request
-from cfreg.settings import resolve_config
+from cfreg.run.request import Request
 from cfreg.stored.exchange import scores_of
 from cfreg.suites.screen import disputed_shares, judges_of
 from cfreg.suites.submission import Submission, read_submission, wrong_scores
-from cfreg.suites.suite import Suite
+from cfreg.suites.suite import Suite, suite_of
 
 Options = Mapping[str, Any]
 """`workers`, and `data` for a suite whose data has no name."""
@@ -44,15 +43,12 @@ class Rescored:
 
 
 def _request(files: Sequence[Path], submissions: Sequence[Submission], options: Options) -> Request:
-    """Every row is imported, so no code that a submission names is run."""
-    imports = {submission.row: str(file) for submission, file in zip(submissions, files, strict=True)}
-    settings = {"suite": submissions[0].suite, "tier": submissions[0].tier, "imports": imports}
-    given = {name: value for name, value in options.items() if value is not None}
-    return check_request(resolve_config(None, settings | given | {"device": "cpu"}))
+    rows = {submission.row: file for submission, file in zip(submissions, files, strict=True)}
+    return request_for_submissions(rows, submissions[0].suite, submissions[0].tier, {**options, "device": "cpu"})
 
 
-def _train_other_judges(planned: Planned, engine: Engine, seed: int) -> None:
-    for plan in (joined.plan for joined in planned.plans):
+def _train_other_judges(plans: Sequence[Plan], engine: Engine, seed: int) -> None:
+    for plan in plans:
         judges = {metric.name for metric in plan.of_kind("metric") if metric.as_metric.role == "confirmed"}
         for id, step in plan.steps.items():
             if id.kind in ("pretrain", "fit") and id.plugin in judges:
@@ -62,11 +58,11 @@ def _train_other_judges(planned: Planned, engine: Engine, seed: int) -> None:
 
 def _scored(request: Request, judges_seed: int | None) -> Report:
     with open_engine(request) as engine:
-        planned = plan_run(request, engine)
+        plans = plan_run(request, engine)
         if judges_seed is not None:
-            _train_other_judges(planned, engine, judges_seed)
-        log, scores = measure(request, planned, engine, time.perf_counter())
-    for series in (series for task in log.tasks for series in task.series):
+            _train_other_judges(plans, engine, judges_seed)
+        log, scores = measure(request, plans, engine, time.perf_counter())
+    for series in log.series:
         if series.status != "ok":
             raise RunError(f"cannot score {series.explainer} again: {series.message}")
     return Report(log, scores, {})
@@ -108,11 +104,12 @@ def verify_submissions(files: Sequence[Path], options: Options) -> Rescored:
     """They must be of one suite and tier."""
     submissions = list(map(read_submission, files))
     request = _request(files, submissions, options)
-    assert request.suite is not None
+    suite = suite_of(request)
+    assert suite is not None
     for submission, file in zip(submissions, files, strict=True):
-        _require_own_name(submission, file, request.suite)
+        _require_own_name(submission, file, suite)
     report = _scored(request, judges_seed=None)
-    disputed = {one.row: disputed_shares(one.row, report.log, request.suite) for one in submissions}
+    disputed = {one.row: disputed_shares(one.row, report.log, suite) for one in submissions}
     problems = [problem for one in submissions for problem in _problems(one, report, disputed[one.row])]
     return Rescored(report, problems, disputed)
 

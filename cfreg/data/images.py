@@ -27,6 +27,10 @@ def as_bytes(images: Any) -> Pixels:
     return to_bytes(np.nan_to_num(images), 0, 1)
 
 
+def as_image(pixels: Pixels) -> Image.Image:
+    return Image.fromarray(pixels[0] if len(pixels) == 1 else pixels.transpose(1, 2, 0))
+
+
 def _fitted(image: Image.Image, size: Sequence[int], settings: DataSettings) -> Image.Image:
     """Resize and then crop, with the rounding of torchvision, so that a network gets the very pixels it expects."""
     height, width = (math.floor(side / settings.crop_share) for side in size)
@@ -79,8 +83,7 @@ def converted(images: Pixels, settings: DataSettings, name: object) -> Pixels:
         return images
     result = np.empty((len(images), *shape), np.uint8)
     for row, image in enumerate(images):
-        pixels = image[0] if len(image) == 1 else image.transpose(1, 2, 0)
-        result[row] = resized(Image.fromarray(pixels), shape[0], shape[1:], settings, name)
+        result[row] = resized(as_image(image), shape[0], shape[1:], settings, name)
     return result
 
 

@@ -2,7 +2,7 @@
 
 import heapq
 import tempfile
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import ExitStack
 from dataclasses import replace
@@ -45,6 +45,8 @@ class Engine:
         self.resources, self.history = resources, History()
         self.forecast = Forecast(resources.store.timings)
         self.devices: tuple[str, ...] = ("cpu",)
+        self.gpu_names: Sequence[str] = []
+        self.say = resources.display.say
         self.find_shipped: Callable[[Step, Mapping[str, Entry]], Entry | None] = lambda step, inputs: None
         self._runner, self._software, self._threads = runner, software, threads
 
@@ -99,7 +101,7 @@ class _Batch:
         self._waiting: list[tuple[int, int, Job]] = []
         self._running: dict[Future[Outcome], Job] = {}
         self._failures: dict[Hashable, Outcome] = {}  # of the steps whose fallback is under way
-        self._twins: dict[str, list[Step]] = {}  # the steps that wait for the job with this key
+        self._same_key: dict[str, list[Step]] = {}  # the steps that wait for the job with this key
         self._done = 0
 
     def run(self) -> None:
@@ -114,13 +116,13 @@ class _Batch:
             self._display.update(self._done, len(self._steps), list(self._running.values()), self._time_left)
             for future in wait(self._running, POLL_SECONDS, FIRST_COMPLETED).done:
                 job, outcome = self._running.pop(future), _result(future)
-                twins = self._twins.pop(job.key)
+                followers = self._same_key.pop(job.key)
                 self._display.finished(job.step, outcome, self._done + 1, len(self._steps))
                 if outcome.status == "ok" and SHIPPED not in job.inputs:
                     self._engine.forecast.learn(job.step, outcome.seconds)
                 self._collect(job.step, outcome)
-                for twin in twins:
-                    self._collect(twin, replace(outcome, seconds=0.0, cached=outcome.status == "ok"))
+                for follower in followers:
+                    self._collect(follower, replace(outcome, seconds=0.0, cached=outcome.status == "ok"))
 
     def _time_left(self) -> str:
         forecast, outcomes = self._engine.forecast, self._engine.history.outcomes
@@ -138,10 +140,10 @@ class _Batch:
             self._finish(step, job)
         elif job is None or self._cached_only:
             self._order.done(step.id)
-        elif job.key in self._twins:
-            self._twins[job.key].append(step)
+        elif job.key in self._same_key:
+            self._same_key[job.key].append(step)
         else:
-            self._twins[job.key] = []
+            self._same_key[job.key] = []
             heapq.heappush(self._waiting, (-step.action.urgency, self._place[step.id], job))
 
     def _collect(self, step: Step, outcome: Outcome) -> None:

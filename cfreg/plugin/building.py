@@ -136,7 +136,7 @@ class PluginParts:
     """By stage."""
     states: Mapping[str, Mapping[str, Tensor]] = field(default_factory=dict)
     """By the names of `STATES`."""
-    used: Mapping[str, "Blueprint"] = field(default_factory=dict)
+    used: Mapping[str, "PluginParts"] = field(default_factory=dict)
     """By role."""
 
 

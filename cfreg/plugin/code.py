@@ -13,8 +13,8 @@ from cfreg.files import digest, known_file_digest
 
 _CORE = Path(__file__).parent.parent
 _NOT_COMPUTING = {
-    *("__main__.py", "api.py", "cli", "commands", "engine", "migrations.py", "pipeline", "planning"),
-    *("report", "runfolder", "scoring", "sealing.py", "settings", "suite", "terminal.py", "testing"),
+    *("__main__.py", "api.py", "cli", "commands", "engine", "privacy.py", "report", "results", "run"),
+    *("settings.py", "stored", "suites", "terminal.py", "testing"),
 }
 """What no step runs. All else is in every key, and so is any module that is added later."""
 _IMPORT_STATEMENT = re.compile(r"^[ \t]*(?:from|import)\s(?:\([^)]*\)|\\\n|.)*", re.MULTILINE)

@@ -13,6 +13,7 @@ from typing import TypeVar
 import pluggy
 from packaging.requirements import Requirement
 
+import cfreg.plugin
 from cfreg.errors import UsageError, one_line, unknown
 from cfreg.files import digest
 from cfreg.plugin.code import missing_import, plugin_digest
@@ -165,7 +166,7 @@ class Registry:
         self._pinned: dict[str, dict[str, str]] = defaultdict(dict)  # by namespace
         by_distribution = defaultdict(list)
         installed, manager = metadata.entry_points(), _Manager("cfreg")
-        manager.add_hookspecs(hookspecs)
+        manager.add_hookspecs(cfreg.plugin)
         for entry_point in (*installed.select(group=GROUP), *installed.select(group=BUILT_IN_GROUP)):
             by_distribution[entry_point.dist].append(entry_point)
         with redirect_stdout(sys.stderr):

@@ -155,7 +155,7 @@ class GivenSettings:
     values: Mapping[str, Any] = field(default_factory=dict, repr=False)
     folders: Mapping[str, str] = field(default_factory=dict)
     """For a value that came from a file, the folder from which a path counts."""
-    handed_by: tuple["Given", str] | None = None
+    handed_by: tuple["GivenSettings", str] | None = None
     """The plugin that hands this one a secret through `uses`, and the role."""
     code: str = ""
     """A digest of its code, which holds its defaults."""

@@ -16,19 +16,10 @@ from matplotlib.transforms import Bbox
 from cfreg.report.details import Sweep, distance_column, sweeps_in, swept_measures, value_order
 from cfreg.report.tables import ADAPTED
 from cfreg.results.cells import Column, headline_columns, in_order, levels_of, site_of, with_role
-from cfreg.results.columns import (
-    MERIT,
-    ROBUSTNESS,
-    SCORE,
-    ColumnValues,
-    Source,
-    boards_of,
-    chosen_columns,
-    column_values,
-)
+from cfreg.results.columns import FACTORS, ROBUSTNESS, SCORE, ColumnValues, chosen_columns, column_values
+from cfreg.results.leaderboard import Leaderboard
 from cfreg.results.score import SITE_NAMES, Score
 from cfreg.results.statistics import mean_of_finite
-from cfreg.results.task import TaskResults
 
 Point = tuple[float, float]
 _LEGEND_ROW_INCHES, _LEGEND_KEY_INCHES = 0.19, 0.65
@@ -76,7 +67,7 @@ _PALETTE = [colormaps["tab20"](shade + 2 * hue) for shade in (0, 1) for hue in r
 _MARKERS = "osD^vP*X<>p"
 
 
-def _style(board: TaskResults, explainer: str) -> dict[str, Any]:
+def _style(board: Leaderboard, explainer: str) -> dict[str, Any]:
     place = sorted(board.task.explainers).index(explainer)
     return {"color": _PALETTE[place % len(_PALETTE)], "marker": _MARKERS[place % len(_MARKERS)]}
 
@@ -92,14 +83,14 @@ def _panels(count: int, height: float, names: Sequence[str] = ()) -> tuple[Figur
     return figure, panels
 
 
-def _measured(board: TaskResults) -> list[Column]:
+def _measured(board: Leaderboard) -> list[Column]:
     """Under every perturbation, the metrics of the chosen columns."""
     metrics = {column.metric for column in chosen_columns(board, list(board.cells))}
     columns = [column for column in in_order(board.log, board.cells) if column.metric in metrics]
     return [column for column in columns if any(cell.estimate for cell in board.cells[column].values())]
 
 
-def levels_chart(board: TaskResults) -> Figure | None:
+def levels_chart(board: Leaderboard) -> Figure | None:
     columns = [column for column in _measured(board) if len(levels_of(board.log, column.perturbation)) > 1]
     curves = list(dict.fromkeys((column.perturbation, column.metric) for column in columns))
     if not curves:
@@ -107,7 +98,7 @@ def levels_chart(board: TaskResults) -> Figure | None:
     figure, panels = _panels(len(curves), 2.7)
     lines = {}
     for panel, (perturbation, metric) in zip(panels, curves, strict=True):
-        for standing in board.standings:
+        for standing in board.shown:
             cells = [
                 (c.level, board.cells[c].get(standing.explainer)) for c in columns if c[::2] == (perturbation, metric)
             ]
@@ -125,7 +116,7 @@ def levels_chart(board: TaskResults) -> Figure | None:
     return figure
 
 
-def distributions_chart(board: TaskResults) -> Figure | None:
+def distributions_chart(board: Leaderboard) -> Figure | None:
     """Under the input perturbation with the most draws, which samples a neighbourhood best."""
     log = board.log
     columns = [
@@ -137,7 +128,7 @@ def distributions_chart(board: TaskResults) -> Figure | None:
         return None
     chosen = max(reversed(columns), key=lambda column: log.plugins[column.perturbation].draws)
     columns = [column for column in columns if column[:2] == chosen[:2]]
-    names = [standing.explainer for standing in board.standings]
+    names = board.rows
     figure, panels = _panels(len(columns), 0.9 + 0.22 * len(names), names)
     for panel, column in zip(panels, columns, strict=True):
         for place, name in enumerate(names):
@@ -156,15 +147,13 @@ def distributions_chart(board: TaskResults) -> Figure | None:
     return figure
 
 
-def _budgets(board: TaskResults, score: Score) -> Figure:
+def _budgets(board: Leaderboard, score: Score) -> Figure:
     """The area under each curve is its row's score."""
     figure = Figure((6.5, 3.8), layout="constrained")
     panel: Any = figure.add_subplot()
     budgets, lines = np.linspace(0, 1, 201), {}
-    for standing in (standing for standing in board.standings if standing.score is not None):
-        repeats = [
-            score.of_factuals(board.cells, standing.explainer, repeat) for repeat in range(len(board.task.repeats))
-        ]
+    for standing in (standing for standing in board.shown if standing.score is not None):
+        repeats = score.of_repeats(board.cells, standing.explainer)
         closeness = np.concatenate([parts["closeness"][:, 0] for parts in repeats])
         earned = np.concatenate([mean_of_finite(parts["score"], 1) for parts in repeats]) / closeness.clip(1e-12)
         curve = mean_of_finite(earned[:, None] * (1 - closeness[:, None] <= budgets), 0)
@@ -179,11 +168,11 @@ def _budgets(board: TaskResults, score: Score) -> Figure:
     return figure
 
 
-def tradeoff_chart(board: TaskResults) -> Figure | None:
-    if isinstance(board.way, Score):
-        return _budgets(board, board.way) if "closeness" in board.way.factors else None
+def tradeoff_chart(board: Leaderboard) -> Figure | None:
+    if isinstance(board.ranking, Score):
+        return _budgets(board, board.ranking) if "closeness" in board.ranking.factors else None
     column = next(iter(with_role(board.log, board.cells, "proximity")), None)
-    cells = [(s, board.cells[column].get(s.explainer)) for s in board.standings if s.rank and column]
+    cells = [(s, board.cells[column].get(s.explainer)) for s in board.shown if s.rank and column]
     points = [(standing, cell.estimate) for standing, cell in cells if cell and cell.estimate]
     if not column or not points:
         return None
@@ -203,16 +192,16 @@ def tradeoff_chart(board: TaskResults) -> Figure | None:
     return figure
 
 
-def faithfulness_chart(source: Source) -> Figure | None:
+def faithfulness_chart(board: Leaderboard) -> Figure | None:
     """The two halves of the score against each other. A row with no valid answer would only crowd the others."""
-    leaderboard, plugins = source.leaderboard, boards_of(source)[0].log.plugins
-    if not isinstance(score := leaderboard.way, Score):
+    plugins = board.log.plugins
+    if not isinstance(score := board.ranking, Score):
         return None
     figure = Figure((5, 4.9), dpi=160, layout="constrained")
     panel: Any = figure.add_subplot()
-    across, up = (measure.cells for measure in column_values(source, [ROBUSTNESS, MERIT]))
+    across, up = (measure.cells for measure in column_values(board, [ROBUSTNESS, FACTORS]))
     labels, lines = [], {}
-    for standing in leaderboard.shown:
+    for standing in board.shown:
         row = standing.explainer
         if row in across and (x := across[row].estimate) and x.mean > 0 and (y := up[row].estimate):
             color, is_adapted = _PALETTE[0] if standing.rank else "0.6", plugins[row].origin == ADAPTED
@@ -224,7 +213,7 @@ def faithfulness_chart(source: Source) -> Figure | None:
         return None
     panel.update_datalim([(1, 0)])  # so that a small gap does not fill the chart
     panel.margins(0.1)
-    panel.set(title=wrapped_label(leaderboard.title, 60), xlabel="robustness: the mean of input, model and execution ↑")
+    panel.set(title=wrapped_label(board.title, 60), xlabel="robustness: the mean of input, model and execution ↑")
     panel.set(ylabel=f"{' × '.join(score.factors)} ↑")
     legend_below(figure, dict(sorted(lines.items())))
     figure.draw_without_rendering()
@@ -233,7 +222,7 @@ def faithfulness_chart(source: Source) -> Figure | None:
     return figure
 
 
-def sweep_chart(board: TaskResults) -> Figure | None:
+def sweep_chart(board: Leaderboard) -> Figure | None:
     """Robustness against distance. A grid's rows lie on no one curve, so they show only in its ablation."""
     sweeps, column = [one for one in sweeps_in(board) if len(one.keys) == 1], distance_column(board)
     if not sweeps or column is None:
@@ -288,7 +277,7 @@ def _against_values(panel: Any, swept: Sweep, measure: ColumnValues) -> dict[str
     return {label: line for label, line in lines.items() if label}
 
 
-def ablation_chart(board: TaskResults) -> Figure | None:
+def ablation_chart(board: Leaderboard) -> Figure | None:
     sweeps = sweeps_in(board)
     pairs = list(product(sweeps, swept_measures(board))) if sweeps else []
     if not pairs:
@@ -302,11 +291,11 @@ def ablation_chart(board: TaskResults) -> Figure | None:
     return figure
 
 
-def _side_by_side(boards: Sequence[TaskResults], columns: Sequence[Column]) -> Figure | None:
+def _side_by_side(boards: Sequence[Leaderboard], columns: Sequence[Column]) -> Figure | None:
     """A panel for each column, in which every row has a point for each task."""
     if not columns:
         return None
-    names = list(dict.fromkeys(standing.explainer for board in boards for standing in board.standings))
+    names = list(dict.fromkeys(standing.explainer for board in boards for standing in board.shown))
     figure, panels = _panels(len(columns), 0.9 + 0.12 * max(2, len(boards)) * len(names), names)
     lines = {}
     for number, board in enumerate(boards):
@@ -323,12 +312,12 @@ def _side_by_side(boards: Sequence[TaskResults], columns: Sequence[Column]) -> F
     return figure
 
 
-def tasks_chart(boards: Sequence[TaskResults]) -> Figure | None:
+def tasks_chart(boards: Sequence[Leaderboard]) -> Figure | None:
     first = boards[0]
-    if len(boards) != 2 or first.leaderboard.choice.columns:
+    if len(boards) != 2 or first.choice.columns:
         return None
     return _side_by_side(boards, headline_columns(first.log, first.task, first.cells))
 
 
-def columns_chart(boards: Sequence[TaskResults]) -> Figure | None:
+def columns_chart(boards: Sequence[Leaderboard]) -> Figure | None:
     return _side_by_side(boards, chosen_columns(boards[0], []))

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
-from cfreg.log import RunLog, still_works
+from cfreg.log import still_works
 from cfreg.report.headline import ColumnGroup, value_cells
 from cfreg.report.notes import not_run
 from cfreg.report.tables import Table, TableCell, row_name, value_cell_in
@@ -12,26 +12,30 @@ from cfreg.results.cells import Column, in_order, with_role
 from cfreg.results.columns import ColumnValues, chosen_columns, column_values, usual_columns
 from cfreg.results.leaderboard import Leaderboard, joined
 from cfreg.results.per_image import NOTICED, accusations, cue_boards, missed
-from cfreg.results.task import TaskResults
 
 
-def difference_tables(log: RunLog, leaderboard: Leaderboard) -> list[Table]:
-    unit, digits = leaderboard.way.wording.unit, leaderboard.way.wording.digits
+def difference_tables(board: Leaderboard) -> list[Table]:
+    unit, digits = board.ranking.wording.unit, board.ranking.wording.digits
     rows = []
-    for pair in leaderboard.shown_differences:
+    for pair in board.shown_differences:
         low, high = pair.lead.interval
         lead = TableCell(
             f"{pair.lead.mean:z.{digits}f}", f"[{low:z.{digits}f}, {high:z.{digits}f}]", value=pair.lead.mean
         )
         rows.append(
-            [row_name(log, pair.ahead), row_name(log, pair.behind), lead, TableCell("yes" if pair.is_sure else "no")]
+            [
+                row_name(board.log, pair.ahead),
+                row_name(board.log, pair.behind),
+                lead,
+                TableCell("yes" if pair.is_sure else "no"),
+            ]
         )
     headers = list(map(TableCell, ("ahead", "behind", "lead", "sure")))
     caption = f"In {unit}, on the same factuals. A lead is sure if its 95% interval lies above 0."
-    return [Table(f"{leaderboard.name}, pairwise differences", headers, rows, 2, caption)] if rows else []
+    return [Table(f"{board.name}, pairwise differences", headers, rows, 2, caption)] if rows else []
 
 
-def changed_model_tables(board: TaskResults) -> list[Table]:
+def changed_model_tables(board: Leaderboard) -> list[Table]:
     rows = []
     for number, repeat in enumerate(board.task.repeats):
         for name, levels in repeat.changed.items():
@@ -42,7 +46,7 @@ def changed_model_tables(board: TaskResults) -> list[Table]:
     return [Table(f"{board.task.name}, changed models", headers, rows, 4)] if rows else []
 
 
-def skipped_tables(board: TaskResults) -> list[Table]:
+def skipped_tables(board: Leaderboard) -> list[Table]:
     rows = [[TableCell(name), TableCell(reason)] for name, reason in not_run(board).items()]
     return (
         [Table(f"{board.task.name}, not run", [TableCell("perturbation"), TableCell("reason")], rows, 2)]
@@ -51,9 +55,9 @@ def skipped_tables(board: TaskResults) -> list[Table]:
     )
 
 
-def cross_product_tables(board: TaskResults) -> list[Table]:
+def cross_product_tables(board: Leaderboard) -> list[Table]:
     """A table for each perturbation that gave any figure."""
-    names, tables = [standing.explainer for standing in board.standings], []
+    names, tables = board.rows, []
     for perturbation, group in groupby(in_order(board.log, board.cells), lambda column: column.perturbation):
         columns = list(group)
         if all(cell.status == "skipped" for column in columns for cell in board.cells[column].values()):
@@ -81,17 +85,17 @@ _CAPTION = (
 )
 
 
-def cue_rows_in_order(boards: Sequence[TaskResults]) -> list[str]:
+def cue_rows_in_order(boards: Sequence[Leaderboard]) -> list[str]:
     """The most faithful first, and the controls last."""
 
     def place(row: str) -> tuple[bool, float]:
         faithful = sum(board.mean_of_role(row, "faithful") or 0 for board in boards)
         return boards[0].log.plugins[row].family == "control", -faithful
 
-    return sorted({one.explainer for board in boards for one in board.standings}, key=place)
+    return sorted({one.explainer for board in boards for one in board.shown}, key=place)
 
 
-def _findings(boards: Sequence[TaskResults], row: str) -> list[TableCell]:
+def _findings(boards: Sequence[Leaderboard], row: str) -> list[TableCell]:
     if any(board.mean_of_role(row, "faithful") is None for board in boards):
         return [TableCell("not measured")] * 2
     lost = ", ".join(f"{cue} ({share:.2f})" for cue, share in missed(boards, row).items())
@@ -102,7 +106,7 @@ def _findings(boards: Sequence[TaskResults], row: str) -> list[TableCell]:
     return [TableCell(lost or "none"), TableCell(accused or ("none" if is_weighed else "not measured"))]
 
 
-def cue_tables(all_boards: Sequence[TaskResults]) -> list[Table]:
+def cue_tables(all_boards: Sequence[Leaderboard]) -> list[Table]:
     """None in a run without cues."""
     if not (boards := cue_boards(all_boards)):
         return []
@@ -127,9 +131,9 @@ def value_order(value: str) -> tuple[bool, float, str]:
         return True, 0, value
 
 
-def sweeps_in(board: TaskResults) -> list[Sweep]:
+def sweeps_in(board: Leaderboard) -> list[Sweep]:
     found: dict[tuple[str, ...], dict[str, tuple[str, ...]]] = {}
-    for row in (standing.explainer for standing in board.standings):
+    for row in board.rows:
         if (plugin := board.log.plugins[row]).sweep:
             swept = dict([plugin.sweep]) | plugin.also_swept
             found.setdefault(tuple(swept), {})[row] = tuple(swept.values())
@@ -139,12 +143,12 @@ def sweeps_in(board: TaskResults) -> list[Sweep]:
     ]
 
 
-def distance_column(board: TaskResults) -> Column | None:
+def distance_column(board: Leaderboard) -> Column | None:
     columns = with_role(board.log, board.cells, "proximity") + with_role(board.log, board.cells, "closeness")
     return next(iter(columns), None)
 
 
-def swept_measures(board: TaskResults) -> list[ColumnValues]:
+def swept_measures(board: Leaderboard) -> list[ColumnValues]:
     """The leaderboard's columns, and the distance."""
     usual = [*usual_columns(board), *with_role(board.log, board.cells, "proximity")[:1]]
     return column_values(board, chosen_columns(board, list(dict.fromkeys(usual))))
@@ -156,11 +160,11 @@ def _value_cells(sweep: Sweep, values: tuple[str, ...]) -> list[TableCell]:
     return [TableCell(value, value=order.index(value)) for value, order in zip(values, orders, strict=True)]
 
 
-def sweep_tables(board: TaskResults) -> list[Table]:
+def sweep_tables(board: Leaderboard) -> list[Table]:
     """None for a sweep of which one row is shown, since the leaderboard says as much."""
     made = []
     for sweep in (sweep for sweep in sweeps_in(board) if len(sweep.points) > 1):
-        own = board.showing(board.leaderboard.choice._replace(rows=tuple(sweep.points), against=""))
+        own = board.showing(rows=tuple(sweep.points), against="")
         panel = ColumnGroup(own, swept_measures(own))
         (columns,), _ = value_cells([panel])
         rows = [

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import product
 from typing import Any
 
+from cfreg.log import name_in_label
 from cfreg.report.details import (
     changed_model_tables,
     cross_product_tables,
@@ -30,9 +31,8 @@ from cfreg.report.tables import (
     text_table,
 )
 from cfreg.results.cells import Cell
-from cfreg.results.columns import SCORE, Source, boards_of, chosen_columns, column_values, usual_columns
-from cfreg.results.leaderboard import RESULT_COLUMNS, Results, joined, result
-from cfreg.results.score import CUE
+from cfreg.results.columns import SCORE, chosen_columns, column_values, usual_columns
+from cfreg.results.leaderboard import RESULT_COLUMNS, Leaderboard, Results, joined, result
 from cfreg.terminal import paragraph
 
 Row = dict[str, Any]
@@ -49,26 +49,25 @@ def side_by_side_panels(reports: Mapping[str, Report]) -> list[ColumnGroup]:
     """One for each leaderboard, where a mean over several tasks stands in for those tasks."""
     made = []
     for data, report in reports.items():
-        pooled = [board for pool in report.pools for board in pool.boards]
-        sources = [source for source in report.sources if source not in pooled]
-        for source in sources:
-            columns = chosen_columns(source, [SCORE] if source.leaderboard.way.parts else usual_columns(source))
-            label = data if len(sources) == 1 else f"{data} {source.leaderboard.name}"
-            made.append(ColumnGroup(source, column_values(source, columns), data, label))
+        boards = [board for board in report.leaderboards if not report.is_pooled(board)]
+        for board in boards:
+            columns = chosen_columns(board, [SCORE] if board.ranking.parts else usual_columns(board))
+            label = data if len(boards) == 1 else f"{data} {board.name}"
+            made.append(ColumnGroup(board, column_values(board, columns), data, label))
     return made
 
 
 def _lines(report: Report, panel: ColumnGroup) -> dict[str, str]:
     """The rows that a panel shows, by their shortest names, so that `mine (new)` shares a line with `mine`."""
     labels = row_labels(report.log)
-    shown = [standing.explainer for standing in panel.source.leaderboard.shown]
-    names = {row: row.partition(" ")[0] for row in shown}
+    shown = panel.board.rows
+    names = {row: name_in_label(row) for row in shown}
     return {name if labels.get(name) == row else row: row for row, name in names.items()}
 
 
 def _name_cell(name: str, shown: Sequence[ColumnGroup], lines: Sequence[Mapping[str, str]]) -> TableCell:
     """It has the tag of any row on its line."""
-    logs = [boards_of(panel.source)[0].log for panel in shown]
+    logs = [panel.board.log for panel in shown]
     tags = [row_name(log, rows[name]).tag for log, rows in zip(logs, lines, strict=True) if name in rows]
     return TableCell(name, tag=max(tags, key=len))
 
@@ -76,7 +75,7 @@ def _name_cell(name: str, shown: Sequence[ColumnGroup], lines: Sequence[Mapping[
 def side_by_side_table(reports: Mapping[str, Report]) -> Table:
     shown = side_by_side_panels(reports)
     lines = [_lines(reports[panel.data], panel) for panel in shown]
-    order = [name for row in shown[0].source.leaderboard.choice.rows for name in (row, row.partition(" ")[0])]
+    order = [name for row in shown[0].board.choice.rows for name in (row, name_in_label(row))]
     names = list(dict.fromkeys(name for of_panel in lines for name in of_panel))
     names.sort(key=lambda name: order.index(name) if name in order else len(order))
     cells, how_marked = value_cells(shown)
@@ -90,12 +89,12 @@ def side_by_side_table(reports: Mapping[str, Report]) -> Table:
                 row.append(column.get(of_panel.get(name, ""), TableCell("–")))
     rows.sort(key=lambda row: MARKED in row[0].tag)
     about = [
-        f"in {panel.label}, the task is {panel.source.leaderboard.title.partition(': ')[2]}; {caption(panel.source)}"
+        f"in {panel.label}, the task is {panel.board.title.partition(': ')[2]}; {caption(panel.board)}"
         for panel in shown
     ]
-    notes = {panel.label: notes_of(panel.source) for panel in shown}
+    notes = {panel.label: notes_of(panel.board) for panel in shown}
     for panel in shown:
-        if doubt := panel.source.leaderboard.doubt:
+        if doubt := panel.board.doubt:
             notes[panel.label].insert(0, f"there is no verdict: {doubt}")
     scales = "Figures on different data are on different scales, and are not pooled."
     title = f"Results on {joined(list(reports))}"
@@ -113,22 +112,21 @@ def side_by_side_table(reports: Mapping[str, Report]) -> Table:
 Reports = Mapping[str, Report]
 
 
-def in_reading_order(report: Report) -> list[Source]:
+def in_reading_order(report: Report) -> list[Leaderboard]:
     """With cues, the mean over all of them is what counts."""
-    if any(board.recipe is CUE for board in report.boards):
+    if any(board.has_cues for board in report.boards):
         return [*report.pools, *report.boards]
-    return report.sources
+    return report.leaderboards
 
 
-def own_results(board: Report) -> Iterator[str]:
+def own_results(report: Report) -> Iterator[str]:
     """A line for each of a run's rows, which are hard to find among a suite's published ones."""
-    for source in board.pools or board.boards:
-        leaderboard = source.leaderboard
-        for one in leaderboard.standings:
-            if one.explainer in board.log.new_rows.values() and one.score is not None:
-                rank, _ = label_cells(board.log, leaderboard, one)
+    for board in report.pools or report.boards:
+        for one in board.standings:
+            if one.explainer in report.log.new_rows.values() and one.score is not None:
+                rank, _ = label_cells(board, one)
                 place = f"has rank {rank.main}" if one.rank else f"is unranked: {one.reason}"
-                yield f"{one.explainer} scores {one.score:.1f} in {leaderboard.name}, and {place}."
+                yield f"{one.explainer} scores {one.score:.1f} in {board.name}, and {place}."
 
 
 def _main_tables(reports: Reports, sort: str | None) -> list[Table]:
@@ -137,7 +135,7 @@ def _main_tables(reports: Reports, sort: str | None) -> list[Table]:
         return [side_by_side_table(reports)]
     findings = [] if report.choice.columns else cue_tables(report.boards)
     swept = [table for board in report.boards for table in sweep_tables(board)]
-    return [*findings, *(headline(source, sort) for source in in_reading_order(report)), *swept]
+    return [*findings, *(headline(board, sort) for board in in_reading_order(report)), *swept]
 
 
 def _detail_tables(reports: Reports) -> list[Table]:
@@ -145,7 +143,7 @@ def _detail_tables(reports: Reports) -> list[Table]:
     report, *others = reports.values()
     if others or report.choice.columns or report.choice.against:
         return []
-    tables = [table for leaderboard in report.leaderboards for table in difference_tables(report.log, leaderboard)]
+    tables = [table for board in report.leaderboards for table in difference_tables(board)]
     for board in report.boards:
         tables += changed_model_tables(board) + cross_product_tables(board) + skipped_tables(board)
     return tables
@@ -205,11 +203,11 @@ def _chosen_results(report: Report) -> list[dict[str, Any]]:
         rows = report.choice.rows
         return [one for row in rows for one in report.results if one["explainer"] == row] if rows else report.results
     results = []
-    for source in report.sources:
-        columns = column_values(source, chosen_columns(source, []))
-        for standing, measure in product(source.leaderboard.shown, columns):
+    for board in report.leaderboards:
+        columns = column_values(board, chosen_columns(board, []))
+        for standing, measure in product(board.shown, columns):
             cell = measure.cells.get(standing.explainer, Cell("not run"))
-            results.append(result(source.leaderboard.name, standing.explainer, measure.column, cell))
+            results.append(result(board.name, standing.explainer, measure.column, cell))
     return results
 
 
@@ -222,20 +220,20 @@ def _content(report: Report) -> dict[str, Any]:
     leaderboards = report.shown.leaderboards
     differences = [
         {
-            "task": leaderboard.name,
+            "task": board.name,
             "ahead": pair.ahead,
             "behind": pair.behind,
             "lead": pair.lead.mean,
             "low": pair.lead.interval[0],
             "high": pair.lead.interval[1],
         }
-        for leaderboard in leaderboards
-        for pair in leaderboard.shown_differences
+        for board in leaderboards
+        for pair in board.shown_differences
     ]
     return {
         "settings": report.log.settings,
         "tasks": [task.model_dump(exclude={"series"}) for task in report.log.tasks],
-        "verdicts": {leaderboard.name: leaderboard.verdict for leaderboard in leaderboards},
+        "verdicts": {board.name: board.verdict for board in leaderboards},
         "ranking": report.ranking,
         "differences": differences,
         "results": _chosen_results(report),

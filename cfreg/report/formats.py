@@ -22,7 +22,7 @@ def _by_data(reports: Reports) -> Mapping[str, Report]:
 def _differences(shown: Mapping[str, Report]) -> list[dict[str, Any]]:
     """Table by table, as they are marked."""
     report, *others = shown.values()
-    tables = [side_by_side_panels(shown)] if others else [[column_group_of(one)] for one in report.sources]
+    tables = [side_by_side_panels(shown)] if others else [[column_group_of(one)] for one in report.leaderboards]
     return [comparison.as_row() for panels in tables for comparison in compare(panels)]
 
 
@@ -79,7 +79,7 @@ def render(
         case "bibtex":
             return bibliography(*(report.log for report in shown.values()))
         case "html":
-            pass  # IMPORT from cfreg.report.page import render as page
+            from cfreg.report.page import render_page, render_side_by_side
 
             return render_side_by_side(shown) if others else render_page(report, sort, with_results=not headline)
     raise UsageError(unknown("format", format, FORMATS))

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from cfreg.log import RepeatLog, RunLog
+from cfreg.log import RepeatLog
 from cfreg.report.notes import hints, notes_of
 from cfreg.report.tables import ADAPTED, MARKED, Table, TableCell, value_cell_in
 from cfreg.results.columns import (
@@ -13,17 +13,15 @@ from cfreg.results.columns import (
     SECONDS,
     STANDARD_SCORE,
     ColumnValues,
-    Source,
-    boards_of,
     chosen_columns,
     column_values,
     columns_by_name,
     usual_columns,
 )
-from cfreg.results.leaderboard import Leaderboard, Pool, Standing
-from cfreg.results.score import CUE, Score
+from cfreg.results.leaderboard import Leaderboard, Standing
+from cfreg.results.score import Score
 from cfreg.results.statistics import SIGNIFICANCE, Paired, holm, paired_test
-from cfreg.results.task import TaskResults, why_marked
+from cfreg.results.task import why_marked
 
 WORSE, BETTER = "•", "◦"
 COMPARISON_COLUMNS = ("task", "explainer", "against", "perturbation", "level", "metric", "difference", "low", "high", "n", "p",
@@ -34,7 +32,7 @@ COMPARISON_COLUMNS = ("task", "explainer", "against", "perturbation", "level", "
 class ColumnGroup:
     """The columns that one leaderboard gives a table."""
 
-    source: Source
+    board: Leaderboard
     measures: Sequence[ColumnValues]
     data: str = ""
     label: str = ""
@@ -58,8 +56,8 @@ class Comparison:
         return "better" if (self.test.difference > 0) == self.measure.higher_is_better else "worse"
 
     def as_row(self) -> dict[str, Any]:
-        leaderboard = self.panel.source.leaderboard
-        known = {"task": leaderboard.name, "explainer": self.row, "against": leaderboard.choice.against}
+        board = self.panel.board
+        known = {"task": board.name, "explainer": self.row, "against": board.choice.against}
         known |= self.measure.column._asdict() | (vars(self.test) if self.test else {})
         row = dict.fromkeys(COMPARISON_COLUMNS) | known | {"p_holm": self.p_holm, "outcome": self.outcome}
         return {"data": self.panel.data} | row if self.panel.data else row
@@ -69,8 +67,8 @@ def compare(panels: Sequence[ColumnGroup]) -> list[Comparison]:
     """The panels make up one table, so they are corrected together."""
     found = []
     for panel in panels:
-        against = panel.source.leaderboard.choice.against
-        factuals = [[repeat.factuals for repeat in board.task.repeats] for board in boards_of(panel.source)]
+        against = panel.board.choice.against
+        factuals = [[repeat.factuals for repeat in one.task.repeats] for one in panel.board.tasks]
         for measure in panel.measures if against else ():
             theirs = measure.scores.get(against)
             for row, ours in measure.scores.items():
@@ -110,8 +108,8 @@ def _text(measure: ColumnValues, row: str, is_brief: bool) -> TableCell:
 
 def _with_best(panel: ColumnGroup, measure: ColumnValues, figures: CellsByRow) -> CellsByRow:
     """The best of the ranked rows, with all that look the same. None where all do, and none among timings."""
-    plugins = boards_of(panel.source)[0].log.plugins
-    ranked = [one.explainer for one in panel.source.leaderboard.shown if one.rank]
+    plugins = panel.board.log.plugins
+    ranked = [one.explainer for one in panel.board.shown if one.rank]
     values = {row: figures[row].value for row in ranked if plugins[row].family != "control"}
     sign = 1 if measure.higher_is_better else -1
     merits = {row: sign * value for row, value in values.items() if value is not None}
@@ -129,30 +127,30 @@ def value_cells(
     marks = {(id(one.measure), one.row): {"better": BETTER, "worse": WORSE}.get(one.outcome, "") for one in comparisons}
 
     def column(panel: ColumnGroup, measure: ColumnValues) -> CellsByRow:
-        rows = [standing.explainer for standing in panel.source.leaderboard.shown]
+        rows = panel.board.rows
         texts = {row: _text(measure, row, any(measure is other for other in brief)) for row in rows}
         marked = {row: replace(text, mark=marks.get((id(measure), row), "")) for row, text in texts.items()}
         return _with_best(panel, measure, marked)
 
-    against = panels[0].source.leaderboard.choice.against
+    against = panels[0].board.choice.against
     columns = [[column(panel, measure) for measure in panel.measures] for panel in panels]
     return columns, [comparison_caption(comparisons, against)] if against else []
 
 
-def column_group_of(source: Source, sort: str | None = None) -> ColumnGroup:
+def column_group_of(board: Leaderboard, sort: str | None = None) -> ColumnGroup:
     """With the column by which it is sorted."""
-    columns = chosen_columns(source, usual_columns(source))
-    if sort and sort not in {column.metric for column in columns} and (by := columns_by_name(source).get(sort)):
+    columns = chosen_columns(board, usual_columns(board))
+    if sort and sort not in {column.metric for column in columns} and (by := columns_by_name(board).get(sort)):
         columns = list(dict.fromkeys([*columns, by]))
-    if isinstance(source, TaskResults) and not source.leaderboard.choice.columns and SECONDS not in columns:
+    if not board.is_pool and not board.choice.columns and SECONDS not in columns:
         columns.append(SECONDS)
-    return ColumnGroup(source, column_values(source, columns))
+    return ColumnGroup(board, column_values(board, columns))
 
 
 def _in_order(panel: ColumnGroup, sort: str | None) -> list[Standing]:
-    standings, named = panel.source.leaderboard.shown, columns_by_name(panel.source).get(sort) if sort else None
+    standings, named = panel.board.shown, columns_by_name(panel.board).get(sort) if sort else None
     by = next((one for one in panel.measures if one.column.metric == sort or one.column == named), None)
-    if by is None and panel.source.leaderboard.choice.rows:
+    if by is None and panel.board.choice.rows:
         return standings
     if by is None:  # the unranked follow by score too
         return sorted(standings, key=lambda one: (0, 0) if one.rank else (1, -(one.score or 0)))
@@ -161,15 +159,15 @@ def _in_order(panel: ColumnGroup, sort: str | None) -> list[Standing]:
     return sorted(standings, key=lambda one: (one.rank is None, means.get(one.explainer, float("inf"))))
 
 
-def label_cells(log: RunLog, leaderboard: Leaderboard, standing: Standing) -> list[TableCell]:
+def label_cells(board: Leaderboard, standing: Standing) -> list[TableCell]:
     """A rank that is uncertain shows as the range of places that the row may have."""
-    rank = str(standing.rank or (MARKED if why_marked(log, standing.explainer) else "–"))
-    if standing.rank and (worst := leaderboard.worst_rank(standing.explainer)) > standing.rank:
+    rank = str(standing.rank or (MARKED if why_marked(board.log, standing.explainer) else "–"))
+    if standing.rank and (worst := board.worst_rank(standing.explainer)) > standing.rank:
         rank += f"–{worst}"
-    if standing.on_front and not leaderboard.way.parts:
+    if standing.on_front and not board.ranking.parts:
         rank += "*"
-    place = leaderboard.standings.index(standing) + 1 if standing.rank else None
-    plugin = log.plugins[standing.explainer]
+    place = board.standings.index(standing) + 1 if standing.rank else None
+    plugin = board.log.plugins[standing.explainer]
     return [
         TableCell(rank, value=place),
         TableCell(standing.explainer, plugin.family, tag=ADAPTED * (plugin.origin == ADAPTED)),
@@ -183,9 +181,9 @@ def _accuracy(repeat: RepeatLog) -> str:
     return f"{repeat.accuracy:.2%}" + (f" (balanced {balanced:.2%})" if differs else "")
 
 
-def caption(board: Source) -> str:
-    if isinstance(board, Pool):
-        return f"The mean over the {'cues' if board.boards[0].recipe is CUE else 'targets'}."
+def caption(board: Leaderboard) -> str:
+    if board.is_pool:
+        return f"The mean over the {'cues' if board.has_cues else 'targets'}."
     repeats, settings = board.task.repeats, board.log.settings
     accuracies = ", ".join(map(_accuracy, repeats))
     counts = ", ".join(dict.fromkeys(str(len(repeat.factuals)) for repeat in repeats))
@@ -197,21 +195,21 @@ def caption(board: Source) -> str:
 
 def _brief(panel: ColumnGroup, is_wide: bool) -> list[ColumnValues]:
     """Only a wide table has room for the intervals of the score's parts, and none for those of what is beside it."""
-    leaderboard, plugins = panel.source.leaderboard, boards_of(panel.source)[0].log.plugins
-    if leaderboard.choice.columns or not isinstance(way := leaderboard.way, Score):
+    board, plugins = panel.board, panel.board.log.plugins
+    if board.choice.columns or not isinstance(ranking := board.ranking, Score):
         return []
     parts = [measure for measure in panel.measures if measure.column.perturbation == ALL]
     metrics = [measure for measure in panel.measures if measure.column.perturbation != ALL]
-    beside = [measure for measure in metrics if plugins[measure.column.metric].role in way.recipe.beside]
+    beside = [measure for measure in metrics if plugins[measure.column.metric].role in ranking.formula.beside]
     return beside if is_wide else [*parts, *beside]
 
 
-def headline(source: Source, sort: str | None = None, *, is_wide: bool = False) -> Table:
+def headline(board: Leaderboard, sort: str | None = None, *, is_wide: bool = False) -> Table:
     sort = sort and sort.lower()
-    log, leaderboard, panel = boards_of(source)[0].log, source.leaderboard, column_group_of(source, sort)
+    log, panel = board.log, column_group_of(board, sort)
     (columns,), how_marked = value_cells([panel], _brief(panel, is_wide))
     rows = [
-        [*label_cells(log, leaderboard, standing), *(column[standing.explainer] for column in columns)]
+        [*label_cells(board, standing), *(column[standing.explainer] for column in columns)]
         for standing in _in_order(panel, sort)
     ]
     rows.sort(key=lambda row: row[0].main == MARKED)
@@ -220,38 +218,36 @@ def headline(source: Source, sort: str | None = None, *, is_wide: bool = False) 
         TableCell("explainer"),
         *(TableCell(one.heading, one.condition) for one in panel.measures),
     ]
-    sentences, verdict = [caption(source), *how_marked, *filter(None, [log.caveat])], leaderboard.verdict
-    if leaderboard.choice.rows and not leaderboard.doubt:  # the verdict would name rows that are not shown
-        sentences.insert(1, f"Ranks are among all {len(leaderboard.ranked)} ranked rows.")
+    sentences, verdict = [caption(board), *how_marked, *filter(None, [log.caveat])], board.verdict
+    if board.choice.rows and not board.doubt:  # the verdict would name rows that are not shown
+        sentences.insert(1, f"Ranks are among all {len(board.ranked)} ranked rows.")
         verdict = ""
-    advice = hints(source) if isinstance(source, TaskResults) else []
-    return Table(
-        leaderboard.title, headers, rows, 2, " ".join(sentences), notes_of(source), verdict, advice, has_ranks=True
-    )
+    advice = hints(board) if not board.is_pool else []
+    return Table(board.title, headers, rows, 2, " ".join(sentences), notes_of(board), verdict, advice, has_ranks=True)
 
 
-def _covered(board: TaskResults) -> str:
-    repeats, is_on_suite = len(board.task.repeats), board.log.settings.get("suite")
+def _covered(board: Leaderboard) -> str:
+    repeats, is_on_suite = len(board.task.repeats), board.log.suite
     if repeats > 1:
         return f"cover {repeats} repeats of " + ("the explainers' training" if is_on_suite else "all training")
     return "do not cover training again from other seeds" + ("" if is_on_suite else " (see --repeats)")
 
 
-def legend(boards: list[TaskResults], has_ranks: bool) -> str:
+def legend(boards: list[Leaderboard], has_ranks: bool) -> str:
     covers, *others = dict.fromkeys(map(_covered, boards))
     if others:
         covers = "cover training again from other seeds only for runs with repeats"
     sentences = [
-        *dict.fromkeys(board.way.wording.legend for board in boards),
-        *["The standard score beside it decides no rank here."] * any(one.leaderboard.other_cards for one in boards),
+        *dict.fromkeys(board.ranking.wording.legend for board in boards),
+        *["The standard score beside it decides no rank here."] * any(one.other_cards for one in boards),
         f"Brackets hold 95% intervals, which {covers}. ↑ higher is better, ↓ lower is better.",
     ]
     if has_ranks:
         sentences.append("A range of ranks holds the places that a row may have, given which leads are sure.")
-    if any(board.log.plugins[one.explainer].origin == ADAPTED for board in boards for one in board.standings):
+    if any(board.log.plugins[one.explainer].origin == ADAPTED for board in boards for one in board.shown):
         sentences.append(
             "An adapted method departs from its paper in a defining step; the original may score otherwise."
         )
-    if any(why_marked(board.log, one.explainer) for board in boards for one in board.standings):
+    if any(why_marked(board.log, one.explainer) for board in boards for one in board.shown):
         sentences.append("A marked row may be an attack on the judges, so it has no rank.")
     return " ".join(sentences)

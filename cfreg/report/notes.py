@@ -3,39 +3,39 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from cfreg.log import MOST_ACCURACY_LOST, still_works
-from cfreg.results.leaderboard import Leaderboard, Pool, joined
+from cfreg.results.leaderboard import Leaderboard, joined
 from cfreg.results.score import SITE_NAMES
 from cfreg.results.task import TaskResults
 
 
-def _behind_the_scores(board: TaskResults) -> str:
-    assert board.score is not None
-    sites = [f"{SITE_NAMES[site]}: {joined(list(names))}" for site, names in board.score.sites.items()]
+def _behind_the_scores(results: TaskResults) -> str:
+    assert results.score is not None
+    sites = [f"{SITE_NAMES[site]}: {joined(list(names))}" for site, names in results.score.sites.items()]
     return f"the score uses these perturbations, for {'; '.join(sites)}"
 
 
-def _on_thin_levels(board: TaskResults) -> list[str]:
-    return [f"{thin}, so its figures decide no rank" for thin in board.thin.values()]
+def _on_thin_levels(results: TaskResults) -> list[str]:
+    return [f"{thin}, so its figures decide no rank" for thin in results.thin.values()]
 
 
-def _on_the_score(board: TaskResults) -> Iterator[str]:
-    if board.score:
-        yield _behind_the_scores(board)
-    elif board.wants_score and not board.doubt:
-        yield f"there is no score, because {board.why_no_score}; ranks follow the mean rank, which junk can win"
-    yield from _on_thin_levels(board)
-    if board.real_share is not None:
-        yield f"the judges confirm {board.real_share:.2f} of real test images of the target"
+def _on_the_score(results: TaskResults) -> Iterator[str]:
+    if results.score:
+        yield _behind_the_scores(results)
+    elif results.wants_score and not results.doubt:
+        yield f"there is no score, because {results.why_no_score}; ranks follow the mean rank, which junk can win"
+    yield from _on_thin_levels(results)
+    if results.real_share is not None:
+        yield f"the judges confirm {results.real_share:.2f} of real test images of the target"
 
 
-def _on_unranked(leaderboard: Leaderboard) -> Iterator[str]:
+def _on_unranked(board: Leaderboard) -> Iterator[str]:
     """The verdict has said what holds for all."""
-    for standing in leaderboard.shown:
-        if standing.rank is None and standing.reason != leaderboard.doubt:
+    for standing in board.shown:
+        if standing.rank is None and standing.reason != board.doubt:
             yield f"{standing.explainer} is unranked: {standing.reason}"
 
 
-def _on_changed_models(board: TaskResults) -> Iterator[str]:
+def _on_changed_models(board: Leaderboard) -> Iterator[str]:
     repeats, spans = board.task.repeats, []
     for name in repeats[0].changed:
         models = [(repeat, one) for repeat in repeats for level in repeat.changed.get(name, []) for one in level]
@@ -50,22 +50,22 @@ def _on_changed_models(board: TaskResults) -> Iterator[str]:
         yield f"accuracy of the changed models: {'; '.join(spans)}"
 
 
-def not_run(board: TaskResults) -> dict[str, str]:
+def not_run(board: Leaderboard) -> dict[str, str]:
     """The perturbations that were not set up or do not apply, and why. Nothing went wrong in them."""
     skipped = [series for series in board.task.series if series.status == "skipped"]
     return {series.culprit: series.reason for series in skipped if series.culprit == series.perturbation}
 
 
-def hints(board: TaskResults) -> list[str]:
+def hints(board: Leaderboard) -> list[str]:
     """How to get the perturbations that the score would have chosen first."""
     return [f"not run: {name}: {why}" for name, why in not_run(board).items() if board.log.plugins[name].scored == 1]
 
 
-def _on_plugins(board: TaskResults) -> Iterator[str]:
+def _on_plugins(board: Leaderboard) -> Iterator[str]:
     task, log = board.task, board.log
-    yield from _on_unranked(board.leaderboard)
-    explained = {one.explainer for one in board.standings if one.rank is None and one.reason != board.doubt}
-    shown = {standing.explainer for standing in board.standings}
+    yield from _on_unranked(board)
+    explained = {one.explainer for one in board.shown if one.rank is None and one.reason != board.doubt}
+    shown = set(board.rows)
     troubled = [
         series
         for series in task.series
@@ -84,11 +84,11 @@ def _on_plugins(board: TaskResults) -> Iterator[str]:
     yield from log.broken
 
 
-def notes(board: TaskResults) -> list[str]:
-    found = [*_on_the_score(board), *_on_changed_models(board), *_on_plugins(board)]
+def _of_task(board: Leaderboard) -> list[str]:
+    found = [*_on_the_score(board.results), *_on_changed_models(board), *_on_plugins(board)]
     if board.log.format == 1:
         found.append("this run is of format 1: its files have the same means, but intervals and ranks by older rules")
-    if board.doubt and board.leaderboard.ranked:
+    if board.doubt and board.ranked:
         found.append("these ranks are those of the release that made the run; do not rely on them")
     return found + board.log.notes
 
@@ -102,13 +102,13 @@ def by_label(notes: Mapping[str, Sequence[str]]) -> list[str]:
     return [note if len(labels) == len(notes) else f"in {joined(labels)}, {note}" for note, labels in places.items()]
 
 
-def notes_of(source: TaskResults | Pool) -> list[str]:
-    return _of_pool(source) if isinstance(source, Pool) else notes(source)
+def notes_of(board: Leaderboard) -> list[str]:
+    return _of_pool(board) if board.is_pool else _of_task(board)
 
 
-def _of_pool(pool: Pool) -> list[str]:
-    by_task = {board.task.name: [_behind_the_scores(board), *_on_thin_levels(board)] for board in pool.boards}
-    found = [*by_label(by_task), *_on_unranked(pool.leaderboard)]
+def _of_pool(pool: Leaderboard) -> list[str]:
+    by_task = {one.task.name: [_behind_the_scores(one), *_on_thin_levels(one)] for one in pool.tasks}
+    found = [*by_label(by_task), *_on_unranked(pool)]
     if pool.left_out:
         found.append(f"left out for lack of a sound score from the same perturbations: {joined(pool.left_out)}")
     return found

@@ -4,6 +4,7 @@ import io
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import matplotlib
@@ -25,10 +26,9 @@ from cfreg.report.charts import (
 )
 from cfreg.report.details import cue_rows_in_order
 from cfreg.results.cells import headline_perturbation, levels_of
-from cfreg.results.columns import Source
-from cfreg.results.leaderboard import pools
+from cfreg.results.leaderboard import Leaderboard, pools_of
 from cfreg.results.per_image import cue_boards
-from cfreg.results.task import TaskResults, why_marked
+from cfreg.results.task import why_marked
 
 Samples = Mapping[str, NDArray[Any]]
 MOST_ROWS = 30
@@ -73,12 +73,12 @@ def sheet_of(
     return figure
 
 
-def _parts(board: TaskResults, samples: Samples, part: str) -> dict[str, NDArray[Any]]:
-    keys = {standing.explainer: f"{board.task.name}/{standing.explainer}/{part}" for standing in board.standings}
+def _parts(board: Leaderboard, samples: Samples, part: str) -> dict[str, NDArray[Any]]:
+    keys = {standing.explainer: f"{board.task.name}/{standing.explainer}/{part}" for standing in board.shown}
     return dict([(name, samples[key]) for name, key in keys.items() if key in samples][:MOST_ROWS])
 
 
-def counterfactuals_picture(board: TaskResults, samples: Samples) -> Figure | None:
+def counterfactuals_picture(board: Leaderboard, samples: Samples) -> Figure | None:
     pairs = {name: array.swapaxes(0, 1) for name, array in _parts(board, samples, "pairs").items()}
     if not pairs:
         return None
@@ -89,7 +89,7 @@ def counterfactuals_picture(board: TaskResults, samples: Samples) -> Figure | No
     return sheet_of(rows, ["unperturbed", *levels], invalid)
 
 
-def least_stable_picture(board: TaskResults, samples: Samples) -> Figure | None:
+def least_stable_picture(board: Leaderboard, samples: Samples) -> Figure | None:
     rows = {
         name: cases.reshape(len(cases), 4, *cases.shape[3:])
         for name, cases in _parts(board, samples, "least_stable").items()
@@ -111,7 +111,7 @@ def _beside_changes(inputs: NDArray[Any], answers: NDArray[Any]) -> NDArray[Any]
     return both.reshape(len(both), -1, *both.shape[3:])
 
 
-def cue_picture(all_boards: Sequence[TaskResults], samples: Samples, cases: int = CUE_CASES) -> Figure | None:
+def cue_picture(all_boards: Sequence[Leaderboard], samples: Samples, cases: int = CUE_CASES) -> Figure | None:
     boards = cue_boards(all_boards)
     cues = [board.task.name for board in boards]
 
@@ -156,33 +156,32 @@ def _encoded(name: str, figure: Figure) -> dict[str, bytes]:
     return {f"{name}.png": png.getvalue(), f"{name}.pdf": pdf.getvalue()}
 
 
-def _with_halves(boards: Sequence[TaskResults]) -> list[Source]:
+def _with_halves(boards: Sequence[Leaderboard]) -> list[Leaderboard]:
     """Those that get a chart of the score's two halves: the mean over cues, and else each task of a suite."""
     if cued := cue_boards(boards):
-        same, choice = dict(zip(cued, cued, strict=True)), cued[0].leaderboard.choice
-        return [pool.showing(choice, same) for pool in pools(cued)]
+        return [replace(pool, choice=cued[0].choice) for pool in pools_of(cued)]
     return [board for board in boards if board.log.is_board]
 
 
-def _without_marked(board: TaskResults) -> TaskResults:
-    rows = tuple(one.explainer for one in board.standings if not why_marked(board.log, one.explainer))
-    return board if len(rows) == len(board.standings) else board.showing(board.leaderboard.choice._replace(rows=rows))
+def _without_marked(board: Leaderboard) -> Leaderboard:
+    rows = tuple(one.explainer for one in board.shown if not why_marked(board.log, one.explainer))
+    return board if len(rows) == len(board.shown) else board.showing(rows=rows)
 
 
-def _figures(boards: Sequence[TaskResults], samples: Samples) -> Iterator[tuple[str, Figure | None]]:
+def _figures(boards: Sequence[Leaderboard], samples: Samples) -> Iterator[tuple[str, Figure | None]]:
     """One at a time, since each can take much memory. A marked row is in the pictures, and in no chart."""
-    boards = [board for board in boards if board.standings]
+    boards = [board for board in boards if board.shown]
     yield "cues", cue_picture(boards, samples)
     for board in boards:
         yield f"{board.task.name}-counterfactuals", counterfactuals_picture(board, samples)
         yield f"{board.task.name}-least-stable", least_stable_picture(board, samples)
-    boards = [one for one in boards if not all(why_marked(one.log, row.explainer) for row in one.standings)]
+    boards = [one for one in boards if not all(why_marked(one.log, row.explainer) for row in one.shown)]
     if not (boards := list(map(_without_marked, boards))):
         return
     yield "columns", columns_chart(boards)
     yield "tasks", tasks_chart(boards)
-    for source in _with_halves(boards):
-        yield f"{source.leaderboard.name}-faithfulness", faithfulness_chart(source)
+    for board in _with_halves(boards):
+        yield f"{board.name}-faithfulness", faithfulness_chart(board)
     for board in boards:
         task = board.task.name
         yield f"{task}-levels", levels_chart(board)
@@ -192,7 +191,7 @@ def _figures(boards: Sequence[TaskResults], samples: Samples) -> Iterator[tuple[
         yield f"{task}-ablation", ablation_chart(board)
 
 
-def draw(boards: Sequence[TaskResults], samples: Samples) -> dict[str, bytes]:
+def draw(boards: Sequence[Leaderboard], samples: Samples) -> dict[str, bytes]:
     files: dict[str, bytes] = {}
     with plot_style():
         for name, figure in _figures(boards, samples):

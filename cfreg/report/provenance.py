@@ -11,7 +11,7 @@ from anyascii import anyascii
 from cfreg.classifier.hub import is_hub_name
 from cfreg.data import is_named
 from cfreg.errors import UsageError
-from cfreg.log import FOLDER, PluginLog, RunLog
+from cfreg.log import FOLDER, PluginLog, RunLog, name_in_label
 from cfreg.plugin.registry import SELECTED_KINDS
 from cfreg.plugin.settings import MASK, Trait
 from cfreg.report.tables import escape_latex
@@ -25,7 +25,7 @@ _FLAGS = (
     "tier",
     "tasks",
     "cues",
-    "source",
+    "board",
     "target",
     "repeats",
     "size",
@@ -60,7 +60,7 @@ def _is_frozen(log: RunLog, name: str) -> bool:
 
 
 def _changed_settings(log: RunLog) -> dict[str, Any]:
-    if log.settings.get("suite"):
+    if log.suite:
         return _on_a_suite(log)
     try:
         usual = resolve_config(None, {"preset": log.settings["preset"]})
@@ -86,11 +86,11 @@ def _selector(name: str, plugin: PluginLog) -> str:
 
 def _options(log: RunLog) -> Iterator[str]:
     imports = {name.lower(): file for name, file in log.settings["imports"].items()}
-    kinds = ["explainer"] if log.settings.get("suite") else SELECTED_KINDS
+    kinds = ["explainer"] if log.suite else SELECTED_KINDS
     for kind in kinds:  # by name, since `all` means whatever is installed
         plugins = {name: plugin for name, plugin in log.plugins.items() if plugin.kind == kind and name not in imports}
         yield _option(f"{kind}s", ",".join(dict.fromkeys(map(_selector, plugins, plugins.values()))) or "none")
-    if "metric" not in kinds and (further := [name for name, plugin in log.plugins.items() if plugin.further]):
+    if "metric" not in kinds and (further := log.further_metrics):
         yield _option("metrics", ",".join(further))
     for name, file in imports.items():
         yield _option("import", f"{name}={file}")
@@ -112,7 +112,7 @@ def command_of_row(board: RunLog, label: str, suite_options: str) -> str:
 
     It is empty for a row that no installed plugin made.
     """
-    plugin, row = board.plugins[label], label.partition(" ")[0]
+    plugin, row = board.plugins[label], name_in_label(label)
     if not plugin.distribution:
         return ""
     selector = row if plugin.plugin in ("", row) else f"{row}={plugin.plugin}"
@@ -181,7 +181,7 @@ def unused_citation(plugin: PluginLog) -> str:
 
 
 def _used_plugins(log: RunLog) -> set[str]:
-    ran = [series for task in log.tasks for series in task.series if series.status != "skipped"]
+    ran = [series for series in log.series if series.status != "skipped"]
     return {name for series in ran for name in (series.explainer, series.perturbation, series.metric)}
 
 

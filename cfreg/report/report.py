@@ -9,14 +9,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from cfreg.engine.store import Store
+from cfreg.engine.store import Arrays, Store
 from cfreg.errors import RunError, UsageError, unknown
 from cfreg.files import cache_folder, digest
-from cfreg.log import RunLog
+from cfreg.log import RunLog, name_in_label
 from cfreg.plugin.code import core_digest
 from cfreg.plugin.settings import Trait
 from cfreg.results.columns import columns_by_name
-from cfreg.results.leaderboard import Arrays, Choice, Results
+from cfreg.results.leaderboard import Choice, Results
 from cfreg.settings import settings_with
 
 
@@ -100,7 +100,7 @@ Names = str | Sequence[str] | None
 def row_labels(log: RunLog) -> dict[str, str]:
     """Each row's label by every name that it goes by. On a suite's board, `mine` finds `mine (new)`."""
     labels = [row for task in log.tasks for row in task.explainers]
-    by_first_word = {label.partition(" ")[0]: label for label in labels}
+    by_first_word = {name_in_label(label): label for label in labels}
     return by_first_word | log.new_rows | {label: label for label in labels}
 
 
@@ -110,7 +110,7 @@ def _split_names(names: Names) -> tuple[str, ...]:
 
 
 def require_columns(option: str, names: Sequence[str], reports: Sequence[Report], what: str = "column") -> None:
-    known = {name for report in reports for source in report.sources for name in columns_by_name(source)}
+    known = {name for report in reports for board in report.leaderboards for name in columns_by_name(board)}
     for name in names:
         if name not in known:
             alike = [other for other in known if other.count(":") <= name.count(":")]
@@ -145,7 +145,7 @@ def drawn_once(standings: Results, samples: Arrays) -> dict[str, bytes]:
     log = standings.log.model_dump(include={"format", "is_board", "plugins", "tasks"}, mode="json")
     settings = [standings.log.settings.get(name) for name in settings_with(Trait.DRAWN)]
     settings.append([standings.choice.rows, standings.choice.columns])
-    key = digest(log, settings, _content(standings.scores), _content(samples), core_digest("report", "scoring"))
+    key = digest(log, settings, _content(standings.scores), _content(samples), core_digest("report", "results"))
     store = Store(cache_folder())
     if entry := store.get("figures", key):
         return {name: array.tobytes() for name, array in entry.arrays().items()}

@@ -6,17 +6,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from cfreg.results.cells import Cell, Column, at_strongest_level, headline_columns, in_order, main_column, with_role
-from cfreg.results.leaderboard import Pool
+from cfreg.results.leaderboard import Leaderboard
 from cfreg.results.score import Score
 from cfreg.results.statistics import Bootstrap, Estimate, Floats, Scores, averaged
-from cfreg.results.task import TaskResults
+from cfreg.results.task import TaskResults, paired_bootstraps
 
-Source = TaskResults | Pool
-"""What has a leaderboard."""
 ALL = "all"
 """In place of a perturbation, for a column that is no metric's. No plugin can have this name."""
 SCORE, STANDARD_SCORE, SECONDS = (Column(ALL, None, name) for name in ("score", "standard-score", "s/image"))
-MERIT, ROBUSTNESS = (Column(ALL, None, name) for name in ("merit", "robustness"))
+FACTORS, ROBUSTNESS = (Column(ALL, None, name) for name in ("factors", "robustness"))
 """The two halves of a score, which verdicts and charts show."""
 
 
@@ -33,92 +31,86 @@ class ColumnValues:
     """Of the rows that have them in every task."""
 
 
-def boards_of(source: Source) -> list[TaskResults]:
-    return source.boards if isinstance(source, Pool) else [source]
-
-
-def columns_by_name(source: Source) -> dict[str, Column]:
+def columns_by_name(board: Leaderboard) -> dict[str, Column]:
     """A metric's bare name means its first perturbation, and a perturbation's its strongest level."""
-    first, names = boards_of(source)[0], {}
-    for column in in_order(first.log, first.cells):
-        names[f"{column.metric}:{column.perturbation}"] = at_strongest_level(first.log, column)
+    names = {}
+    for column in in_order(board.log, board.cells):
+        names[f"{column.metric}:{column.perturbation}"] = at_strongest_level(board.log, column)
         if column.level is not None:
             names[f"{column.metric}:{column.perturbation}:{column.level:g}"] = column
         if column.metric not in names:
-            names[column.metric] = main_column(first.log, first.cells, column.metric) or column
+            names[column.metric] = main_column(board.log, board.cells, column.metric) or column
     own = [SECONDS]
-    if first.score:
-        own += [SCORE, *(Column(ALL, None, part) for part in first.score.parts)]
-    if source.leaderboard.other_cards:
+    if board.results.score:
+        own += [SCORE, *(Column(ALL, None, part) for part in board.results.score.parts)]
+    if board.other_cards:
         own.append(STANDARD_SCORE)
     return names | {column.metric: column for column in own}
 
 
-def usual_columns(source: Source) -> list[Column]:
+def usual_columns(board: Leaderboard) -> list[Column]:
     """The score and its parts; or, in a run without one, the main figure of each site. Then any further metrics."""
-    first, way = boards_of(source)[0], source.leaderboard.way
-    if isinstance(way, Score):
-        beside = [column for role in way.recipe.beside for column in with_role(first.log, first.cells, role)[:1]]
-        columns = [SCORE, *beside, *(Column(ALL, None, part) for part in way.parts)]
-        columns += [STANDARD_SCORE] if source.leaderboard.other_cards else []
+    ranking = board.ranking
+    if isinstance(ranking, Score):
+        beside = [column for role in ranking.formula.beside for column in with_role(board.log, board.cells, role)[:1]]
+        columns = [SCORE, *beside, *(Column(ALL, None, part) for part in ranking.parts)]
+        columns += [STANDARD_SCORE] if board.other_cards else []
     else:
-        columns = headline_columns(first.log, first.task, first.cells)
-    further = [name for name, plugin in first.log.plugins.items() if plugin.further]
-    return columns + [column for name in further if (column := main_column(first.log, first.cells, name))]
+        columns = headline_columns(board.log, board.task, board.cells)
+    further = board.log.further_metrics
+    return columns + [column for name in further if (column := main_column(board.log, board.cells, name))]
 
 
-def chosen_columns(source: Source, otherwise: Sequence[Column]) -> list[Column]:
+def chosen_columns(board: Leaderboard, otherwise: Sequence[Column]) -> list[Column]:
     """Those that the user named, as far as this leaderboard has them."""
-    if not (chosen := source.leaderboard.choice.columns):
+    if not (chosen := board.choice.columns):
         return list(otherwise)
-    names = columns_by_name(source)
+    names = columns_by_name(board)
     return list(dict.fromkeys(names[name] for name in chosen if name in names))
 
 
-def _cell(board: TaskResults, column: Column, row: str, bootstrap: Bootstrap) -> Cell | None:
+def _cell(board: Leaderboard, results: TaskResults, column: Column, row: str, bootstrap: Bootstrap) -> Cell | None:
+    """One row's value in one task of a leaderboard."""
     if column == SECONDS:
-        seconds = board.task.explainers[row].seconds_per_image
+        seconds = results.task.explainers[row].seconds_per_image
         return None if seconds is None else Cell("ok", estimate=Estimate(seconds, 0, np.full(40, seconds)))
     scores: tuple[Floats, ...]
     if column.perturbation == ALL:
-        score, cards = board.score, board.leaderboard.cards
+        score, cards = results.score, board.cards
         if column == STANDARD_SCORE:
-            score, cards = board.other_score, board.leaderboard.other_cards
+            score, cards = results.other_score, board.other_cards
         if score is None or row not in cards:
             return None
         part, top = ("score", 100) if column in (SCORE, STANDARD_SCORE) else (column.metric, 1)
-        scores = tuple(score.of_factuals(board.cells, row, repeat)[part] for repeat in range(len(board.task.repeats)))
+        scores = tuple(parts[part] for parts in score.of_repeats(results.cells, row))
         return Cell("ok", estimate=bootstrap.estimate(scores, "score", (0, top)), scores=scores)
-    cell = board.cells.get(column, {}).get(row)
+    cell = results.cells.get(column, {}).get(row)
     if cell is None or not cell.scores:
         return cell
     models, bounds = f"{column.perturbation} {column.level}", board.log.plugins[column.metric].bounds
     return Cell(cell.status, estimate=bootstrap.estimate(cell.scores, models, bounds), scores=cell.scores)
 
 
-def _labels(board: TaskResults, column: Column) -> tuple[str, str, bool]:
+def _labels(board: Leaderboard, column: Column) -> tuple[str, str, bool]:
     """A column's heading, its condition, and whether higher is better."""
     if column == SECONDS:
         return column.metric, "", False
     if column.perturbation == ALL:
-        name = board.recipe.wording.heading if column == SCORE else column.metric
+        name = board.results.formula.wording.heading if column == SCORE else column.metric
         return f"{'standard score' if column == STANDARD_SCORE else name} ↑", "", True
     is_higher = board.log.plugins[column.metric].better == "higher"
     return board.metric_label(column.metric), board.condition(column), is_higher
 
 
-def column_values(source: Source, columns: Sequence[Column]) -> list[ColumnValues]:
+def column_values(board: Leaderboard, columns: Sequence[Column]) -> list[ColumnValues]:
     """Over several tasks, a figure is the mean of those in which it is defined."""
-    boards, made = boards_of(source), []
-    ids = {id for board in boards for repeat in board.task.repeats for id in repeat.factuals}
-    bootstraps = {board: board.bootstrap(ids) for board in boards}
-    shown = [standing.explainer for standing in source.leaderboard.shown]
-    rows = [row for row in shown if all(row in board.task.explainers for board in boards)]
+    bootstraps, made = paired_bootstraps(board.tasks), []
+    rows = [row for row in board.rows if all(row in results.task.explainers for results in board.tasks)]
     for column in columns:
-        measure = ColumnValues(column, *_labels(boards[0], column), cells={}, scores={})
+        measure = ColumnValues(column, *_labels(board, column), cells={}, scores={})
         for row in rows:
-            cells = [cell for board in boards if (cell := _cell(board, column, row, bootstraps[board]))]
-            if len(cells) < len(boards):
+            cells = [cell for one in board.tasks if (cell := _cell(board, one, column, row, bootstraps[one]))]
+            if len(cells) < len(board.tasks):
                 continue
             estimates = [cell.estimate for cell in cells if cell.estimate]
             status = next((cell.status for cell in cells if cell.status != "ok"), "ok")

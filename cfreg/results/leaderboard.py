@@ -8,13 +8,21 @@ from itertools import combinations
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
-from cfreg.log import RunLog
-from cfreg.results.cells import Cell, Column, levels_of
-from cfreg.results.score import CUE, Ranking, Scorecard
+from cfreg.engine.store import Arrays
+from cfreg.log import RunLog, TaskLog
+from cfreg.results.cells import Cell, Cells, Column, levels_of
+from cfreg.results.score import CUE, Ranking, Scorecard, front, mean_ranks
 from cfreg.results.statistics import TIE, Estimate, averaged
-from cfreg.results.task import GATES, Format2TaskResults, TaskResults, small_tier, under_gate, why_marked
+from cfreg.results.task import (
+    GATES,
+    Format2TaskResults,
+    TaskResults,
+    paired_bootstraps,
+    small_tier,
+    under_gate,
+    why_marked,
+)
 
 
 @dataclass(frozen=True)
@@ -44,19 +52,20 @@ class Difference:
         return self.lead.interval[0] > TIE
 
 
-def _best_first(merits: Mapping[str, Estimate]) -> list[str]:
-    return sorted(merits, key=lambda name: -round(merits[name].mean, 9))
+def _best_first(values: Mapping[str, Estimate]) -> list[str]:
+    return sorted(values, key=lambda name: -round(values[name].mean, 9))
 
 
-def differences(merits: Mapping[str, Estimate]) -> list[Difference]:
+def differences(values: Mapping[str, Estimate]) -> list[Difference]:
     """Of every pair, the leader's first. A higher merit is better."""
-    pairs = combinations(_best_first(merits), 2)
-    return [Difference(ahead, behind, merits[ahead].minus(merits[behind])) for ahead, behind in pairs]
+    pairs = combinations(_best_first(values), 2)
+    return [Difference(ahead, behind, values[ahead].minus(values[behind])) for ahead, behind in pairs]
 
 
-def sweeps_of(log: RunLog) -> dict[str, str]:
-    """For each row that a sweep made, the row that was swept."""
-    return {name: plugin.sweep[0].partition(".")[0] for name, plugin in log.plugins.items() if plugin.sweep}
+def _sweeps(results: TaskResults) -> dict[str, str]:
+    """For each row that a sweep made, the name of the row that was swept."""
+    plugins = results.log.plugins if results.counts_sweep_as_one else {}
+    return {name: plugin.sweep[0].partition(".")[0] for name, plugin in plugins.items() if plugin.sweep}
 
 
 def count_methods(rows: list[str], rival_of: str, sweeps: Mapping[str, str]) -> int:
@@ -65,29 +74,24 @@ def count_methods(rows: list[str], rival_of: str, sweeps: Mapping[str, str]) -> 
     return len({row if sweeps.get(row) == own else sweeps.get(row, row) for row in rows})
 
 
-def ranks(merits: Mapping[str, Estimate], sweeps: Mapping[str, str]) -> dict[str, int]:
-    """The best merit comes first."""
-    sure = [difference for difference in differences(merits) if difference.is_sure]
-    better = {name: [pair.ahead for pair in sure if pair.behind == name] for name in _best_first(merits)}
+def _ranks(values: Mapping[str, Estimate], results: TaskResults) -> dict[str, int]:
+    """Each row's rank, the best first: 1 plus the number of methods that are surely better."""
+    pairs = differences(values)
+    if results.joins_ranks:
+        order, ranks, rank = sorted(values, key=lambda name: -values[name].mean), {}, 1
+        for cut, name in enumerate(order):
+            if all(pair.is_sure for pair in pairs if pair.ahead in order[:cut] and pair.behind in order[cut:]):
+                rank = cut + 1
+            ranks[name] = rank
+        return ranks
+    sure, sweeps = [pair for pair in pairs if pair.is_sure], _sweeps(results)
+    better = {name: [pair.ahead for pair in sure if pair.behind == name] for name in _best_first(values)}
     return {name: 1 + count_methods(rows, name, sweeps) for name, rows in better.items()}
 
 
 def joined(names: Sequence[str]) -> str:
     """As in "a, b and c"."""
     return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
-
-
-def _with_score(standing: Standing, card: Scorecard | None) -> Standing:
-    if card is None:
-        return standing
-    low, high = card.score.interval
-    return replace(standing, score=card.score.mean, low=low, high=high)
-
-
-def lined_up(ranked: Sequence[Standing], reasons: Mapping[str, str], cards: Mapping[str, Scorecard]) -> list[Standing]:
-    """The ranked rows, and then those that have a reason not to be, all with their scores."""
-    unranked = [Standing(name, reason=reason) for name, reason in reasons.items() if reason]
-    return [_with_score(standing, cards.get(standing.explainer)) for standing in (*ranked, *unranked)]
 
 
 class Choice(NamedTuple):
@@ -101,23 +105,78 @@ class Choice(NamedTuple):
 NO_CHOICE = Choice()
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False)
 class Leaderboard:
+    """The ranks of the rows in one task, or in the mean of several tasks, which is called a pool."""
+
     name: str
     """The `task` of its rows in `ranking.csv`."""
     title: str
-    way: Ranking
+    tasks: Sequence[TaskResults]
     standings: Sequence[Standing]
     """The ranked rows, best first, and then the others."""
     cards: Mapping[str, Scorecard]
     other_cards: Mapping[str, Scorecard]
     """The standard score, where another one ranks."""
     differences: Sequence[Difference]
-    sweeps: Mapping[str, str]
-    """For each row that counts as one method with others, their common name."""
-    doubt: str = ""
+    doubt: str
     """Why there is no verdict, if there is none."""
+    left_out: Sequence[str] = ()
+    """The tasks that a pool lacks because their scores cannot be compared."""
     choice: Choice = NO_CHOICE
+
+    @property
+    def is_pool(self) -> bool:
+        return len(self.tasks) > 1
+
+    @property
+    def results(self) -> TaskResults:
+        """The results of its first task. The tasks of a pool have the same columns and the same score."""
+        return self.tasks[0]
+
+    @property
+    def log(self) -> RunLog:
+        return self.results.log
+
+    @property
+    def task(self) -> TaskLog:
+        return self.results.task
+
+    @property
+    def cells(self) -> Cells:
+        return self.results.cells
+
+    @property
+    def ranking(self) -> Ranking:
+        return self.results.ranking
+
+    @property
+    def has_cues(self) -> bool:
+        return self.results.formula is CUE
+
+    def showing(self, **choice: Any) -> "Leaderboard":
+        """A copy in which the given fields of its `Choice` are replaced."""
+        return replace(self, choice=self.choice._replace(**choice))
+
+    def mean_of_role(self, row: str, role: str) -> float | None:
+        """A row's value in the metric that has this role, averaged over the tasks."""
+        return _mean_of_role(self.tasks, row, role)
+
+    def metric_label(self, metric: str) -> str:
+        return f"{metric} {'↓' if self.log.plugins[metric].better == 'lower' else '↑'}"
+
+    def level_label(self, column: Column) -> str:
+        """A column's level as text. It is empty for a perturbation that has no strength to choose."""
+        return "" if levels_of(self.log, column.perturbation) in ([None], [0], [1]) else f"{column.level:g}"
+
+    def condition(self, column: Column) -> str:
+        """A column's perturbation and level, as in `gaussian 0.1`."""
+        return "" if column.perturbation == "none" else f"{column.perturbation} {self.level_label(column)}".strip()
+
+    @property
+    def rows(self) -> list[str]:
+        """The names of the rows that are shown."""
+        return [standing.explainer for standing in self.shown]
 
     @property
     def shown(self) -> list[Standing]:
@@ -126,7 +185,7 @@ class Leaderboard:
 
     @property
     def shown_differences(self) -> list[Difference]:
-        rows = {standing.explainer for standing in self.shown}
+        rows = set(self.rows)
         return [pair for pair in self.differences if {pair.ahead, pair.behind} <= rows]
 
     @property
@@ -137,7 +196,7 @@ class Leaderboard:
         """Its rank if every method that it does not surely beat were better."""
         beaten = {pair.behind for pair in self.differences if pair.is_sure and pair.ahead == explainer}
         rivals = [one.explainer for one in self.ranked if one.explainer not in {explainer, *beaten}]
-        return 1 + count_methods(rivals, explainer, self.sweeps)
+        return 1 + count_methods(rivals, explainer, _sweeps(self.results))
 
     @property
     def verdict(self) -> str:
@@ -146,9 +205,9 @@ class Leaderboard:
         if not self.ranked:
             return "No row is ranked."
         leader = self.ranked[0].explainer
-        grounds = self.way.grounds(self.ranked[0].score)
+        grounds = self.ranking.grounds(self.ranked[0].score)
         if len(self.ranked) == 1:
-            return f"{leader} is the only ranked row{f', {grounds}' if self.way.parts else ''}."
+            return f"{leader} is the only ranked row{f', {grounds}' if self.ranking.parts else ''}."
         against = [difference for difference in self.differences if difference.ahead == leader]
         beaten = joined([difference.behind for difference in against if difference.is_sure])
         close = joined([difference.behind for difference in against if not difference.is_sure])
@@ -159,99 +218,124 @@ class Leaderboard:
         return f"{leader} leads {grounds}: surely over {beaten}, but not surely over {close}."
 
 
-def _averaged(cards: Sequence[Scorecard]) -> Scorecard:
-    parts = {name: float(np.mean([card.parts[name] for card in cards])) for name in cards[0].parts}
-    return Scorecard(averaged([card.score for card in cards]), parts)
+def _standings(ranks: Mapping[str, int], reasons: Mapping[str, str], cards: Mapping[str, Scorecard]) -> list[Standing]:
+    """The ranked rows, and then those that have a reason not to be, all with their scores."""
+    standings = []
+    for name in (*ranks, *filter(reasons.get, reasons)):
+        standing = Standing(name, ranks.get(name), reasons[name])
+        if card := cards.get(name):
+            low, high = card.score.interval
+            standing = replace(standing, score=card.score.mean, low=low, high=high)
+        standings.append(standing)
+    return standings
 
 
-def _of_all(by_task: Sequence[Mapping[str, Scorecard]]) -> dict[str, Scorecard]:
-    """For the rows that have a score in every task."""
-    complete = [row for row in by_task[0] if all(row in cards for cards in by_task)]
-    return {row: _averaged([cards[row] for cards in by_task]) for row in complete}
+def _leaderboard_of_task(results: TaskResults) -> Leaderboard:
+    log, task, bootstrap = results.log, results.task, results.bootstrap()
+    cards = results.scorecards(results.score, bootstrap)
+    reasons = {name: results.why_unranked(name, cards.get(name)) for name in sorted(task.explainers)}
+    ranked = [name for name, reason in reasons.items() if not reason]
+
+    places = mean_ranks(log, results.cells, ranked, results.mean_rank.columns)
+    values = results.ranking.values({name: cards[name] for name in ranked if name in cards}, places)
+    on_front = front(log, results.cells, places)
+    standings = [
+        replace(one, mean_rank=places[one.explainer].mean, on_front=one.explainer in on_front)
+        if one.explainer in places
+        else one
+        for one in _standings(_ranks(values, results), reasons, cards)
+    ]
+    sources = ", ".join(task.classes[source] for source in task.sources)
+    return Leaderboard(
+        name=task.name,
+        title=f"{task.name}: {sources} → {task.classes[task.target]}",
+        tasks=[results],
+        standings=standings,
+        cards=cards,
+        other_cards=results.scorecards(results.other_score, bootstrap),
+        differences=[] if results.doubt else differences(values),
+        doubt=results.doubt,
+    )
 
 
-def _comparable(boards: Sequence[TaskResults]) -> list[TaskResults]:
-    """Those with sound scores that are made in the same way as the first one's."""
-    scored = [board for board in boards if board.can_be_pooled]
-    if scored and scored[0].recipe is CUE:
+def _mean_cards(by_task: Sequence[Mapping[str, Scorecard]]) -> dict[str, Scorecard]:
+    """The mean scorecard of each row that has one in every task."""
+    means = {}
+    for row in by_task[0]:
+        cards = [of_task[row] for of_task in by_task if row in of_task]
+        if len(cards) == len(by_task):
+            parts = {name: float(np.mean([card.parts[name] for card in cards])) for name in cards[0].parts}
+            means[row] = Scorecard(averaged([card.score for card in cards]), parts)
+    return means
+
+
+def _mean_of_role(tasks: Sequence[TaskResults], row: str, role: str) -> float | None:
+    means = [mean for results in tasks if (mean := results.mean_of_role(row, role)) is not None]
+    return float(np.mean(means)) if means else None
+
+
+def _comparable(tasks: Sequence[TaskResults]) -> list[TaskResults]:
+    """The tasks with sound scores that are made in the same way as the first one's."""
+    scored = [results for results in tasks if results.can_be_pooled]
+    if scored and scored[0].formula is CUE:
         # A method that ignores the classifier wins on one cue, so a mean counts only if it is over all of them.
-        return scored if len(scored) == len(boards) else []
-    return [board for board in scored if board.score == scored[0].score]
+        return scored if len(scored) == len(tasks) else []
+    return [results for results in scored if results.score == scored[0].score]
 
 
-class Pool:
-    def __init__(self, name: str, boards: Sequence[TaskResults]) -> None:
-        self.boards = _comparable(boards)
-        self.left_out = [board.task.name for board in boards if board not in self.boards]
-        first = self.boards[0]
-        # An image may be a factual in several tasks, and is then resampled as one.
-        ids = {id for board in self.boards for repeat in board.task.repeats for id in repeat.factuals}
-        cards = _of_all([board.scorecards(board.score, board.bootstrap(ids)) for board in self.boards])
-        other_cards = _of_all([board.scorecards(board.other_score, board.bootstrap(ids)) for board in self.boards])
-
-        rows = sorted({row for board in self.boards for row in board.task.explainers})
-        reasons = {row: self._why_unranked(row, cards.get(row)) for row in rows}
-        merits = {row: cards[row].score for row in rows if not reasons[row]}
-        ranked = [Standing(row, rank) for row, rank in first.ranks(merits).items()]
-        doubt = next((f"in {board.task.name}, {board.doubt}" for board in self.boards if board.doubt), "")
-        self.leaderboard = Leaderboard(
-            name=f"{name}-pooled",
-            title=f"{name}-pooled: {self._subject}",
-            way=first.way,
-            standings=lined_up(ranked, reasons, cards),
-            cards=cards,
-            other_cards=other_cards,
-            differences=[] if doubt else differences(merits),
-            sweeps=first.sweeps,
-            doubt=doubt,
-        )
-
-    def showing(self, choice: Choice, boards: Mapping[TaskResults, TaskResults]) -> "Pool":
-        """`boards` holds, for each board, its copy with the same choice."""
-        changed = copy(self)
-        changed.boards = [boards[board] for board in self.boards]
-        changed.leaderboard = replace(self.leaderboard, choice=choice)
-        return changed
-
-    @property
-    def _subject(self) -> str:
-        tasks = [board.task for board in self.boards]
-        if self.boards[0].recipe is CUE:
-            return ", ".join(task.name for task in tasks)
-        return "→ " + ", ".join(task.classes[task.target] for task in tasks)
-
-    def mean_of_role(self, row: str, role: str) -> float | None:
-        means = [mean for board in self.boards if (mean := board.mean_of_role(row, role)) is not None]
-        return float(np.mean(means)) if means else None
-
-    def _why_unranked(self, row: str, card: Scorecard | None) -> str:
-        """The gates hold for the mean over the tasks, but a fault in any one counts."""
-        first = self.boards[0]
-        if card is None:
-            return "it lacks the score of a task"
-        if reason := why_marked(first.log, row) or small_tier(first.task, row):
+def _why_unranked_in_pool(tasks: Sequence[TaskResults], row: str, card: Scorecard | None) -> str:
+    """The gates hold for the mean over the tasks, but a fault in any one task counts."""
+    first = tasks[0]
+    if card is None:
+        return "it lacks the score of a task"
+    if reason := why_marked(first.log, row) or small_tier(first.task, row):
+        return reason
+    for results in tasks:
+        if fault := results.fault(row):
+            return f"in {results.task.name}, {fault}"
+    for role in GATES:
+        mean = _mean_of_role(tasks, row, role)
+        if mean is not None and (reason := under_gate(first.log, role, mean)):
             return reason
-        for board in self.boards:
-            if fault := board.fault(row):
-                return f"in {board.task.name}, {fault}"
-        for role in GATES:
-            mean = self.mean_of_role(row, role)
-            if mean is not None and (reason := under_gate(first.log, role, mean)):
-                return reason
-        return first.why_not_trusted(row, card)
+    return first.why_not_trusted(row, card)
 
 
-def pools(boards: Sequence[TaskResults]) -> list[Pool]:
+def _leaderboard_of_pool(name: str, candidates: Sequence[TaskResults]) -> Leaderboard:
+    """One leaderboard over several targets or cues, each of which weighs the same."""
+    tasks = _comparable(candidates)
+    bootstraps = paired_bootstraps(tasks)
+    cards = _mean_cards([one.scorecards(one.score, bootstraps[one]) for one in tasks])
+    rows = sorted({row for one in tasks for row in one.task.explainers})
+    reasons = {row: _why_unranked_in_pool(tasks, row, cards.get(row)) for row in rows}
+    values = {row: cards[row].score for row in rows if not reasons[row]}
+
+    doubt = next((f"in {one.task.name}, {one.doubt}" for one in tasks if one.doubt), "")
+    subject = "→ " + ", ".join(one.task.classes[one.task.target] for one in tasks)
+    if tasks[0].formula is CUE:
+        subject = ", ".join(one.task.name for one in tasks)
+    return Leaderboard(
+        name=f"{name}-pooled",
+        title=f"{name}-pooled: {subject}",
+        tasks=tasks,
+        standings=_standings(_ranks(values, tasks[0]), reasons, cards),
+        cards=cards,
+        other_cards=_mean_cards([one.scorecards(one.other_score, bootstraps[one]) for one in tasks]),
+        differences=[] if doubt else differences(values),
+        doubt=doubt,
+        left_out=[one.task.name for one in candidates if one not in tasks],
+    )
+
+
+def pools_of(boards: Sequence[Leaderboard]) -> list[Leaderboard]:
+    """A leaderboard for each group of tasks that share a pool."""
     groups: dict[str, list[TaskResults]] = {}
     for board in boards:
         if board.task.pool:
-            groups.setdefault(board.task.pool, []).append(board)
-    return [Pool(name, group) for name, group in groups.items() if len(_comparable(group)) > 1]
+            groups.setdefault(board.task.pool, []).append(board.results)
+    return [_leaderboard_of_pool(name, tasks) for name, tasks in groups.items() if len(_comparable(tasks)) > 1]
 
 
 RESULT_COLUMNS = ("task", "explainer", "perturbation", "level", "metric", "mean", "low", "high", "n", "status")
-
-Arrays = dict[str, NDArray[Any]]
 
 
 def result(task: str, explainer: str, column: Column, cell: Cell) -> dict[str, Any]:
@@ -268,33 +352,33 @@ class Results:
 
     def showing(self, choice: Choice) -> Self:
         """A copy that shares the figures and ranks."""
-        boards = {board: board.showing(choice) for board in self.boards}
         changed = copy(self)
-        changed.choice, changed.boards = choice, list(boards.values())
-        changed.pools = [pool.showing(choice, boards) for pool in self.pools]
+        changed.choice = choice
+        changed.boards = [replace(board, choice=choice) for board in self.boards]
+        changed.pools = [replace(pool, choice=choice) for pool in self.pools]
         return changed
 
     @property
-    def board_type(self) -> type[TaskResults]:
-        """A suite's board is made today, however old its log."""
+    def rules(self) -> type[TaskResults]:
+        """A run keeps the rules of its format. A suite's board is made today, however old its log."""
         return Format2TaskResults if self.log.format <= 2 and not self.log.is_board else TaskResults
 
     @cached_property
-    def boards(self) -> list[TaskResults]:
-        return [self.board_type(self.log, task, self.scores) for task in self.log.tasks]
+    def boards(self) -> list[Leaderboard]:
+        """The leaderboard of each task."""
+        return [_leaderboard_of_task(self.rules(self.log, task, self.scores)) for task in self.log.tasks]
 
     @cached_property
-    def pools(self) -> list[Pool]:
-        return pools(self.boards)
-
-    @property
-    def sources(self) -> list[TaskResults | Pool]:
-        """All that have a leaderboard."""
-        return [*self.boards, *self.pools]
+    def pools(self) -> list[Leaderboard]:
+        return pools_of(self.boards)
 
     @property
     def leaderboards(self) -> list[Leaderboard]:
-        return [source.leaderboard for source in self.sources]
+        return [*self.boards, *self.pools]
+
+    def is_pooled(self, board: Leaderboard) -> bool:
+        """Whether a pool stands in for this task's leaderboard."""
+        return not board.is_pool and any(board.results in pool.tasks for pool in self.pools)
 
     @property
     def results(self) -> list[dict[str, Any]]:

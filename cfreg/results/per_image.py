@@ -10,26 +10,25 @@ from numpy.typing import NDArray
 
 from cfreg.log import RunLog, TaskLog, trial_name, weight_id
 from cfreg.results.cells import Column, headline_perturbation, levels_of, site_of, with_role
-from cfreg.results.score import CUE
+from cfreg.results.leaderboard import Leaderboard
 from cfreg.results.statistics import Floats, mean_of_finite
-from cfreg.results.task import TaskResults
 
 
-def score_parts(board: TaskResults, explainer: str, repeat: int = 0) -> dict[str, Floats]:
+def score_parts(board: Leaderboard, explainer: str, repeat: int = 0) -> dict[str, Floats]:
     """Each factual's score and its parts, as `[factuals]`. Empty for a row without a score."""
-    if board.score is None or explainer not in board.leaderboard.cards:
+    if board.results.score is None or explainer not in board.cards:
         return {}
-    parts = board.score.of_factuals(board.cells, explainer, repeat)
+    parts = board.results.score.of_factuals(board.cells, explainer, repeat)
     return {name: mean_of_finite(part, 1) for name, part in parts.items()}
 
 
-def values_of(board: TaskResults, explainer: str, column: Column) -> Floats | None:
+def values_of(board: Leaderboard, explainer: str, column: Column) -> Floats | None:
     """`[factuals]`, in the first repeat."""
     cell = board.cells.get(column, {}).get(explainer)
     return mean_of_finite(cell.scores[0].astype(float), 1) if cell and cell.scores else None
 
 
-def _matrices(board: TaskResults, explainer: str, repeat: int) -> Iterator[tuple[Column, Floats, bool]]:
+def _matrices(board: Leaderboard, explainer: str, repeat: int) -> Iterator[tuple[Column, Floats, bool]]:
     """Each `[factuals, draws]`, and whether its draws are kept apart."""
     for column, cells in board.cells.items():
         if explainer in cells and cells[explainer].scores:
@@ -45,7 +44,7 @@ def _sources(task: TaskLog, labels: Sequence[int] | None) -> Iterator[str | None
     return itertools.chain((task.classes[label] for label in labels or ()), itertools.repeat(None))
 
 
-def per_image_rows(board: TaskResults, labels: Sequence[Sequence[int] | None]) -> Iterator[dict[str, Any]]:
+def per_image_rows(board: Leaderboard, labels: Sequence[Sequence[int] | None]) -> Iterator[dict[str, Any]]:
     """`labels` has the classes of each repeat's factuals, if they are known."""
     task, target = board.task, board.task.classes[board.task.target]
     for number, own_labels in enumerate(labels):
@@ -60,7 +59,7 @@ def per_image_rows(board: TaskResults, labels: Sequence[Sequence[int] | None]) -
                         yield series | image | {"draw": draw if by_draw else None, "value": known}
 
 
-def _robustness(board: TaskResults, explainer: str) -> Floats:
+def _robustness(board: Leaderboard, explainer: str) -> Floats:
     """Each factual's mean place among the others over all perturbed figures; -1 for one that has none."""
     places = [np.full(len(board.task.repeats[0].factuals), np.nan)]
     for column in board.cells:
@@ -72,29 +71,29 @@ def _robustness(board: TaskResults, explainer: str) -> Floats:
     return np.nan_to_num(mean_of_finite(np.stack(places), 0), nan=-1)
 
 
-def validity_of(board: TaskResults, explainer: str) -> Floats | None:
+def validity_of(board: Leaderboard, explainer: str) -> Floats | None:
     """`[factuals]`, if the run measured it."""
     columns = with_role(board.log, board.cells, "validity")
     return values_of(board, explainer, columns[0]) if columns else None
 
 
-def _in_order(board: TaskResults, explainer: str, keys: Sequence[Floats]) -> list[int]:
+def _in_order(board: Leaderboard, explainer: str, keys: Sequence[Floats]) -> list[int]:
     """By the last key first. A factual for which that is undefined is neither good nor bad, and is left out."""
     answered = board.task.explainers[explainer].only_first or len(keys[-1])
     return [row for row in np.lexsort(keys).tolist() if row < answered and np.isfinite(keys[-1][row])]
 
 
-def worst_to_best(board: TaskResults, explainer: str) -> list[int]:
+def worst_to_best(board: Leaderboard, explainer: str) -> list[int]:
     """Places among the first repeat's factuals: by score where ranks follow it, then by validity and robustness."""
     keys = [_robustness(board, explainer)]
     if (valid := validity_of(board, explainer)) is not None:
         keys.append(np.nan_to_num(valid))
-    if board.way is board.score and (parts := score_parts(board, explainer)):
+    if board.ranking is board.results.score and (parts := score_parts(board, explainer)):
         keys.append(parts["score"])
     return _in_order(board, explainer, keys)
 
 
-def least_steady_first(board: TaskResults, explainer: str) -> list[int]:
+def least_steady_first(board: Leaderboard, explainer: str) -> list[int]:
     """Likewise, by the score's `input` where there is one. An invalid counterfactual has no steadiness to lose."""
     robustness, valid = _robustness(board, explainer), validity_of(board, explainer)
     keys = [robustness, *([parts["input"]] if (parts := score_parts(board, explainer)) else [])]
@@ -114,24 +113,24 @@ class Accusation:
     weight: float
 
 
-def cue_boards(boards: Sequence[TaskResults]) -> list[TaskResults]:
+def cue_boards(boards: Sequence[Leaderboard]) -> list[Leaderboard]:
     """In the order in which the cues were planted."""
-    return sorted((board for board in boards if board.recipe is CUE), key=lambda board: board.task.name)
+    return sorted((board for board in boards if board.has_cues), key=lambda board: board.task.name)
 
 
-def missed(boards: Sequence[TaskResults], row: str) -> dict[str, float]:
+def missed(boards: Sequence[Leaderboard], row: str) -> dict[str, float]:
     """Each such cue, with the row's `faithful` under its classifier."""
     shares = {board.task.name: board.mean_of_role(row, "faithful") for board in boards}
     return {cue: share for cue, share in shares.items() if share is not None and share < NOTICED}
 
 
-def accusations(boards: Sequence[TaskResults], row: str) -> list[Accusation]:
+def accusations(boards: Sequence[Leaderboard], row: str) -> list[Accusation]:
     found = []
     for board in boards:
         trials = [trial_name(board.task.name, repeat) for repeat in range(len(board.task.repeats))]
         for cue, name in enumerate(board.log.settings["cues"]):
-            keys = [key for trial in trials if (key := str(weight_id(trial, row, cue))) in board.scores]
-            means = np.array([mean_of_finite(board.scores[key].ravel(), 0) for key in keys])
+            keys = [key for trial in trials if (key := str(weight_id(trial, row, cue))) in board.results.scores]
+            means = np.array([mean_of_finite(board.results.scores[key].ravel(), 0) for key in keys])
             if (weight := float(mean_of_finite(means, 0))) >= NOTICED:
                 found.append(Accusation(name, board.task.name, weight))
     return found

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cfreg.log import RunLog, TaskLog, real_key
+from cfreg.log import CUE_SCORE_NAME, STANDARD_SCORE_NAME, RunLog, TaskLog, real_key
 from cfreg.plugin.specs import SITES, Site
 from cfreg.results.cells import Cell, Cells, Column, levels_of, missing_result, site_of, with_role
 from cfreg.results.statistics import REPLICATES, TIE, Bootstrap, Estimate, Floats, mean_of_finite
@@ -50,7 +50,7 @@ class Ranking(ABC):
         """The figures that a row needs for a rank."""
 
     @abstractmethod
-    def merits(self, cards: Mapping[str, Scorecard], places: Mapping[str, Estimate]) -> dict[str, Estimate]:
+    def values(self, cards: Mapping[str, Scorecard], places: Mapping[str, Estimate]) -> dict[str, Estimate]:
         """Of the rows that have these scores and mean ranks. Higher is better."""
 
     def why_unranked(self, card: Scorecard | None) -> str:
@@ -93,7 +93,7 @@ class ScoreFormula:
 
 
 STANDARD = ScoreFormula(
-    "standard",
+    STANDARD_SCORE_NAME,
     ("confirmed", "closeness"),
     Wording(
         heading="score",
@@ -126,7 +126,7 @@ STANDARD = ScoreFormula(
 )
 
 CUE = ScoreFormula(
-    "cue",
+    CUE_SCORE_NAME,
     ("faithful",),
     Wording(
         heading="cue score",
@@ -160,7 +160,7 @@ CUE = ScoreFormula(
     beside={"validity": "↑", "false-alarm": "↓"},
 )
 
-FORMULAS = {recipe.name: recipe for recipe in (STANDARD, CUE)}
+FORMULAS = {formula.name: formula for formula in (STANDARD, CUE)}
 
 
 SITE_NAMES: dict[Site, str] = {"input": "input", "model": "model", "counterfactual": "execution"}
@@ -186,9 +186,9 @@ def _site_part(perturbations: Sequence[Sequence[Floats]], site: Site) -> Floats:
 
 @dataclass
 class Score(Ranking):
-    """A recipe, and the columns from which one task makes it."""
+    """A formula, and the columns from which one task makes it."""
 
-    recipe: ScoreFormula
+    formula: ScoreFormula
     factors: Mapping[str, Column]
     """By role."""
     sites: Mapping[Site, Mapping[str, list[Column]]]
@@ -197,7 +197,7 @@ class Score(Ranking):
     gates_must_be_measured = False
 
     def __post_init__(self) -> None:
-        self.wording = self.recipe.wording
+        self.wording = self.formula.wording
         self.parts = (*self.factors, *SITE_NAMES.values())
 
     @property
@@ -205,7 +205,7 @@ class Score(Ranking):
         steadiness = [column for site in self.sites.values() for levels in site.values() for column in levels]
         return [*self.factors.values(), *steadiness]
 
-    def merits(self, cards: Mapping[str, Scorecard], places: Mapping[str, Estimate]) -> dict[str, Estimate]:
+    def values(self, cards: Mapping[str, Scorecard], places: Mapping[str, Estimate]) -> dict[str, Estimate]:
         return {name: card.score for name, card in cards.items()}
 
     def why_unranked(self, card: Scorecard | None) -> str:
@@ -217,7 +217,7 @@ class Score(Ranking):
     def of_factuals(self, cells: Cells, explainer: str, repeat: int) -> dict[str, Floats]:
         """Every factual's parts and score, as `[factuals, models]`. NaN where no perturbed input kept its class.
 
-        `merit` is the product of the factors, and `robustness` the mean over the sites.
+        `factors` is the product of the factors, and `robustness` the mean over the sites.
         """
 
         def figures(column: Column) -> Floats:
@@ -229,15 +229,20 @@ class Score(Ranking):
             parts[SITE_NAMES[site]] = _site_part(levels, site)
         robustness = (parts["input"] + parts["model"] + parts["execution"]) / 3
         factors = [parts[role] for role in self.factors]
-        whole = {"merit": np.prod(factors, 0), "robustness": robustness}
+        whole = {"factors": np.prod(factors, 0), "robustness": robustness}
         return parts | whole | {"score": math.prod(factors, start=100) * robustness}
+
+    def of_repeats(self, cells: Cells, explainer: str) -> list[dict[str, Floats]]:
+        """What `of_factuals` gives, for each repeat."""
+        repeats = range(len(cells[self.columns[0]][explainer].scores))
+        return [self.of_factuals(cells, explainer, repeat) for repeat in repeats]
 
     def card(self, cells: Cells, explainer: str, bootstrap: Bootstrap) -> Scorecard | None:
         """None for a row that lacks a part."""
         own = [cells[column].get(explainer, Cell("not run")).scores for column in self.columns]
         if not all(own):
             return None
-        repeats = [self.of_factuals(cells, explainer, repeat) for repeat in range(len(own[0]))]
+        repeats = self.of_repeats(cells, explainer)
         score = bootstrap.estimate([parts["score"] for parts in repeats], "score", (0, 100))
         if score is None:
             return None
@@ -275,8 +280,8 @@ def _first_in_line(log: RunLog, names: Sequence[str], metric: str, usable: set[C
     return {name: columns for name, columns in ran.items() if log.plugins[name].scored == first}
 
 
-def find_score(recipe: ScoreFormula, log: RunLog, cells: Cells, left_out: Collection[Column] = ()) -> Score:
-    factors = {role: Column("none", None, _metric(log, cells, role)) for role in recipe.factors}
+def find_score(formula: ScoreFormula, log: RunLog, cells: Cells, left_out: Collection[Column] = ()) -> Score:
+    factors = {role: Column("none", None, _metric(log, cells, role)) for role in formula.factors}
     steadiness = _metric(log, cells, "steadiness")
     asked_for = {site: _scored_perturbations(log, site) for site in SITES[1:]}
 
@@ -288,7 +293,7 @@ def find_score(recipe: ScoreFormula, log: RunLog, cells: Cells, left_out: Collec
     for site, perturbations in sites.items():
         if not perturbations:
             raise NoScoreError(f"no scored {SITE_NAMES[site]} perturbation gave figures that count")
-    return Score(recipe, factors, sites)
+    return Score(formula, factors, sites)
 
 
 def real_share(task: TaskLog, metric: str, scores: Mapping[str, Floats]) -> float | None:
@@ -319,7 +324,7 @@ class MeanRank(Ranking):
     def columns(self) -> list[Column]:
         return self._columns
 
-    def merits(self, cards: Mapping[str, Scorecard], places: Mapping[str, Estimate]) -> dict[str, Estimate]:
+    def values(self, cards: Mapping[str, Scorecard], places: Mapping[str, Estimate]) -> dict[str, Estimate]:
         return {name: Estimate(-place.mean, 0, -place.replicates) for name, place in places.items()}
 
     def grounds(self, score: float | None) -> str:

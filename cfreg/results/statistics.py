@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -190,23 +190,41 @@ def _is_of_whole_set(scores: Floats) -> bool:
     return repeats and len(values) > _JACKKNIFE_GROUPS and len(np.unique(values[:, 0])) > 2
 
 
-def _observations(ours: Scores, theirs: Scores, factuals: Sequence[Sequence[Sequence[int]]]) -> list[Floats]:
-    """For each task, the differences that count, as rows of factual, model, repeat, weight and value."""
-    tasks = []
-    for task in zip(factuals, ours, theirs, strict=True):
-        repeats = []
-        for repeat, (ids, first, second) in enumerate(zip(*task, strict=True)):
-            differences = first.astype(float) - second
-            rows, models = np.nonzero(np.isfinite(differences))
-            weights = 1 / np.bincount(rows)[rows] / len(set(rows))
-            columns = [np.array(ids)[rows], models, np.full(len(rows), repeat), weights, differences[rows, models]]
-            repeats.append(np.stack(columns, 1))
-        tasks.append(np.concatenate(repeats))
-    return [task for task in tasks if len(task)]
+class _Differences(NamedTuple):
+    """The differences between two rows that count in one task. Each field has an entry for each difference."""
+
+    factual: Floats
+    model: Floats
+    repeat: Floats
+    weight: Floats
+    """Within a repeat, the weights sum to 1 and each factual has the same share."""
+    value: Floats
+
+
+def _differences(ours: Sequence[Floats], theirs: Sequence[Floats], factuals: Sequence[Sequence[int]]) -> _Differences:
+    repeats = []
+    for repeat, (ids, first, second) in enumerate(zip(factuals, ours, theirs, strict=True)):
+        values = first.astype(float) - second
+        rows, models = np.nonzero(np.isfinite(values))
+        weights = 1 / np.bincount(rows)[rows] / len(set(rows))
+        repeats.append([np.array(ids)[rows], models, np.full(len(rows), repeat), weights, values[rows, models]])
+    return _Differences(*np.concatenate(repeats, axis=1))
 
 
 def paired_test(ours: Scores, theirs: Scores, factuals: Sequence[Sequence[Sequence[int]]]) -> Paired | None:
-    """On the factuals that count for both. None if those are too few, or if a whole set's figure rests on others."""
+    """Test whether two rows differ, on the factuals that count for both.
+
+    The bootstrap's 2,000 replicates give no p-value under 0.001, which a table of 50 comparisons already needs. So
+    this is a paired t-test. The factuals, the changed models and the repeats each give a clustered standard error
+    `s[i]` of the mean difference, with `f[i]` degrees of freedom. The margin at the level `p` is
+
+        margin(p) = sqrt(sum((t(f[i], p / 2) * s[i]) ** 2))
+
+    where `t` is the quantile of Student's distribution (Banerjee 1961). The p-value is the level at which the margin
+    equals the mean. Welch's rule would find too many differences where there are only a few models.
+
+    Returns None if too few factuals count, or if a metric of the whole set counted other factuals for each row.
+    """
     from scipy.optimize import brentq  # scipy is slow to import
     from scipy.special import stdtrit
 
@@ -214,21 +232,20 @@ def paired_test(ours: Scores, theirs: Scores, factuals: Sequence[Sequence[Sequen
     of_whole_set = any(_is_of_whole_set(scores) for pair in pairs for scores in pair)
     if of_whole_set and any((np.isfinite(first) != np.isfinite(second)).any() for first, second in pairs):
         return None
-    tasks = _observations(ours, theirs, factuals)
-    n = len({id for task in tasks for id in task[:, 0]})
+    tasks = [task for task in map(_differences, ours, theirs, factuals) if len(task.value)]
+    n = len({id for task in tasks for id in task.factual})
     if n < LEAST_FACTUALS:
         return None
 
     mean, errors = 0.0, []
-    for *_, weights, values in (task.T for task in tasks):
-        of_task = np.average(values, weights=weights)
+    for task in tasks:
+        of_task = np.average(task.value, weights=task.weight)
         mean += float(of_task) / len(tasks)
-        errors.append((values - of_task) * weights / weights.sum() / len(tasks))
+        errors.append((task.value - of_task) * task.weight / task.weight.sum() / len(tasks))
 
-    # Factuals, changed models and repeats each give a standard error, with degrees of freedom of its own.
-    spreads, freedoms = [], []
-    for members in np.concatenate(tasks).T[:3]:
-        totals = np.bincount(np.unique(members, return_inverse=True)[1], np.concatenate(errors))
+    spreads, freedoms, together = [], [], _Differences(*np.concatenate(tasks, axis=1))
+    for clusters in (together.factual, together.model, together.repeat):
+        totals = np.bincount(np.unique(clusters, return_inverse=True)[1], np.concatenate(errors))
         if (count := len(totals)) > 1:
             spreads.append(math.sqrt(totals @ totals * count / (count - 1)))
             freedoms.append(count - 1)
@@ -236,7 +253,6 @@ def paired_test(ours: Scores, theirs: Scores, factuals: Sequence[Sequence[Sequen
         freedoms[0] = _JACKKNIFE_GROUPS - 1
 
     def margin(p: float) -> float:
-        """Banerjee's way to join them. Welch's marks too much where there are only a few models."""
         return math.hypot(*(stdtrit(freedoms, p / 2) * spreads))
 
     if abs(mean) <= TIE:

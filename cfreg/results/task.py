@@ -1,16 +1,13 @@
 """When a task's figures are too weak to put methods in an order."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from copy import copy
-from dataclasses import replace
 from functools import cached_property
 from itertools import count
 
 from cfreg.files import derive_seed
 from cfreg.log import RunLog, TaskLog
 from cfreg.results.cells import Cells, Column, levels_of, missing_result, summarise, with_role
-from cfreg.results.leaderboard import Choice, Leaderboard, Standing, differences, lined_up, ranks, sweeps_of
 from cfreg.results.score import (
     FORMULAS,
     STANDARD,
@@ -22,12 +19,10 @@ from cfreg.results.score import (
     Score,
     Scorecard,
     find_score,
-    front,
-    mean_ranks,
     real_share,
     robustness_columns,
 )
-from cfreg.results.statistics import LEAST_FACTUALS, TIE, Bootstrap, Estimate, Floats
+from cfreg.results.statistics import LEAST_FACTUALS, TIE, Bootstrap, Floats
 
 
 def thin_levels(log: RunLog, task: TaskLog) -> dict[tuple[str, float | None], str]:
@@ -86,10 +81,10 @@ def small_tier(task: TaskLog, explainer: str) -> str:
     return ""
 
 
-def own_fault(log: RunLog, cells: Cells, way: Ranking, explainer: str) -> str:
+def own_fault(log: RunLog, cells: Cells, ranking: Ranking, explainer: str) -> str:
     """Why the explainer itself gave no answer in a figure by which it is ranked."""
     gates = [column for role in GATES for column in with_role(log, cells, role)]
-    watched = [*way.columns, *gates] if way.parts else [c for c in cells if not log.plugins[c.metric].further]
+    watched = [*ranking.columns, *gates] if ranking.parts else [c for c in cells if not log.plugins[c.metric].further]
     own = [cells[column][explainer] for column in watched if explainer in cells[column]]
     return next((f"{cell.status}: {cell.reason}" for cell in own if cell.culprit == explainer), "")
 
@@ -102,10 +97,10 @@ def under_gate(log: RunLog, role: str, mean: float, metric: str = "") -> str:
     return f"{metric or role} {mean:.{digits}f} is under {least:g}"
 
 
-def failed_gate(log: RunLog, cells: Cells, way: Ranking, explainer: str, undefined_passes: bool) -> str:
+def failed_gate(log: RunLog, cells: Cells, ranking: Ranking, explainer: str, undefined_passes: bool) -> str:
     for role in (role for role in GATES if log.settings[f"min_{role}"]):
         columns = with_role(log, cells, role)
-        if not columns and way.gates_must_be_measured:
+        if not columns and ranking.gates_must_be_measured:
             return f"{role} was not measured"
         for column in columns:
             cell = cells[column].get(explainer)
@@ -127,16 +122,20 @@ class TaskResults:
     bootstrap_type = Bootstrap
     undefined_passes_gate = True
     """Specificity is undefined where no two factuals share a class, through no fault of an explainer."""
+    counts_sweep_as_one = True
+    """Whether the rows of a sweep count as one method in the ranks of the others."""
+    joins_ranks = False
+    """Whether two rows share a rank through a third that lies between them, as in format 1."""
 
     def __init__(self, log: RunLog, task: TaskLog, scores: Mapping[str, Floats]) -> None:
         self.log, self.task, self.scores = log, task, scores
         self.cells = summarise(log, task, scores, self.bootstrap())
         self.thin = thin_levels(log, task)
-        self.recipe = FORMULAS[task.score or STANDARD.name]
+        self.formula = FORMULAS[task.score or STANDARD.name]
         self.score: Score | None = None
         self.why_no_score: NoScoreError | None = None
         try:
-            self.score = find_score(self.recipe, log, self.cells, self._left_out)
+            self.score = find_score(self.formula, log, self.cells, self._left_out)
         except NoScoreError as lack:
             self.why_no_score = lack
 
@@ -147,7 +146,7 @@ class TaskResults:
 
     @property
     def _is_on_suite(self) -> bool:
-        return bool(self.log.settings.get("suite"))
+        return bool(self.log.suite)
 
     @property
     def _left_out(self) -> list[Column]:
@@ -155,7 +154,7 @@ class TaskResults:
         return [] if self._is_on_suite else [column for column in self.cells if column[:2] in self.thin]
 
     @cached_property
-    def _mean_rank(self) -> MeanRank:
+    def mean_rank(self) -> MeanRank:
         columns = [column for column in robustness_columns(self.cells) if column not in self._left_out]
         return MeanRank([column for column in columns if not self.log.plugins[column.metric].further])
 
@@ -164,8 +163,8 @@ class TaskResults:
         return bool(self.log.settings["ranking"] == "score")
 
     @cached_property
-    def way(self) -> Ranking:
-        return self.score if self.score and self.wants_score else self._mean_rank
+    def ranking(self) -> Ranking:
+        return self.score if self.score and self.wants_score else self.mean_rank
 
     @cached_property
     def real_share(self) -> float | None:
@@ -176,7 +175,7 @@ class TaskResults:
     @cached_property
     def doubt(self) -> str:
         """Why these figures can put no methods in an order, if they cannot."""
-        reasons = [self.thin.get((column.perturbation, column.level), "") for column in self.way.columns]
+        reasons = [self.thin.get((column.perturbation, column.level), "") for column in self.ranking.columns]
         if self.wants_score and self.why_no_score and not isinstance(self.why_no_score, NotAskedForError):
             reasons.append(f"there is no score, because {self.why_no_score}")
         if self.wants_score and self.score and "confirmed" in self.score.factors:
@@ -185,7 +184,7 @@ class TaskResults:
 
     @property
     def can_be_pooled(self) -> bool:
-        return self.way is self.score and not self.doubt
+        return self.ranking is self.score and not self.doubt
 
     def scorecards(self, score: Score | None, bootstrap: Bootstrap) -> dict[str, Scorecard]:
         cards = {name: score and score.card(self.cells, name, bootstrap) for name in self.task.explainers}
@@ -194,112 +193,59 @@ class TaskResults:
     @cached_property
     def other_score(self) -> Score | None:
         """The standard score, in a task that another one ranks. It is shown only if its judges are sound."""
-        if self.recipe is not STANDARD and not weak_judges(self.real_share):
+        if self.formula is not STANDARD and not weak_judges(self.real_share):
             with suppress(NoScoreError):
                 return find_score(STANDARD, self.log, self.cells, self._left_out)
         return None
 
     def fault(self, explainer: str) -> str:
-        return own_fault(self.log, self.cells, self.way, explainer)
+        return own_fault(self.log, self.cells, self.ranking, explainer)
 
-    def _why_unranked(self, explainer: str, card: Scorecard | None) -> str:
+    def why_unranked(self, explainer: str, card: Scorecard | None) -> str:
         reasons = [
             why_marked(self.log, explainer),
             small_tier(self.task, explainer),
             self.fault(explainer),
-            failed_gate(self.log, self.cells, self.way, explainer, self.undefined_passes_gate),
-            missing_result(self.cells, self.way.columns, explainer),
-            "" if self.way.columns else "no robustness was measured",
-            self.way.why_unranked(card),
+            failed_gate(self.log, self.cells, self.ranking, explainer, self.undefined_passes_gate),
+            missing_result(self.cells, self.ranking.columns, explainer),
+            "" if self.ranking.columns else "no robustness was measured",
+            self.ranking.why_unranked(card),
             self.why_not_trusted(explainer, card),
         ]
         return next(filter(None, reasons), "")
 
     def why_not_trusted(self, explainer: str, card: Scorecard | None) -> str:
-        out_of_contest = control_or_zero(self.log, explainer, card if self.way is self.score else None)
+        out_of_contest = control_or_zero(self.log, explainer, card if self.ranking is self.score else None)
         return out_of_contest or self.doubt or unscreened(self.task, explainer)
-
-    @property
-    def sweeps(self) -> dict[str, str]:
-        return sweeps_of(self.log)
-
-    def ranks(self, merits: Mapping[str, Estimate]) -> dict[str, int]:
-        return ranks(merits, self.sweeps)
-
-    @cached_property
-    def leaderboard(self) -> Leaderboard:
-        bootstrap = self.bootstrap()
-        cards = self.scorecards(self.score, bootstrap)
-        reasons = {name: self._why_unranked(name, cards.get(name)) for name in sorted(self.task.explainers)}
-        ranked = [name for name, reason in reasons.items() if not reason]
-        places = mean_ranks(self.log, self.cells, ranked, self._mean_rank.columns)
-        merits = self.way.merits({name: cards[name] for name in ranked if name in cards}, places)
-        on_front = front(self.log, self.cells, places)
-        standings = [
-            Standing(name, rank, mean_rank=places[name].mean if places else None, on_front=name in on_front)
-            for name, rank in self.ranks(merits).items()
-        ]
-        return Leaderboard(
-            name=self.task.name,
-            title=self.title,
-            way=self.way,
-            standings=lined_up(standings, reasons, cards),
-            cards=cards,
-            other_cards=self.scorecards(self.other_score, bootstrap),
-            differences=[] if self.doubt else differences(merits),
-            sweeps=self.sweeps,
-            doubt=self.doubt,
-        )
 
     def mean_of_role(self, explainer: str, role: str) -> float | None:
         cells = [self.cells[column].get(explainer) for column in with_role(self.log, self.cells, role)]
         return next((cell.estimate.mean for cell in cells if cell and cell.estimate), None)
 
-    @property
-    def standings(self) -> list[Standing]:
-        """Of the rows that are shown."""
-        return self.leaderboard.shown
-
-    def showing(self, choice: Choice) -> "Board":
-        leaderboard = replace(self.leaderboard, choice=choice)
-        changed = copy(self)
-        changed.leaderboard = leaderboard
-        return changed
-
-    @property
-    def title(self) -> str:
-        classes = self.task.classes
-        sources = ", ".join(classes[source] for source in self.task.sources)
-        return f"{self.task.name}: {sources} → {classes[self.task.target]}"
-
-    def metric_label(self, metric: str) -> str:
-        return f"{metric} {'↓' if self.log.plugins[metric].better == 'lower' else '↑'}"
-
-    def level_label(self, column: Column) -> str:
-        """Empty for a perturbation that has no strength to choose."""
-        return "" if levels_of(self.log, column.perturbation) in ([None], [0], [1]) else f"{column.level:g}"
-
-    def condition(self, column: Column) -> str:
-        return "" if column.perturbation == "none" else f"{column.perturbation} {self.level_label(column)}".strip()
-
 
 class Format2TaskResults(TaskResults):
+    """The rules of a run of format 2, which keeps its ranks. Where today's rules would give none, it loses only its verdict."""
+
+    counts_sweep_as_one = False
+
     @property
     def _left_out(self) -> list[Column]:
         return []
 
     @cached_property
-    def way(self) -> Ranking:
+    def ranking(self) -> Ranking:
         judges_are_weak = self.real_share is not None and self.real_share < WEAK_JUDGES
-        return self.score if self.score and self.wants_score and not judges_are_weak else self._mean_rank
+        return self.score if self.score and self.wants_score and not judges_are_weak else self.mean_rank
 
     @property
     def can_be_pooled(self) -> bool:
-        return self.way is self.score
+        return self.ranking is self.score
 
     def why_not_trusted(self, explainer: str, card: Scorecard | None) -> str:
         return ""
 
-    @property
-    def sweeps(self) -> dict[str, str]:
-        return {}
+
+def paired_bootstraps(tasks: Sequence[TaskResults]) -> dict[TaskResults, Bootstrap]:
+    """A bootstrap for each task. An image that is a factual in several tasks is resampled as one."""
+    ids = {id for results in tasks for repeat in results.task.repeats for id in repeat.factuals}
+    return {results: results.bootstrap(ids) for results in tasks}

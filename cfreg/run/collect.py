@@ -15,8 +15,10 @@ from cfreg.engine.job import History
 from cfreg.engine.store import Arrays
 from cfreg.engine.workers import cores
 from cfreg.log import (
+    CUE_SCORE_NAME,
     FOLDER,
     FORMAT,
+    STANDARD_SCORE_NAME,
     ExplainerLog,
     PluginLog,
     RepeatLog,
@@ -29,8 +31,7 @@ from cfreg.log import (
 )
 from cfreg.plugin.registry import Broken, installed_version
 from cfreg.plugin.settings import MASK
-from cfreg.results.score import CUE, STANDARD
-from cfreg.run.plan import Joined, Plan, PlannedSeries
+from cfreg.run.plan import Plan, PlannedSeries
 from cfreg.run.plugins import ChosenPlugin, settings_to_write
 from cfreg.settings import Config
 from cfreg.steps.actions import ChangeFacts, ClassifierFacts, FactualFacts, PixelFacts
@@ -178,8 +179,8 @@ def _series(repeats: Sequence[PlannedSeries], history: History, scores: Arrays) 
     )
 
 
-def _explainer_log(explainer: ChosenPlugin, repeats: Sequence[Joined], history: History) -> ExplainerLog:
-    series = [one for joined in repeats for one in joined.series if one.series.explainer == explainer.name]
+def _explainer_log(explainer: ChosenPlugin, repeats: Sequence[Plan], history: History) -> ExplainerLog:
+    series = [one for plan in repeats for one in plan.series if one.series.explainer == explainer.name]
     ids = dict.fromkeys(id for one in series for group in one.explanations for id in group)
     entries = [history.required(id) for id in ids if history.outcomes[id].status == "ok"]
     counts = [entry.facts(PixelFacts) for entry in entries]
@@ -190,10 +191,10 @@ def _explainer_log(explainer: ChosenPlugin, repeats: Sequence[Joined], history: 
     )
 
 
-def _left_out(perturbation: ChosenPlugin, repeats: Sequence[Joined], history: History) -> list[int]:
+def _left_out(perturbation: ChosenPlugin, repeats: Sequence[Plan], history: History) -> list[int]:
     """The same for every explainer, so any one's step serves."""
     counts = []
-    for plan in (joined.plan for joined in repeats):
+    for plan in repeats:
         ids = (StepId("validate", plan.trial.name, one.name, perturbation.name) for one in plan.of_kind("explainer"))
         if entry := next(filter(None, map(history.output, ids)), None):
             counts.append((~entry.arrays()["kept"]).sum((0, 2)))
@@ -236,26 +237,26 @@ def _repeat_log(plan: Plan, history: History) -> RepeatLog:
     )
 
 
-def _task_log(repeats: Sequence[Joined], history: History, scores: Arrays) -> TaskLog:
-    plan = repeats[0].plan
-    tests = {str(id): history.output(id) for joined in repeats for id in joined.judge_tests}
+def _task_log(repeats: Sequence[Plan], history: History, scores: Arrays) -> TaskLog:
+    plan = repeats[0]
+    tests = {str(id): history.output(id) for plan in repeats for id in plan.judge_tests}
     if all(tests.values()):
         scores |= {name: entry.arrays()["scores"] for name, entry in tests.items() if entry}
-    weighings = {str(id): history.output(id) for joined in repeats for id in joined.weighings}
+    weighings = {str(id): history.output(id) for plan in repeats for id in plan.cue_weights}
     scores |= {name: entry.arrays()["scores"] for name, entry in weighings.items() if entry}
     on_inputs = [perturbation for perturbation in plan.of_kind("perturbation") if perturbation.site == "input"]
     return TaskLog(
         name=plan.trial.goal.name,
         pool=plan.trial.goal.pool,
         data=history.required(plan.trial.data_id).digest[:16],
-        score=(STANDARD if plan.trial.cue is None else CUE).name,
+        score=STANDARD_SCORE_NAME if plan.trial.cue is None else CUE_SCORE_NAME,
         classes=list(plan.trial.data.classes),
         sources=list(plan.trial.goal.sources),
         target=plan.trial.goal.target,
-        repeats=[_repeat_log(joined.plan, history) for joined in repeats],
+        repeats=[_repeat_log(plan, history) for plan in repeats],
         explainers={one.name: _explainer_log(one, repeats, history) for one in plan.of_kind("explainer")},
         left_out={one.name: _left_out(one, repeats, history) for one in on_inputs if not one.adaptive},
-        series=[_series(same, history, scores) for same in zip(*(joined.series for joined in repeats), strict=True)],
+        series=[_series(same, history, scores) for same in zip(*(plan.series for plan in repeats), strict=True)],
     )
 
 
@@ -270,7 +271,7 @@ def step_logs(history: History) -> dict[str, StepLog]:
 def collect(
     config: Config,
     plugins: Mapping[str, ChosenPlugin],
-    plans: Sequence[Joined],
+    plans: Sequence[Plan],
     history: History,
     *,
     seconds: float,
@@ -281,9 +282,9 @@ def collect(
     """Submissions and suites are made from the log too, so it names no folder and holds no secret."""
     scores: Arrays = {}
     settings = config.run.model_dump(mode="json", exclude={"out", "scheduler"}) | {"cnn": config.cnn.model_dump()}
-    tasks: dict[str, list[Joined]] = {}
-    for joined in plans:
-        tasks.setdefault(joined.plan.trial.goal.name, []).append(joined)
+    tasks: dict[str, list[Plan]] = {}
+    for plan in plans:
+        tasks.setdefault(plan.trial.goal.name, []).append(plan)
     log = RunLog(
         format=FORMAT,
         created=datetime.now(UTC).isoformat(timespec="seconds"),
@@ -298,6 +299,6 @@ def collect(
         notes=redacted([note.removeprefix("note:").strip() for note in notes]),
         steps=step_logs(history),
     )
-    for series in (series for task in log.tasks for series in task.series):
+    for series in log.series:
         series.reason = redacted(series.reason)
     return log, scores

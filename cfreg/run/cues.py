@@ -67,9 +67,11 @@ class CueSetup:
     def data_step(self) -> Step:
         return self._step(PLANTED, actions.Plant, derive_seed(self.plain.seed, "planted"), {})
 
-    def lesson_steps(self, trials: Sequence[Trial]) -> list[Step]:
+    def classifier_data_steps(self, trials: Sequence[Trial]) -> list[Step]:
         return [
-            self._step(trial.lessons_id, actions.MakeLessons, trial.seed_for("lessons"), {}, cue=trial.cue)
+            self._step(
+                trial.classifier_data_id, actions.MakeClassifierData, trial.seed_for("lessons"), {}, cue=trial.cue
+            )
             for trial in trials
         ]
 
@@ -100,7 +102,7 @@ def plant_cues(
     if config.run.suite:  # its classifiers have had their lessons, and its factuals are among the planted images
         engine.run([planting.data_step()])
     else:
-        engine.run([planting.data_step(), *planting.lesson_steps(trials)], cached_only=dry_run)
+        engine.run([planting.data_step(), *planting.classifier_data_steps(trials)], cached_only=dry_run)
     return planting, trials
 
 

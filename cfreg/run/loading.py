@@ -96,7 +96,7 @@ def _stored(data: DataSet, store: Store) -> Entry:
     # A public set stays as it was published, so that figures on it compare with everyone's.
     keep_repeats = data.public or data.settings.as_frozen
     reading = data.settings.model_dump(include=DataSettings.model_fields.keys() - {"data", "classes"})
-    label, code = data.outputs and data.outputs.label, core_digest("data", "pipeline/stored_data.py")
+    label, code = data.outputs and data.outputs.label, core_digest("data", "run/loading.py")
 
     def key() -> str:
         return digest(data.fingerprint(), data.classes, label, reading, keep_repeats, code)
@@ -106,7 +106,7 @@ def _stored(data: DataSet, store: Store) -> Entry:
 
 def load_data(request: Request, engine: Engine) -> DataFacts:
     settings, display = request.config.run, engine.resources.display
-    for note in () if request.suite else request.data.notes:  # a suite's publisher has settled its data
+    for note in () if request.frozen else request.data.notes:  # a suite's publisher has settled its data
         public = note if settings.include_private else note.partition(": ")[0]
         display.say(f"note: {public}", private=note.removeprefix(public))
     entry = _stored(request.data, engine.resources.store)

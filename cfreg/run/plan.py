@@ -16,22 +16,36 @@ from cfreg.run.trials import Trial
 from cfreg.settings import RunSettings
 from cfreg.steps import actions
 from cfreg.steps.actions import LiveObjects, PluginFacts
-from cfreg.stored.exchange import check_import
 
 Inputs = dict[str, StepId]
+
+
+@dataclass(frozen=True)
+class PlannedSeries:
+    series: Series
+    score: StepId | None = None
+    problem: Outcome | None = None
+    """Why it has no step that scores it."""
+    explanations: tuple[tuple[StepId, ...], ...] = ()
+    """The explain steps that it reads: those of the factuals, and those of the perturbed inputs."""
 
 
 class Plan:
     """Each method adds the steps that it names, and all that they need, to `steps`."""
 
     def __init__(self, trial: Trial, plugins: Mapping[str, ChosenPlugin], settings: RunSettings) -> None:
-        self.trial, self._plugins, self.settings = trial, plugins, settings
+        self.trial, self.plugins, self.settings = trial, plugins, settings
         self.steps: dict[StepId, Step] = {}
+        self.series: list[PlannedSeries] = []
+        self.judge_tests: list[StepId] = []
+        """The steps in which the judges score real images of the target."""
+        self.cue_weights: list[StepId] = []
+        """In a run with cues, the steps that say how much of each unused cue each row takes away."""
         self.task_inputs = {"classifier": trial.classifier_id, "factuals": trial.factuals_id}
         self.truths = {} if trial.cue is None else {"truths": trial.truths_id}
 
     def of_kind(self, kind: str) -> list[ChosenPlugin]:
-        return [plugin for plugin in self._plugins.values() if plugin.spec.kind == kind]
+        return [plugin for plugin in self.plugins.values() if plugin.spec.kind == kind]
 
     def problem(self, plugin: ChosenPlugin) -> Outcome | None:
         """Why the plugin can have no steps in this trial."""
@@ -93,7 +107,7 @@ class Plan:
         if plugin.facts.fits:
             fit = actions.Fit(**self.parameters(plugin, "training"))
             changes_model = plugin.spec.kind == "perturbation" and plugin.site == "model"
-            data = trial.lessons_id if changes_model else trial.data_id
+            data = trial.classifier_data_id if changes_model else trial.data_id
             inputs = {"data": data, "classifier": trial.classifier_id, **states}
             states["state"] = self.add(StepId("fit", trial.name, plugin=plugin.name), fit, inputs, plugin)
         return states
@@ -154,7 +168,7 @@ class Plan:
     def changed_models(self, perturbation: ChosenPlugin) -> Inputs:
         """A step for each level and draw of a perturbation of the classifier, by role."""
         trial, facts, models = self.trial, perturbation.facts, {}
-        inputs = {"data": trial.lessons_id, "classifier": trial.classifier_id, **self.trained(perturbation)}
+        inputs = {"data": trial.classifier_data_id, "classifier": trial.classifier_id, **self.trained(perturbation)}
         for place, level in enumerate(facts.levels):
             for draw in range(facts.draws):
                 action = actions.Change(
@@ -168,28 +182,6 @@ class Plan:
                 seed = trial.seed_for(perturbation.name, level, draw)
                 models[f"model/{place}/{draw}"] = self.add(id, action, inputs, perturbation, seed)
         return models
-
-
-@dataclass(frozen=True)
-class PlannedSeries:
-    series: Series
-    score: StepId | None = None
-    problem: Outcome | None = None
-    """Why it has no step that scores it."""
-    explanations: tuple[tuple[StepId, ...], ...] = ()
-    """The explain steps that it reads: those of the factuals, and those of the perturbed inputs."""
-
-
-@dataclass(frozen=True)
-class Joined:
-    """A trial's whole plan."""
-
-    plan: Plan
-    series: list[PlannedSeries]
-    judge_tests: list[StepId]
-    """The steps that score real images of the target."""
-    weighings: Sequence[StepId] = ()
-    """In a run with cues, the steps that say how much of each unused cue each row takes away."""
 
 
 def _images(plan: Plan, explainer: ChosenPlugin, perturbation: ChosenPlugin | None) -> dict[str, list[StepId]]:
@@ -252,11 +244,11 @@ def plan_judge_tests(plan: Plan) -> list[StepId]:
     return [plan_judge_test(plan, metric) for metric in judges]
 
 
-def _plan_cue_weights(plan: Plan, series: Sequence[PlannedSeries]) -> Iterator[StepId]:
+def _plan_cue_weights(plan: Plan) -> Iterator[StepId]:
     """The step of the false alarm again, with each unused cue as the only suspect."""
     alarms = {metric.name for metric in plan.of_kind("metric") if metric.as_metric.role == "false-alarm"}
     suspects = [cue for cue in range(len(plan.settings.cues)) if cue != plan.trial.cue]
-    for one in series:
+    for one in plan.series:
         if one.score and one.series.metric in alarms and one.series.perturbation == "none":
             step = plan.steps[one.score]
             for cue in suspects:
@@ -265,12 +257,14 @@ def _plan_cue_weights(plan: Plan, series: Sequence[PlannedSeries]) -> Iterator[S
                 yield id
 
 
-def plan_scores(plan: Plan) -> Joined:
-    series: list[PlannedSeries] = []
+def plan_scores(plan: Plan) -> Plan:
+    """Add the steps that score every row under every perturbation, with each metric that applies there."""
     for explainer in plan.of_kind("explainer"):
         for perturbation in (None, *plan.of_kind("perturbation")):
-            series += _series_under(plan, explainer, perturbation)
-    return Joined(plan, series, plan_judge_tests(plan), list(_plan_cue_weights(plan, series)))
+            plan.series += _series_under(plan, explainer, perturbation)
+    plan.judge_tests = plan_judge_tests(plan)
+    plan.cue_weights = list(_plan_cue_weights(plan))
+    return plan
 
 
 def _images_in_block(plan: Plan, id: StepId, action: actions.OnBlock) -> int:
@@ -301,26 +295,21 @@ def with_costs(plan: Plan) -> list[Step]:
     return [replace(step, cost=_cost(plan, id, step)) for id, step in plan.steps.items()]
 
 
-@dataclass(frozen=True)
-class Planned:
-    prepared: Prepared
-    plans: Sequence[Joined]
-
-
-def plan_run(request: Request, engine: Engine, dry_run: bool = False) -> Planned:
+def plan_run(request: Request, engine: Engine, dry_run: bool = False) -> list[Plan]:
+    """Prepare each trial of a request, and plan all the steps that measure it."""
     require_something_to_score(request.plugins, request.registry)
     for broken in request.registry.broken:
-        engine.resources.display.say(f"warning: {broken}")
-    for plugin in request.plugins.values():
-        if plugin.imported:
-            check_import(plugin.imported, request)
-    prepared = prepare(request, engine, dry_run)
-    trials = with_factuals(prepared, engine, dry_run)
-    plans = [plan_scores(Plan(trial, prepared.plugins, request.config.run)) for trial in trials]
+        engine.say(f"warning: {broken}")
+    plans = list(map(plan_scores, empty_plans(prepare(request, engine, dry_run), request, engine, dry_run)))
     if not plans[0].series:
         raise UsageError("none of the chosen metrics applies at the site of a chosen perturbation, or at site none")
-    return Planned(prepared, plans)
+    return plans
 
 
-def steps_of(planned: Planned) -> list[Step]:
-    return [step for joined in planned.plans for step in with_costs(joined.plan)]
+def empty_plans(prepared: Prepared, request: Request, engine: Engine, dry_run: bool = False) -> list[Plan]:
+    """Choose the factuals of each trial, and give it a plan that has no steps yet."""
+    return [Plan(trial, prepared.plugins, request.config.run) for trial in with_factuals(prepared, engine, dry_run)]
+
+
+def steps_of(plans: Sequence[Plan]) -> list[Step]:
+    return [step for plan in plans for step in with_costs(plan)]

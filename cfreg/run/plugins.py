@@ -13,7 +13,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from cfreg.engine.engine import Engine
 from cfreg.engine.job import Outcome, Step
-from cfreg.errors import UsageError, unknown
+from cfreg.errors import UsageError, first_problem, unknown
 from cfreg.files import digest, file_digest, user_path
 from cfreg.log import StepId
 from cfreg.plugin.registry import HOW_TO_GET_PLUGINS, QUALIFIER, SELECTED_KINDS, Offer, Registry
@@ -48,9 +48,8 @@ def spec_of_import(name: str, answers: Path) -> ExplainerSpec:
     except OSError as error:
         raise UsageError(f"cannot read {file}: {error.strerror}") from None
     except ValidationError as error:
-        first = error.errors()[0]
-        problem = ": ".join([*map(str, first["loc"]), first["msg"]])
-        raise UsageError(f"{file}: {problem}; it may hold {', '.join(_Description.model_fields)}") from None
+        fields = ", ".join(_Description.model_fields)
+        raise UsageError(f"{file}: {first_problem(error)}; it may hold {fields}") from None
     return ExplainerSpec(name, object, **described.model_dump())
 
 
@@ -79,7 +78,7 @@ class ChosenPlugin:
     facts: PluginFacts = field(default_factory=PluginFacts)
     files: tuple[str, ...] = ()
     """Digests of the files that its settings name."""
-    uses: Mapping[str, "Chosen"] = field(default_factory=dict)
+    uses: Mapping[str, "ChosenPlugin"] = field(default_factory=dict)
 
     @property
     def sweep(self) -> tuple[str, str] | None:
@@ -114,7 +113,7 @@ class ChosenPlugin:
         assert isinstance(self.spec, PerturbationSpec)
         return self.spec.site
 
-    def with_all_used(self) -> Iterator["Chosen"]:
+    def with_all_used(self) -> Iterator["ChosenPlugin"]:
         yield self
         for used in self.uses.values():
             yield from used.with_all_used()
@@ -318,7 +317,7 @@ class _SettingsByPlugin:
         self._rows = {name for plugin in chosen.values() if not plugin.imported for name in plugin.settings_from}
         self._values: dict[str, dict[str, Any]] = defaultdict(dict)
         self._folders: dict[str, dict[str, str]] = defaultdict(dict)
-        self.bystanders: list[ChosenPlugin] = []
+        self.without_rows: list[ChosenPlugin] = []
         """Plugins that have settings and no row. A slip in those is still a slip."""
         for owner, values in config.plugins.items():
             name = owner if owner in self._rows else self._installed_name(owner, next(iter(values)))
@@ -333,7 +332,7 @@ class _SettingsByPlugin:
                 f"in {owner}.{setting}: {unknown('plugin', owner, {'cnn', *self._rows, *installed_names})}"
             )
         if offer.name not in self._rows and not offer.problem:
-            self.bystanders.append(installed(offer))
+            self.without_rows.append(installed(offer))
         return offer.name
 
     def of(self, plugin: ChosenPlugin) -> GivenSettings:
@@ -423,5 +422,5 @@ def describe_plugins(
 ) -> dict[str, ChosenPlugin]:
     describer = _Describer(chosen, config, registry, engine)
     usable = [plugin for plugin in chosen.values() if not plugin.problem and not plugin.imported]
-    engine.run(map(describer.step, [*usable, *describer.settings.bystanders]))  # side by side, before they are needed
+    engine.run(map(describer.step, [*usable, *describer.settings.without_rows]))  # side by side, before they are needed
     return {name: describer.described(plugin, (name,)) for name, plugin in chosen.items()}

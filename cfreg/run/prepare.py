@@ -32,7 +32,6 @@ from cfreg.run.trials import Trial, classifier_step, factuals_step, lay_out_tria
 from cfreg.settings import Config, RunSettings
 from cfreg.steps import actions
 from cfreg.steps.actions import ClassifierFacts, DeviceFacts, FactualFacts, FindDevices, SourceFacts
-from cfreg.suites.suite import give_frozen_outputs, require_same_data
 
 
 def new_engine(resources: Resources, threads: int) -> Engine:
@@ -188,24 +187,23 @@ class Prepared:
     plugins: Mapping[str, ChosenPlugin]
     """With their facts."""
     trials: Sequence[Trial]
-    gpus: Sequence[str]
     planting: CueSetup | None = None
 
 
-def use_devices(request: Request, engine: Engine) -> list[str]:
-    """Returns the names of the GPUs."""
+def use_devices(request: Request, engine: Engine) -> None:
+    """Find out which devices torch sees, and set the engine to those that `--device` asks for."""
     settings = request.config.run
     if settings.device == "cpu":
-        return []
+        return
     step = devices_step(on_cluster=bool(request.scheduler))
     engine.run([step])
     found = engine.history.required(step.id).facts(DeviceFacts)
     for note in device_notes(found):
-        engine.resources.display.say(note)
+        engine.say(note)
     engine.devices = choose_devices(settings.device, len(found.cuda), found.mps)
     if settings.workers is None and not request.scheduler and engine.devices != ("cpu",):
         engine.resources.replace_pool(LocalPool(len(engine.devices)))
-    return found.cuda
+    engine.gpu_names = found.cuda
 
 
 def _with_classifier(trial: Trial, engine: Engine) -> Trial:
@@ -229,22 +227,22 @@ def with_sources(trial: Trial, engine: Engine) -> Trial:
 def prepare(request: Request, engine: Engine, dry_run: bool = False) -> Prepared:
     config = request.config
     plugins = describe_plugins(request.plugins, config, request.registry, engine)
-    gpus = use_devices(request, engine)
+    use_devices(request, engine)
     data = load_data(request, engine)
-    if request.suite:
-        require_same_data(request.suite, engine.history)
+    if request.frozen:
+        request.frozen.require_same_data(engine.history)
     trials = lay_out_trials(config, request.goals, request.data.classes, data, request.user_code)
     planting = None
     if config.run.cues:
         planting, trials = plant_cues(trials[0], plugins, config, engine, dry_run)
-    if request.suite:
-        give_frozen_outputs(request.suite, trials, engine)
+    if request.frozen:
+        request.frozen.give_outputs(trials, engine)
     engine.run([classifier_step(t, config) for t in trials], cached_only=dry_run and not config.run.classifier)
     trials = [_with_classifier(trial, engine) for trial in trials]
     for trial in trials:
         show_classifier(trial, config, engine.resources.display)
         require_cue_learnt(trial)
-    return Prepared(plugins, [with_sources(trial, engine) for trial in trials], gpus, planting)
+    return Prepared(plugins, [with_sources(trial, engine) for trial in trials], planting)
 
 
 def with_factuals(prepared: Prepared, engine: Engine, dry_run: bool = False) -> list[Trial]:
@@ -257,7 +255,7 @@ def with_factuals(prepared: Prepared, engine: Engine, dry_run: bool = False) -> 
         if trial.factuals_id in engine.history.outcomes:
             found = len(engine.history.required(trial.factuals_id).facts(FactualFacts).ids)
         if found < trial.factuals:
-            engine.resources.display.say(
+            engine.say(
                 f"note: {trial.goal.name} has {found} correctly classified factuals of the {trial.factuals} asked for"
             )
         counted.append(replace(trial, factuals=found))

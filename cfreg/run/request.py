@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from PIL import Image
@@ -14,18 +14,31 @@ from cfreg.data import open_data
 from cfreg.data.dataset import MAX_SIDE, MIN_SIDE, DataSet, DataSettings
 from cfreg.data.images import resized
 from cfreg.data.table import read_text
+from cfreg.engine.engine import Engine
+from cfreg.engine.job import History
 from cfreg.errors import UsageError, one_line
 from cfreg.files import digest, file_digest, known_file_digest, user_path
 from cfreg.plugin.registry import Offer, Registry
 from cfreg.plugin.settings import validate
 from cfreg.run.plugins import ChosenPlugin, choose_plugins
-from cfreg.run.trials import Goal, UserCode, resolve_goals
+from cfreg.run.trials import Goal, Trial, UserCode, resolve_goals
 from cfreg.settings import Config, RunSettings
-from cfreg.suites.suite import Suite, config_on_suite, open_suite
+
+
+class FrozenSteps(Protocol):
+    """All that the kernel knows of a suite: it holds the outputs of the steps that belong to no explainer."""
+
+    def require_same_data(self, history: History) -> None:
+        """Refuse data other than that from which the outputs were made."""
+
+    def give_outputs(self, trials: Sequence[Trial], engine: Engine) -> None:
+        """Hand the outputs to the engine, so that their steps do not run."""
 
 
 @dataclass(frozen=True)
 class Request:
+    """What the user asked for, with the plugins and the data that it names."""
+
     config: Config
     registry: Registry
     plugins: Mapping[str, ChosenPlugin]
@@ -35,7 +48,7 @@ class Request:
     scheduler: Any
     """The address or file of a Dask scheduler, a Dask client, or None."""
     quiet: bool
-    suite: Suite | None = None
+    frozen: FrozenSteps | None = None
 
     def require_one_task(self, what: str) -> None:
         if len(self.goals) > 1 or self.config.run.repeats > 1:
@@ -83,8 +96,9 @@ def _data_and_goals(settings: RunSettings, registry: Registry) -> tuple[DataSet,
     return data, resolve_goals(settings, data)
 
 
-def check_request(
+def new_request(
     config: Config,
+    registry: Registry,
     *,
     live: Mapping[str, Any] = {},
     unpackaged: Sequence[Offer] = (),
@@ -92,9 +106,6 @@ def check_request(
     find_task: FindTask = _data_and_goals,
 ) -> Request:
     """`live` holds the objects that were given in place of names. `find_task` is for a request without data."""
-    registry = Registry()
-    suite = open_suite(config.run.suite, registry) if config.run.suite else None
-    config = config_on_suite(config, suite, registry) if suite else config
     settings = config.run
     plugins = choose_plugins(config, registry, unpackaged)
     given = {name: live.get(name, getattr(settings, name)) for name in ("classifier", "train")}
@@ -109,7 +120,7 @@ def check_request(
         config, names = replace(config, run=settings), names or own_names
     data, goals = find_task(settings.model_copy(update={"classes": names}), registry)
     scheduler = live.get("scheduler", settings.scheduler)
-    return Request(config, registry, plugins, user_code, data, goals, scheduler, quiet, suite)
+    return Request(config, registry, plugins, user_code, data, goals, scheduler, quiet)
 
 
 Values = dict[str, Any]

@@ -206,7 +206,7 @@ class Trial:
         return DATA if self.cue is None else PLANTED
 
     @property
-    def lessons_id(self) -> StepId:
+    def classifier_data_id(self) -> StepId:
         """The data that its classifier learns from."""
         return DATA if self.cue is None else StepId("lessons", self.name)
 
@@ -280,7 +280,7 @@ def lay_out_trials(
 
 
 def classifier_step(trial: Trial, config: Config) -> Step:
-    settings, inputs = config.run, {"data": trial.lessons_id}
+    settings, inputs = config.run, {"data": trial.classifier_data_id}
     if not settings.classifier:
         train = actions.TrainClassifier(data=trial.data, recipe=trial.recipe or {})
         return Step(trial.classifier_id, train, inputs, trial.seed_for("classifier"), cost=trial.cost_of(train.kind))

@@ -89,7 +89,7 @@ _SILENT: list[tuple[Any, str, Callable[..., None]]] = [
 
 class Recorder:
     def __init__(self) -> None:
-        self._ledger = ReadLog()
+        self._reads = ReadLog()
         self._written: set[str] = set()
         self._roots: set[str] | None = None  # None between steps
         self._checked: set[str] = set()  # the roots that this command has met
@@ -109,7 +109,7 @@ class Recorder:
             self._is_hooked = True
         if command is None or command != self._command:
             self._command, self._checked, self._written = command, set(), set()
-            self._ledger.forget_edited()
+            self._reads.forget_edited()
         with ExitStack() as undo:
             for owner, name, announce in _SILENT:
                 undo.callback(setattr, owner, name, getattr(owner, name))
@@ -121,14 +121,14 @@ class Recorder:
     def runs_file(self, file: Path) -> None:
         """The step may run this file, afresh."""
         self._add_roots({str(file)})
-        self._ledger.note(str(file))
+        self._reads.note(str(file))
 
     def runs_module(self, name: str, is_plugin: bool = False) -> None:
         """The step may import this module, or use it as an earlier step did."""
         package = name.partition(".")[0]
         if is_plugin:
-            self._ledger.add_plugin(package)
-        files = {file for module, file in module_files(name, sys.path) if self._ledger.follows(module, file)}
+            self._reads.add_plugin(package)
+        files = {file for module, file in module_files(name, sys.path) if self._reads.follows(module, file)}
         self._add_roots({PACKAGE + package, *files})
 
     def _add_roots(self, roots: set[str]) -> None:
@@ -137,11 +137,11 @@ class Recorder:
         if new := roots - self._checked:
             self._checked |= new
             with self._paused():
-                self._ledger.forget_unwatched(new)
+                self._reads.forget_unwatched(new)
 
     def sources(self) -> dict[str, str]:
         with self._paused():
-            return self._ledger.sources(self._roots or ())
+            return self._reads.sources(self._roots or ())
 
     @contextmanager
     def _paused(self) -> Iterator[None]:
@@ -161,7 +161,7 @@ class Recorder:
             elif event == "import":  # it names a file only for a compiled module
                 self._opened(arguments[1], stack)
             elif event == "cfreg.import":
-                self._ledger.note_import(arguments[0], self._readers(stack))
+                self._reads.note_import(arguments[0], self._readers(stack))
             elif event == "subprocess.Popen":
                 for word in arguments[1] or ():
                     if str(word).endswith((".py", ".sh")):
@@ -176,7 +176,7 @@ class Recorder:
     def _own_file(self, frame: FrameType) -> str | None:
         file = frame.f_globals.get("__file__")
         file = str(self._folder / file) if isinstance(file, str) else None
-        return file if file and self._ledger.follows(_module(frame), file) else None
+        return file if file and self._reads.follows(_module(frame), file) else None
 
     def _own_caller(self, stack: list[FrameType]) -> str | None:
         """The user's file that asks directly. Libraries list folders and read variables for their own ends."""
@@ -191,7 +191,7 @@ class Recorder:
         with suppress(OSError):
             if not re.search(f"['\"]{re.escape(str(name))}['\"]", Path(caller).read_text(errors="replace")):
                 return
-        self._ledger.note(source, self._readers(stack))
+        self._reads.note(source, self._readers(stack))
 
     def _readers(self, stack: list[FrameType]) -> list[str]:
         """The user's files on the stack. What cfreg reads for them is in the key, and a library's import is its own."""
@@ -216,13 +216,13 @@ class Recorder:
             self._imported(file, stack)
         elif readers := self._readers(stack):
             counts_from_here = not path.is_absolute() and Path.cwd() == self._folder
-            self._ledger.note((f"./{path}" if counts_from_here else file) + ending, readers)
+            self._reads.note((f"./{path}" if counts_from_here else file) + ending, readers)
 
     def _imported(self, file: str, stack: list[FrameType]) -> None:
         source = file
         with suppress(ValueError):  # unless it is bytecode
             source = source_from_cache(file)
-        self._ledger.note(source, self._readers(stack))
+        self._reads.note(source, self._readers(stack))
         if source != file and Path(source).stat().st_ctime_ns >= Path(file).stat().st_mtime_ns:
             # Python trusts bytecode after an edit that kept the size and the second. On this error it reads the source.
             raise FileNotFoundError(file)

@@ -142,7 +142,7 @@ class LiveObjects:
     plugin: Offer | None = None
     code: str = ""
     """The digest that the plugin's code had when the step was planned."""
-    uses: Mapping[str, "Live"] = field(default_factory=dict)
+    uses: Mapping[str, "LiveObjects"] = field(default_factory=dict)
     user_code: Mapping[str, Any] = field(default_factory=dict)
     """The user's `classifier` and `train`: names to import, or the objects themselves."""
     given: GivenSettings | None = None
@@ -185,7 +185,7 @@ class Configured(BaseModel):
     """Only the stages that the step may read."""
     files: tuple[str, ...] = ()
     """Digests of the files that they name."""
-    uses: dict[str, "Used"] = {}
+    uses: dict[str, "UsedPlugin"] = {}
 
 
 class UsedPlugin(Configured):

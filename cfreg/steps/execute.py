@@ -52,7 +52,7 @@ FUNCTIONS: dict[type[Action], Callable[[Any, Context], Result]] = {
     actions.ChooseRealTargets: choose_real_targets,
     actions.MakePortable: make_portable,
     actions.Plant: plant,
-    actions.MakeLessons: make_classifier_data,
+    actions.MakeClassifierData: make_classifier_data,
     actions.ChooseCuedFactuals: choose_cued_factuals,
     actions.RenderTruths: render_truths,
     actions.Pretrain: pretrain,

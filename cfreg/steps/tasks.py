@@ -14,6 +14,7 @@ import torch
 from safetensors.torch import save
 from torch import Tensor, nn
 
+from cfreg.classifier import standalone
 from cfreg.classifier.built_in import CueNetwork, Recipe, StudyCNN, train_cnn, train_cue_network
 from cfreg.classifier.classifier import MULTILABEL_ADVICE, Classifier, agree, fingerprint
 from cfreg.classifier.images import Images, batch_rows
@@ -213,7 +214,7 @@ def plain_files(cnn: nn.Module) -> dict[str, bytes]:
     if isinstance(cnn, CueNetwork):
         weights["pooled"] = np.array(True)
     np.savez(file, **weights)
-    return {"classifier.npz": file.getvalue(), "classifier.py": Path(__file__).with_name("standalone.py").read_bytes()}
+    return {"classifier.npz": file.getvalue(), "classifier.py": Path(standalone.__file__).read_bytes()}
 
 
 MOST_REAL_TARGETS, MOST_REAL_VALUES = 500, 2**24

@@ -121,9 +121,9 @@ def _distance_from_the_way(answers: FloatImages, inputs: FloatImages, targets: F
     return float(np.median(np.sqrt(squared_distance.min(1).clip(0) / answer.shape[1])))
 
 
-def _shows_in_kept_pixels(slip: WrongConversion, answers: FloatImages, inputs: FloatImages) -> bool:
+def _shows_in_kept_pixels(conversion: WrongConversion, answers: FloatImages, inputs: FloatImages) -> bool:
     """Many methods leave most pixels alone, and those then have exactly the value that the slip gives them."""
-    converted = slip.convert(inputs)
+    converted = conversion.convert(inputs)
     telling = (abs(converted - inputs) > 0.1) & (converted > 0.1) & (converted < 0.9)
     # Each value has one vote, or a plain background would decide alone.
     values, groups = np.unique((inputs[telling] * 255).round(), return_inverse=True)
@@ -133,15 +133,16 @@ def _shows_in_kept_pixels(slip: WrongConversion, answers: FloatImages, inputs: F
 
 def likely_wrong_conversion(answers: FloatImages, inputs: FloatImages, targets: FloatImages) -> str:
     """What seems wrong with finite answers to these inputs, given some real images of the target; or nothing."""
-    for slip in WRONG_CONVERSIONS:
-        if _shows_in_kept_pixels(slip, answers, inputs):
-            return slip.complaint
+    for conversion in WRONG_CONVERSIONS:
+        if _shows_in_kept_pixels(conversion, answers, inputs):
+            return conversion.complaint
     as_given = _distance_from_the_way(answers, inputs, targets)
     if as_given < LEAST_DISTANCE or answers.min() == answers.max():
         return ""
     distances = {
-        slip: _distance_from_the_way(answers, slip.convert(inputs), slip.convert(targets)) / slip.contrast
-        for slip in WRONG_CONVERSIONS
+        conversion: _distance_from_the_way(answers, conversion.convert(inputs), conversion.convert(targets))
+        / conversion.contrast
+        for conversion in WRONG_CONVERSIONS
     }
     best = min(WRONG_CONVERSIONS, key=distances.__getitem__)
     if distances[best] < CLEARLY_NEARER * as_given:

@@ -18,7 +18,7 @@ from cfreg.files import derive_seed, digest
 from cfreg.log import DATA, RunLog, StepId, score_key
 from cfreg.privacy import key_of_copies
 from cfreg.report.report import Report
-from cfreg.run.plan import Plan, Planned
+from cfreg.run.plan import Plan
 from cfreg.run.plugins import ChosenPlugin
 from cfreg.run.request import Request
 from cfreg.steps.actions import FactualFacts, admit
@@ -41,7 +41,7 @@ from cfreg.suites.submission import (
     score_name,
     weight_keys,
 )
-from cfreg.suites.suite import Suite
+from cfreg.suites.suite import Suite, suite_of
 
 
 @dataclass(frozen=True)
@@ -132,16 +132,17 @@ LIKE_THE_TRUTH = 0.5
 
 def check_import(path: Path, request: Request) -> None:
     """Refuse, before any work, what cannot hold answers."""
+    suite = suite_of(request)
     if is_submission(path):
         submission = read_submission(path)
-        if not request.suite or submission.tier != request.config.run.tier:
+        if not suite or submission.tier != request.config.run.tier:
             raise UsageError(f"{path} goes with --suite {submission.suite} --tier {submission.tier}")
-        submission.require_suite(request.suite, path)
+        submission.require_suite(suite, path)
     elif path.is_dir():
         answer_files(path)
     else:
         open_npz_answers(path)
-    if not request.suite:
+    if not suite:
         request.require_one_task("--import")
 
 
@@ -170,7 +171,7 @@ def _check_ids(path: Path, given: Collection[str], tasks: Sequence[TaskQuestions
         )
     if missing:
         lack = f"lacks {len(missing)} of {len(asked)} ids, such as {min(missing)}"
-        engine.resources.display.say(f"note: '{path}' {lack}; they count as invalid")
+        engine.say(f"note: '{path}' {lack}; they count as invalid")
 
 
 def _is_exported(file: Path) -> bool:
@@ -257,7 +258,7 @@ def scores_of(row: str, log: RunLog, scores: Arrays) -> Arrays:
 
 def complete_rows(log: RunLog) -> list[str]:
     """Those that have every figure of the suite's own."""
-    series = [one for task in log.tasks for one in task.series if not log.plugins[one.metric].further]
+    series = [one for one in log.series if not log.plugins[one.metric].further]
     return sorted(log.tasks[0].explainers.keys() - {one.explainer for one in series if one.status != "ok"})
 
 
@@ -268,15 +269,15 @@ def _first_repeat(report: Report) -> Report:
     return Report(report.log.model_copy(update={"tasks": tasks}), report.scores, {})
 
 
-def submissions(suite: Suite, planned: Planned, report: Report, engine: Engine) -> list[Submission]:
+def submissions(suite: Suite, plans: Sequence[Plan], report: Report, engine: Engine) -> list[Submission]:
     """Of the first repeat. A row with a failed or skipped figure has none."""
     report, made = _first_repeat(report), []
-    log, plans = report.log, [joined.plan for joined in planned.plans if joined.plan.trial.repeat == 0]
+    log, plans = report.log, [plan for plan in plans if plan.trial.repeat == 0]
     tasks = {plan.trial.goal.name: make_questions(plan, engine) for plan in plans}
     for row in complete_rows(log):
         answers, key = {}, key_of_copies(engine.history.required(DATA).path) if row in log.sealed_rows else ""
         for name, questions in tasks.items():
-            steps = questions.answering_steps(planned.prepared.plugins[row])
+            steps = questions.answering_steps(plans[0].plugins[row])
             images = questions.as_rows([engine.history.required(step).arrays()["images"] for step in steps])
             answers[name] = Answers.pack(images, questions.images, key)
         submission = Submission(

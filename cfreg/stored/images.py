@@ -17,6 +17,7 @@ from cfreg.engine.store import Arrays, Entry
 from cfreg.errors import UsageError
 from cfreg.log import RunLog, StepId, TaskLog, trial_name
 from cfreg.results.cells import headline_perturbation, levels_of, site_of, strongest_level
+from cfreg.results.leaderboard import Leaderboard
 from cfreg.results.per_image import (
     GROUPS,
     LEAST_STABLE,
@@ -29,7 +30,6 @@ from cfreg.results.per_image import (
     least_steady_first,
     worst_to_best,
 )
-from cfreg.results.task import TaskResults
 
 ReadOutput = Callable[[StepId], Entry | Arrays | None]
 """Gives a step's output: a file of the cache or of `evidence/`, or arrays such as a submission's."""
@@ -119,7 +119,7 @@ def _view_bytes(image_values: int) -> int:
     return 2 * image_values if image_values <= MOST_EXACT_VALUES else 4000 + image_values // 2
 
 
-def _room(boards: Sequence[TaskResults], image_values: int) -> tuple[int, int]:
+def _room(boards: Sequence[Leaderboard], image_values: int) -> tuple[int, int]:
     """How many cases fit in each group, and how many views in each case."""
     groups = GROUPS * sum(len(board.task.explainers) for board in boards)
     room = PICTURE_BYTES // 2 if boards[0].log.is_board else PICTURE_BYTES  # a board's page comes over a network
@@ -129,7 +129,7 @@ def _room(boards: Sequence[TaskResults], image_values: int) -> tuple[int, int]:
     return cases, max(2, views_in_a_group // cases)
 
 
-def _views(board: TaskResults) -> list[View]:
+def _views(board: Leaderboard) -> list[View]:
     """The most telling first: every strongest level before any other, and scored perturbations before the rest."""
     log = board.log
     ran = {series.perturbation for series in board.task.series if series.status != "skipped"}
@@ -145,7 +145,7 @@ def _views(board: TaskResults) -> list[View]:
     return [("none", 0), *sorted(views, key=priority)]
 
 
-def _from_each_group(board: TaskResults, row: str, count: int) -> list[int]:
+def _from_each_group(board: Leaderboard, row: str, count: int) -> list[int]:
     order, unsteady = worst_to_best(board, row), least_steady_first(board, row)
     middle = max(0, (len(order) - count) // 2)
     return sorted({*order[:count], *order[middle : middle + count], *order[-count:], *unsteady[:count]})
@@ -176,7 +176,7 @@ def _cases(images: TrialImages, row: str, views: list[View], cases: list[int], m
     return Cases(np.array(cases), perturbations, places, **stacked)
 
 
-def pick_cases(boards: Sequence[TaskResults], source: ReadOutput) -> Arrays:
+def pick_cases(boards: Sequence[Leaderboard], source: ReadOutput) -> Arrays:
     """From the first repeat."""
     arrays: Arrays = {}
     for board in boards:

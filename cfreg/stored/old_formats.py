@@ -1,14 +1,15 @@
 """Brings the files of an older run folder up to the present format, in memory. The folder is never changed."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
+from cfreg.engine.store import Arrays
 from cfreg.log import RunLog, weights_digest
-from cfreg.results.leaderboard import Arrays, Results, differences
-from cfreg.results.statistics import Bootstrap, Bounds, Estimate, Floats
+from cfreg.results.leaderboard import Results
+from cfreg.results.statistics import Bootstrap, Bounds, Floats
 from cfreg.results.task import Format2TaskResults
 
 Json = dict[str, Any]
@@ -78,23 +79,14 @@ class _Format1Bootstrap(Bootstrap):
 class _Format1TaskResults(Format2TaskResults):
     bootstrap_type = _Format1Bootstrap
     undefined_passes_gate = False
-
-    def ranks(self, merits: Mapping[str, Estimate]) -> dict[str, int]:
-        order = sorted(merits, key=lambda name: -merits[name].mean)
-        unsure = [difference for difference in differences(merits) if not difference.is_sure]
-        ranks, rank = {}, 1
-        for cut, name in enumerate(order):
-            if not any(pair.ahead in order[:cut] and pair.behind in order[cut:] for pair in unsure):
-                rank = cut + 1
-            ranks[name] = rank
-        return ranks
+    joins_ranks = True
 
 
 class _Format1Results(Results):
     ranking_columns = ("task", "explainer", "rank", "reason")
 
     @property
-    def board_type(self) -> type[Format2TaskResults]:
+    def rules(self) -> type[Format2TaskResults]:
         return _Format1TaskResults
 
 

@@ -12,7 +12,8 @@ from pydantic_core import from_json
 
 from cfreg.data.dataset import MAX_SIDE
 from cfreg.data.npz import NpzFile
-from cfreg.errors import UsageError, one_line
+from cfreg.engine.store import Arrays
+from cfreg.errors import UsageError, first_problem, one_line
 from cfreg.log import (
     BOARD_LOG,
     BOARD_SCORES,
@@ -31,7 +32,6 @@ from cfreg.plugin.settings import Trait
 from cfreg.plugin.specs import Role
 from cfreg.report.report import Report
 from cfreg.results.cells import levels_of, site_of
-from cfreg.results.leaderboard import Arrays
 from cfreg.results.per_image import GROUPS, LEAST_STABLE, MOST_IN_A_GROUP, SHOWN, THUMBNAIL_SIDE, chosen_cases
 from cfreg.results.score import CUE, STANDARD
 from cfreg.settings import settings_with
@@ -88,9 +88,7 @@ def read_log(folder: Path, name: str = LOG) -> RunLog:
     except OSError as error:
         raise UsageError(f"{folder} is not a run folder: cannot read its {name} ({error.strerror})") from None
     except ValidationError as error:
-        first = error.errors()[0]
-        where, problem = ".".join(map(str, first["loc"])), first["msg"].removeprefix("Value error, ")
-        raise UsageError(": ".join(filter(None, [f"{file} is damaged", where, problem]))) from None
+        raise UsageError(f"{file} is damaged: {first_problem(error)}") from None
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise UsageError(f"{file} is damaged: {one_line(error).removeprefix('ValueError: ')}") from None
     if fault := next(_faults(log), None):

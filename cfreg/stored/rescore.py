@@ -60,7 +60,7 @@ def open_runs(folders: Sequence[Path]) -> StoredRuns:
                 raise UsageError(f"{folder} and another of the runs differ in {name}; score each alone")
         runs.index.steps |= index.steps
         runs.index.withheld |= index.withheld
-        for row in complete_rows(report.log) if report.log.settings.get("suite") else ():
+        for row in complete_rows(report.log) if report.log.suite else ():
             if (file := submission_file(folder, row)).is_file():
                 runs.submissions[row] = file
     return runs
@@ -181,7 +181,7 @@ def with_outcome(series: Series, outcome: Outcome) -> Series:
 def plan_task(runs: StoredRuns, task: TaskLog, metrics: Mapping[str, ChosenPlugin], request: Request) -> TaskPlans:
     planner = _Planner(runs, task, metrics, request)
     series = [one for metric in metrics.values() for one in planner.series(metric)]
-    is_on_a_suite = runs.report.log.settings.get("suite")  # where no further metric is a judge
+    is_on_a_suite = runs.report.log.suite  # where no further metric is a judge
     tests = [] if is_on_a_suite else [id for plan in planner.plans for id in plan_judge_tests(plan)]
     return TaskPlans(planner.plans, series, tests)
 

@@ -8,11 +8,11 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from cfreg.engine.store import Arrays
 from cfreg.errors import UsageError
 from cfreg.log import ExplainerLog, RunLog, Series, TaskLog, score_key
 from cfreg.report.report import Report
 from cfreg.results.cells import levels_of, site_of
-from cfreg.results.leaderboard import Arrays
 from cfreg.suites.screen import enter_screening
 from cfreg.suites.submission import (
     Submission,
@@ -30,14 +30,17 @@ class _Row:
     file: Path
     submission: Submission
     is_new: bool
-    twins: list["_Row"] = field(default_factory=list)
+    duplicates: list["_Row"] = field(default_factory=list)
     """Later submissions of the same images, which get no row of their own."""
 
     @property
     def label(self) -> str:
         name = self.submission.row
         marks = ["new"] * self.is_new + ["small"] * (self.submission.tier == "small")
-        marks += [f"also {'new' if twin.submission.row == name else twin.submission.row}" for twin in self.twins]
+        marks += [
+            f"also {'new' if duplicate.submission.row == name else duplicate.submission.row}"
+            for duplicate in self.duplicates
+        ]
         return f"{name} ({', '.join(dict.fromkeys(marks))})" if marks else name
 
     def damaged(self, how: str) -> UsageError:
@@ -57,15 +60,15 @@ def _distinct_rows(
         submission.require_suite(suite, file)
         row = _Row(file, submission, is_new=place >= len(published))
         if first := next((other for other in rows if other.submission.has_images_of(submission)), None):
-            first.twins.append(row)
+            first.duplicates.append(row)
         else:
             rows.append(row)
     return rows
 
 
 def _possible_series(log: RunLog, label: str) -> Iterator[tuple[TaskLog, Series]]:
-    perturbations = [name for name, plugin in log.plugins.items() if plugin.kind == "perturbation"]
-    metrics = [name for name, plugin in log.plugins.items() if plugin.kind == "metric"]
+    perturbations = list(log.plugins_of("perturbation"))
+    metrics = list(log.plugins_of("metric"))
     for task, perturbation, metric in product(log.tasks, ["none", *perturbations], metrics):
         yield task, Series(explainer=label, perturbation=perturbation, metric=metric)
 
@@ -111,7 +114,7 @@ def _report_of(suite: Suite, rows: Sequence[_Row]) -> Report:
         if row.label in log.plugins:
             raise UsageError(f"{row.file} names its row {submission.row}, and that name is taken on this board")
         # A swept value stays in its sweep, even if its images are those of a published row.
-        swept = next((one.submission.plugin for one in (row, *row.twins) if one.submission.plugin.sweep), None)
+        swept = next((one.submission.plugin for one in (row, *row.duplicates) if one.submission.plugin.sweep), None)
         sweep = {"sweep": swept.sweep, "also_swept": swept.also_swept} if swept else {}
         log.plugins[row.label] = submission.plugin.model_copy(update=sweep)
         few = suite.factuals("small") if submission.tier == "small" else None
@@ -120,7 +123,7 @@ def _report_of(suite: Suite, rows: Sequence[_Row]) -> Report:
             is_sealed = bool(submission.answers[task.name].nonce)
             task.explainers[row.label] = ExplainerLog(seconds_per_image=seconds, only_first=few, is_sealed=is_sealed)
         _add_scores(row, suite, log, scores)
-        enter_screening(row.label, [one.submission for one in (row, *row.twins)], row.file in suite.published, log)
+        enter_screening(row.label, [one.submission for one in (row, *row.duplicates)], row.file in suite.published, log)
     report = Report(log, scores, {})
     for row in rows:
         for name, found in wrong_scores(row.submission, row.label, report):
@@ -131,11 +134,11 @@ def _report_of(suite: Suite, rows: Sequence[_Row]) -> Report:
 
 def board_of(suite: Suite, published: Sequence[Path | Submission], new: Sequence[Path | Submission] = ()) -> Report:
     rows = _distinct_rows(suite, published, new)
-    for twin in (twin for row in rows for twin in row.twins):
-        _report_of(suite, [twin])  # its figures are not shown, but impossible ones are still refused
+    for duplicate in (duplicate for row in rows for duplicate in row.duplicates):
+        _report_of(suite, [duplicate])  # its figures are not shown, but impossible ones are still refused
     board = _report_of(suite, rows)
-    board.log.new_rows = {one.submission.row: row.label for row in rows for one in (row, *row.twins) if one.is_new}
-    board.log.submissions = {one.submission.images_digest: row.label for row in rows for one in (row, *row.twins)}
+    board.log.new_rows = {one.submission.row: row.label for row in rows for one in (row, *row.duplicates) if one.is_new}
+    board.log.submissions = {one.submission.images_digest: row.label for row in rows for one in (row, *row.duplicates)}
     return board
 
 

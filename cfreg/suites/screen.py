@@ -13,7 +13,7 @@ from cfreg.run.plan import Plan, plan_judge_test, plan_scores
 from cfreg.run.plugins import ChosenPlugin, describe_plugins, installed, is_screen
 from cfreg.run.request import Request
 from cfreg.suites.submission import Submission
-from cfreg.suites.suite import Suite
+from cfreg.suites.suite import Suite, suite_of
 
 
 def judges_of(log: RunLog) -> str | None:
@@ -78,7 +78,8 @@ def _in_task(measured: Plan, judges: str, screen: ChosenPlugin, engine: Engine) 
 
 def screen_rows(request: Request, plans: Sequence[Plan], engine: Engine) -> Shares | None:
     """Of the first repeat, whose steps have run. None if there is nothing to screen."""
-    judges = judges_of(request.suite.manifest.log) if request.suite else None
+    suite = suite_of(request)
+    judges = suite and judges_of(suite.manifest.log)
     if not judges or judges not in request.plugins:
         return None
     aside = copy(engine)  # these steps are no part of the run's log or evidence
@@ -89,7 +90,7 @@ def screen_rows(request: Request, plans: Sequence[Plan], engine: Engine) -> Shar
         for plan in (plan for plan in plans if plan.trial.repeat == 0):
             shares |= _in_task(plan, judges, screen, aside)
     except RunError as error:
-        engine.resources.display.say(f"warning: the rows could not be screened: {error}")
+        engine.say(f"warning: the rows could not be screened: {error}")
     return shares
 
 

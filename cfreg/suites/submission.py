@@ -23,7 +23,7 @@ from pydantic import (
 )
 
 from cfreg.data.images import as_bytes
-from cfreg.errors import UsageError
+from cfreg.errors import UsageError, first_problem
 from cfreg.files import digest
 from cfreg.log import PluginLog, RunLog, Series, trial_name, weight_id
 from cfreg.plugin.specs import SCORE_ROLES, check_name
@@ -117,7 +117,7 @@ def score_name(task: str, series: Series) -> str:
 def weight_keys(log: RunLog, row: str) -> dict[str, str]:
     """With cues, how much of each unused one a row takes away: its key in a submission's `scores`, and in a run's."""
     is_weighed = any(plugin.role == "false-alarm" for plugin in log.plugins.values())
-    cues = log.settings.get("cues", ()) if is_weighed else ()
+    cues = log.cues if is_weighed else ()
     return {
         f"{task.name}/{cue}": str(weight_id(trial_name(task.name, 0), row, number))
         for task in log.tasks
@@ -187,9 +187,7 @@ def read_submission(file: Path) -> Submission:
     except OSError as error:
         raise UsageError(f"cannot read {file}: {error.strerror}") from None
     except ValidationError as error:
-        first = error.errors()[0]
-        where, problem = ".".join(map(str, first["loc"])), first["msg"]
-        raise UsageError(f"{file} is no submission that this cfreg can read: {where or 'all'}: {problem}") from None
+        raise UsageError(f"{file} is no submission that this cfreg can read: {first_problem(error)}") from None
     except (ValueError, RecursionError) as error:
         raise UsageError(f"{file} is not JSON: {error}") from None
     if submission.plugin.kind != "explainer":
@@ -203,7 +201,7 @@ FIGURE_ROUNDING = 1e-4
 
 
 def headline_scores(row: str, standings: Results) -> dict[str, float | None]:
-    cards = {board.task.name: board.leaderboard.cards.get(row) for board in standings.boards}
+    cards = {board.task.name: board.cards.get(row) for board in standings.boards}
     return {task: round(card.score.mean, 2) if card else None for task, card in cards.items()}
 
 

@@ -25,6 +25,7 @@ from cfreg.plugin.registry import Offer, Registry, installed_version
 from cfreg.plugin.settings import MASK, Trait, validate, without_masks
 from cfreg.plugin.specs import SuiteSpec
 from cfreg.privacy import apply_key, content_digest, key_of
+from cfreg.run.request import Request
 from cfreg.run.trials import Trial
 from cfreg.settings import CnnSettings, Config, RunSettings, settings_with
 from cfreg.steps.actions import FactualFacts, TruthFacts
@@ -102,6 +103,27 @@ class Suite:
     def published(self) -> list[Path]:
         """They lie beside the folder, for they grow while the suite stays as it is."""
         return sorted(self.folder.with_name(f"{self.folder.name}-submissions").glob("*.json"))
+
+    def require_same_data(self, history: History) -> None:
+        if content_digest(history.required(DATA).arrays()) == self.manifest.data:
+            return
+        then, now = self.manifest.log.versions["pillow"], installed_version("pillow")
+        raise UsageError(
+            f"these are not the images and labels from which the suite {self.name} was made. If you have the right "
+            f"files, your Pillow {now} decodes or resizes them otherwise; the suite was made with Pillow {then}"
+        )
+
+    def give_outputs(self, trials: Sequence[Trial], engine: Engine) -> None:
+        require_remade_alike(self, engine.history)
+        store, data = engine.resources.store, engine.history.required(trials[0].data_id).arrays()
+        key = "" if self.is_public else key_of(engine.history.required(DATA).arrays())
+        for trial in trials:
+            frozen = replace(trial, repeat=0)  # all repeats share what the suite holds
+            for id, entry in _frozen_weights(self, frozen, store, key):
+                engine.history.give(replace(id, trial=trial.name), entry)
+            for id, arrays, facts in _frozen_images(self, frozen, data, key):
+                name = digest(self.checksum, str(id), trial.factuals)
+                engine.history.give(replace(id, trial=trial.name), store.put_arrays("suite", name, arrays, facts))
 
 
 def open_suite(name: str, registry: Registry) -> Suite:
@@ -231,32 +253,13 @@ def _frozen_weights(suite: Suite, trial: Trial, store: Store, key: str) -> Itera
             yield id, store.put("suite", digest(suite.checksum, str(id)), write, facts)
 
 
-def require_same_data(suite: Suite, history: History) -> None:
-    if content_digest(history.required(DATA).arrays()) == suite.manifest.data:
-        return
-    then, now = suite.manifest.log.versions["pillow"], installed_version("pillow")
-    raise UsageError(
-        f"these are not the images and labels from which the suite {suite.name} was made. If you have the right "
-        f"files, your Pillow {now} decodes or resizes them otherwise; the suite was made with Pillow {then}"
-    )
-
-
-def give_frozen_outputs(suite: Suite, trials: Sequence[Trial], engine: Engine) -> None:
-    require_remade_alike(suite, engine.history)
-    store, data = engine.resources.store, engine.history.required(trials[0].data_id).arrays()
-    key = "" if suite.is_public else key_of(engine.history.required(DATA).arrays())
-    for trial in trials:
-        frozen = replace(trial, repeat=0)  # all repeats share what the suite holds
-        for id, entry in _frozen_weights(suite, frozen, store, key):
-            engine.history.give(replace(id, trial=trial.name), entry)
-        for id, arrays, facts in _frozen_images(suite, frozen, data, key):
-            name = digest(suite.checksum, str(id), trial.factuals)
-            engine.history.give(replace(id, trial=trial.name), store.put_arrays("suite", name, arrays, facts))
-
-
 def require_remade_alike(suite: Suite, history: History) -> None:
     made = {str(id): outcome.entry for id, outcome in history.outcomes.items()}
     for step, wanted in suite.manifest.remade.items():
         if (entry := made.get(step)) and content_digest(entry.arrays()) != wanted:
             what = "planting the cues" if step == str(PLANTED) else step
             raise RunError(f"{what} no longer gives what it gave when the suite {suite.name} was made")
+
+
+def suite_of(request: Request) -> Suite | None:
+    return request.frozen if isinstance(request.frozen, Suite) else None

@@ -61,10 +61,10 @@ def _differ(first: Tensor, second: Tensor, tolerance: float = 1e-6) -> bool:
     return bool(gaps.max() > tolerance * first.abs().mean() + 1e-7)
 
 
-def _require_rows(rehearsal: ToyRun, independent: bool = False) -> None:
-    if rehearsal.changes_model or rehearsal.answer.ndim == 0:
+def _require_rows(toy_run: ToyRun, independent: bool = False) -> None:
+    if toy_run.changes_model or toy_run.answer.ndim == 0:
         raise Skip("its answer has no rows")
-    if independent and rehearsal.site == "none":
+    if independent and toy_run.site == "none":
         raise Skip("at site none a metric sees all factuals at once")
 
 
@@ -81,49 +81,49 @@ def light_import(offer: Offer) -> str | None:
     return None
 
 
-def settings(rehearsal: ToyRun) -> str | None:
-    _ = rehearsal.settings
-    spec, known = rehearsal.spec, ["check", *BUDGETS, *(offer.spec.name for offer in Registry().of_kind("preset"))]
+def settings(toy_run: ToyRun) -> str | None:
+    _ = toy_run.settings
+    spec, known = toy_run.spec, ["check", *BUDGETS, *(offer.spec.name for offer in Registry().of_kind("preset"))]
     labels = plugin_class(spec).presets
     for label in labels:
         # Any other name may be that of a preset which is not installed here.
         if label not in known and get_close_matches(label, known):
             return f"presets: {unknown('preset', label, known)}"
     for label in (*BUDGETS, *labels):
-        resolve_settings(GivenSettings(spec, spec.name, (label,), rehearsal.given))
+        resolve_settings(GivenSettings(spec, spec.name, (label,), toy_run.given))
     return None
 
 
-def uses(rehearsal: ToyRun) -> str | None:
-    for used in rehearsal.used.values():
+def uses(toy_run: ToyRun) -> str | None:
+    for used in toy_run.used.values():
         _ = used.settings
     return None
 
 
-def fit(rehearsal: ToyRun) -> str | None:
-    _ = rehearsal.states
+def fit(toy_run: ToyRun) -> str | None:
+    _ = toy_run.states
     return None
 
 
-def prior_state(rehearsal: ToyRun) -> str | None:
-    state = rehearsal.states.get("pretrained")
+def prior_state(toy_run: ToyRun) -> str | None:
+    state = toy_run.states.get("pretrained")
     if not state:
         return "a prior must define pretrain(), and return what it has learnt"
     return None if all(tensor.isfinite().all() for tensor in state.values()) else "pretrain() returned NaN or infinity"
 
 
-def same_training(rehearsal: ToyRun) -> str | None:
-    first, second = (one.states["pretrained"] for one in (rehearsal, rehearsal.again()))
+def same_training(toy_run: ToyRun) -> str | None:
+    first, second = (one.states["pretrained"] for one in (toy_run, toy_run.again()))
     if first.keys() == second.keys() and all(torch.equal(first[name], second[name]) for name in first):
         return None
     return "two trainings gave different weights; draw from torch's global generator, which the core seeds"
 
 
-def unanswered_rows(rehearsal: ToyRun) -> str | None:
+def unanswered_rows(toy_run: ToyRun) -> str | None:
     """A wrapper must bear an inner explainer that has no answer for some rows."""
-    plugin, images, seeds = rehearsal.ready(), rehearsal.factuals[ROWS], (100 + ROWS).tolist()
-    inner = [plugin.used[role] for role, used in rehearsal.used.items() if used.spec.kind == "explainer"]
-    if rehearsal.spec.kind != "explainer" or not inner:
+    plugin, images, seeds = toy_run.ready(), toy_run.factuals[ROWS], (100 + ROWS).tolist()
+    inner = [plugin.used[role] for role, used in toy_run.used.items() if used.spec.kind == "explainer"]
+    if toy_run.spec.kind != "explainer" or not inner:
         raise Skip("it wraps no explainer")
 
     def without_first(explain: Callable[..., Tensor], images: Tensor, asked: Sequence[int]) -> Tensor:
@@ -131,13 +131,13 @@ def unanswered_rows(rehearsal: ToyRun) -> str | None:
 
     for explainer in inner:
         explainer.explain = partial(without_first, explainer.explain)
-    if _differ(rehearsal.answer[1:], plugin.explain(images, seeds).detach()[1:], ROUNDING):
+    if _differ(toy_run.answer[1:], plugin.explain(images, seeds).detach()[1:], ROUNDING):
         return "a row of NaN from the explainer that it wraps spoils other rows; keep such a row to itself"
     return None
 
 
-def shape(rehearsal: ToyRun, rows: Tensor = ROWS) -> str | None:
-    answer, allowed = rehearsal.answer if rows is ROWS else rehearsal.call(rows), rehearsal.allowed_shapes(len(rows))
+def shape(toy_run: ToyRun, rows: Tensor = ROWS) -> str | None:
+    answer, allowed = toy_run.answer if rows is ROWS else toy_run.call(rows), toy_run.allowed_shapes(len(rows))
     if not isinstance(answer, Tensor):
         return f"return a torch.Tensor, not a {type(answer).__name__}"
     if answer.shape not in allowed:
@@ -145,19 +145,17 @@ def shape(rehearsal: ToyRun, rows: Tensor = ROWS) -> str | None:
     return None
 
 
-def dtype(rehearsal: ToyRun) -> str | None:
+def dtype(toy_run: ToyRun) -> str | None:
     fine = (
-        rehearsal.answer.is_floating_point()
-        if rehearsal.spec.kind == "metric"
-        else rehearsal.answer.dtype == torch.float32
+        toy_run.answer.is_floating_point() if toy_run.spec.kind == "metric" else toy_run.answer.dtype == torch.float32
     )
-    return None if fine else f"return float32, not {rehearsal.answer.dtype}: call .float(), with pixels in [0, 1]"
+    return None if fine else f"return float32, not {toy_run.answer.dtype}: call .float(), with pixels in [0, 1]"
 
 
-def same_seed(rehearsal: ToyRun) -> str | None:
-    if rehearsal.answer.isnan().all():
+def same_seed(toy_run: ToyRun) -> str | None:
+    if toy_run.answer.isnan().all():
         raise Skip("every answer on the toy task is NaN, so there is nothing to compare")
-    if _differ(rehearsal.answer, rehearsal.call(global_seed=1)):
+    if _differ(toy_run.answer, toy_run.call(global_seed=1)):
         return (
             "two calls gave different answers; draw all randomness from the seeds, as cfreg.nn.randn(seeds, "
             "images) does"
@@ -165,17 +163,17 @@ def same_seed(rehearsal: ToyRun) -> str | None:
     return None
 
 
-def row_order(rehearsal: ToyRun) -> str | None:
-    _require_rows(rehearsal)
+def row_order(toy_run: ToyRun) -> str | None:
+    _require_rows(toy_run)
     order = torch.tensor([3, 0, 6, 1, 7, 5, 2, 4])
-    if _differ(rehearsal.answer[order], rehearsal.call(order), ROUNDING):
+    if _differ(toy_run.answer[order], toy_run.call(order), ROUNDING):
         return "row i must answer row i, using seeds[i]; do not shuffle, sort or group rows without undoing it"
     return None
 
 
-def batch_independence(rehearsal: ToyRun) -> str | None:
-    _require_rows(rehearsal, independent=True)
-    if _differ(rehearsal.answer[:3], rehearsal.call(ROWS[:3]), ROUNDING):
+def batch_independence(toy_run: ToyRun) -> str | None:
+    _require_rows(toy_run, independent=True)
+    if _differ(toy_run.answer[:3], toy_run.call(ROWS[:3]), ROUNDING):
         return (
             "a row's answer changes with the rest of its batch; use eval mode, sum losses over rows, and stop "
             "each row by itself"
@@ -183,28 +181,26 @@ def batch_independence(rehearsal: ToyRun) -> str | None:
     return None
 
 
-def batch_of_one(rehearsal: ToyRun) -> str | None:
-    _require_rows(rehearsal)
-    problem = shape(rehearsal, ROWS[:1])
+def batch_of_one(toy_run: ToyRun) -> str | None:
+    _require_rows(toy_run)
+    problem = shape(toy_run, ROWS[:1])
     return problem and f"for one image, {problem}; does squeeze() drop the batch axis?"
 
 
-def inputs_unchanged(rehearsal: ToyRun) -> str | None:
-    return "it writes to the tensors that it is given; clone() them first" if rehearsal.changed_inputs else None
+def inputs_unchanged(toy_run: ToyRun) -> str | None:
+    return "it writes to the tensors that it is given; clone() them first" if toy_run.changed_inputs else None
 
 
-def classifier_unchanged(rehearsal: ToyRun) -> str | None:
+def classifier_unchanged(toy_run: ToyRun) -> str | None:
     return (
-        "it changes the classifier's weights or mode; work on a copy.deepcopy()"
-        if rehearsal.changed_classifier
-        else None
+        "it changes the classifier's weights or mode; work on a copy.deepcopy()" if toy_run.changed_classifier else None
     )
 
 
-def stored_fit(rehearsal: ToyRun) -> str | None:
+def stored_fit(toy_run: ToyRun) -> str | None:
     advice = "each step gets a new object, so return all that fit() learns, and read it from self.state"
     try:
-        return advice if _differ(rehearsal.answer, rehearsal.call(reloaded=True)) else None
+        return advice if _differ(toy_run.answer, toy_run.call(reloaded=True)) else None
     except (AttributeError, KeyError, TypeError) as error:
         return f"{advice} ({one_line(error)})"
 
@@ -236,7 +232,7 @@ def run_checks(offer: Offer, given: Mapping[str, Any]) -> Iterator[CheckResult]:
     if load := LOADERS.get(offer.spec.kind):
         yield _result("loads", lambda: load(offer))
         return
-    rehearsal, is_prior = ToyRun(offer.spec, given), offer.spec.kind == "prior"
+    toy_run, is_prior = ToyRun(offer.spec, given), offer.spec.kind == "prior"
 
     def colour(_: ToyRun) -> str | None:
         advice = "on 3×18×36 images: {}; size networks from self.task.shape, or raise cfreg.Skip"
@@ -267,7 +263,7 @@ def run_checks(offer: Offer, given: Mapping[str, Any]) -> Iterator[CheckResult]:
         if needs and results[needs].status != "passed":
             results[check] = CheckResult(name, "skipped", f"it builds on {results[needs].name}")
         else:
-            results[check] = _result(name, partial(check, rehearsal))
+            results[check] = _result(name, partial(check, toy_run))
         yield results[check]
 
 

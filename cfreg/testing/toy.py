@@ -110,7 +110,7 @@ class ToyRun:
         self._kept: dict[str, Any] = {}
         self.factuals = toy_images(shape, 12, 1).of_class(*SOURCES)
 
-    def again(self) -> "Rehearsal":
+    def again(self) -> "ToyRun":
         return ToyRun(self.spec, self.given, self.shape)
 
     @cached_property
@@ -118,7 +118,7 @@ class ToyRun:
         return resolve_settings(GivenSettings(self.spec, self.spec.name, ("smoke", "check"), self.given))
 
     @cached_property
-    def used(self) -> dict[str, "Rehearsal"]:
+    def used(self) -> dict[str, "ToyRun"]:
         uses = uses_of(instantiate(plugin_class(self.spec), **self.settings))
         if not uses:
             return {}

@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 from safetensors.numpy import save_file
 
+from cfreg.commands.bench import check_request
 from cfreg.run.plan import plan_run, steps_of
 from cfreg.run.prepare import _TRAINING_ACTIONS, open_engine, shipped_file_name
-from cfreg.run.request import check_request
 from cfreg.settings import resolve_config
 
 FOLDER = Path(__file__).parent / "cfreg_weights"

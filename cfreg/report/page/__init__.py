@@ -20,7 +20,7 @@ from cfreg.report.documents import (
 from cfreg.report.headline import headline
 from cfreg.report.notes import not_run
 from cfreg.report.page.gallery import Album, chart_uri, data_uri, gallery, text_uri
-from cfreg.report.page.texts import Website, describe_lead, glossary, result_sheets, row_descriptions, verdicts
+from cfreg.report.page.texts import SiteLinks, describe_lead, glossary, result_sheets, row_descriptions, verdicts
 from cfreg.report.provenance import BIB_FILE, bibliography, command_gaps, repeat_command, suite_flags
 from cfreg.report.report import Report, row_labels
 
@@ -50,7 +50,7 @@ def _asset(*names: str) -> Markup:
 
 
 def _charts(report: Report) -> Iterator[dict[str, Any]]:
-    scored = {board.task.name for board in report.boards if board.way.parts}
+    scored = {board.task.name for board in report.boards if board.ranking.parts}
     for kind, usual in _CHARTS.items():
         for task in ("", *(task.name for task in report.log.tasks)):
             name, is_main = f"{task}-{kind}".lstrip("-"), kind in _MAIN_CHARTS
@@ -83,11 +83,13 @@ def _downloads(report: Report) -> dict[str, str]:
 def _script_data(report: Report, album: Album) -> dict[str, Any]:
     leaderboards = {
         one.name: {
-            "methods": [standing.explainer for standing in one.shown],
-            "unranked": {standing.explainer: standing.reason for standing in one.standings if not standing.rank},
-            "leads": {f"{pair.ahead} {pair.behind}": describe_lead(pair, one.way) for pair in one.shown_differences},
+            "methods": one.rows,
+            "unranked": {standing.explainer: standing.reason for standing in one.shown if not standing.rank},
+            "leads": {
+                f"{pair.ahead} {pair.behind}": describe_lead(pair, one.ranking) for pair in one.shown_differences
+            },
         }
-        for one in (source.leaderboard for source in in_reading_order(report))
+        for one in in_reading_order(report)
     }
     labels = row_labels(report.log)
     return {"leaderboards": leaderboards, "labels": labels, "tasks": gallery(report, album), "pictures": album.uris}
@@ -112,10 +114,10 @@ def _term(heading: str) -> str:
     return heading.rstrip(" ↑↓")
 
 
-def render_page(report: Report, sort: str | None, with_results: bool, site: Website | None = None) -> str:
-    boards, album, site = report.boards, Album(), site or Website()
+def render_page(report: Report, sort: str | None, with_results: bool, site: SiteLinks | None = None) -> str:
+    boards, album, site = report.boards, Album(), site or SiteLinks()
     sources = in_reading_order(report)
-    tables = [headline(source, sort, is_wide=True) for source in sources]
+    tables = [headline(board, sort, is_wide=True) for board in sources]
     swept = {board.task.name: sweep_tables(board) for board in boards}
     headers = [header for group in (tables, *swept.values()) for table in group for header in table.headers]
     data, logs = _script_data(report, album), [run.log for run in report.runs]
@@ -129,10 +131,10 @@ def render_page(report: Report, sort: str | None, with_results: bool, site: Webs
         "cue_findings": cue_tables(boards),
         "cue_picture": data_uri("image/png", png) if (png := report.figures.get("cues.png")) else "",
         "verdicts": verdicts(report),
-        "leaderboards": [(source.leaderboard, table) for source, table in zip(sources, tables, strict=True)],
+        "leaderboards": list(zip(sources, tables, strict=True)),
         "sweeps": swept,
-        "has_scores": any(board.way.parts for board in boards),
-        "scales": {board.way.wording.scale for board in boards if board.leaderboard.ranked} - {""},
+        "has_scores": any(board.ranking.parts for board in boards),
+        "scales": {board.ranking.wording.scale for board in boards if board.ranked} - {""},
         "glossary": glossary(report, {_term(header.main) for header in headers}),
         "charts": list(_charts(report)),
         "results": {board.task.name: result_sheets(board) for board in boards} if with_results else {},

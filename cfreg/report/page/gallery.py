@@ -9,8 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from cfreg.data.images import as_image
 from cfreg.report.report import Report
 from cfreg.results.cells import headline_columns, levels_of, with_role
+from cfreg.results.leaderboard import Leaderboard
 from cfreg.results.per_image import (
     MOST_EXACT_VALUES,
     Cases,
@@ -23,7 +25,6 @@ from cfreg.results.per_image import (
     worst_to_best,
 )
 from cfreg.results.statistics import Floats
-from cfreg.results.task import TaskResults
 
 _SHADES = 15
 """Of each colour in a difference. More would be invisible, and would not compress."""
@@ -61,7 +62,7 @@ class Album:
     def _add(self, pixels: NDArray[np.uint8], exact: bool) -> int:
         key = pixels.tobytes()
         if key not in self._numbers:
-            image = Image.fromarray(pixels[0] if len(pixels) == 1 else pixels.transpose(1, 2, 0))
+            image = as_image(pixels)
             self._numbers[key] = len(self.uris)
             self.uris.append(_encoded(image, "png") if exact else _encoded(image, "jpeg", **_JPEG))
             self.has_jpeg |= not exact
@@ -102,7 +103,7 @@ def _prediction(numbers: Floats) -> list[float] | None:
 class _Method:
     """One explainer in one task."""
 
-    def __init__(self, report: Report, board: TaskResults, name: str, album: Album) -> None:
+    def __init__(self, report: Report, board: Leaderboard, name: str, album: Album) -> None:
         self._board, self._name, self._album = board, name, album
         # Each run is asked with its own log: which perturbation its first cases show depends on it.
         runs = [(run, task) for run in report.runs for task in run.log.tasks if task.name == board.task.name]
@@ -114,8 +115,8 @@ class _Method:
     def _figures(self) -> dict[str, Floats]:
         """For every factual, what the leaderboard shows the mean of."""
         board = self._board
-        if board.way.parts and (parts := score_parts(board, self._name)):
-            return {name: parts[name] for name in ("score", *board.way.parts)}
+        if board.ranking.parts and (parts := score_parts(board, self._name)):
+            return {name: parts[name] for name in ("score", *board.ranking.parts)}
         columns = headline_columns(board.log, board.task, board.cells)
         found = {
             f"{board.metric_label(c.metric)} {board.condition(c)}": values_of(board, self._name, c) for c in columns
@@ -189,7 +190,7 @@ class _Method:
         """For each factual, from the worst: its place, its score or else nothing, and whether it is invalid."""
         order, valid = worst_to_best(self._board, self._name), validity_of(self._board, self._name)
         rows = [row for row in dict.fromkeys([*order, *range(len(thumbnails))]) if row < len(thumbnails)]
-        scores = self._figures().get("score") if self._board.way.parts else None
+        scores = self._figures().get("score") if self._board.ranking.parts else None
         entries = [
             [row, "" if scores is None else _shown(scores[row], 1), valid is not None and bool(valid[row] == 0)]
             for row in rows
@@ -209,9 +210,9 @@ def _strip(thumbnails: NDArray[np.uint8], album: Album) -> Json:
     return {"picture": album.strip(thumbnails), "count": count, "aspect": width / height}
 
 
-def _task(report: Report, board: TaskResults, album: Album) -> Json | None:
+def _task(report: Report, board: Leaderboard, album: Album) -> Json | None:
     name, samples = board.task.name, report.samples
-    methods = {one.explainer: _Method(report, board, one.explainer, album) for one in board.standings}
+    methods = {one.explainer: _Method(report, board, one.explainer, album) for one in board.shown}
     if not (contents := {row: content for row, method in methods.items() if (content := method.content())}):
         return None
     first, ids = next(iter(contents)), board.task.repeats[0].factuals
@@ -222,7 +223,7 @@ def _task(report: Report, board: TaskResults, album: Album) -> Json | None:
         "images": ids,
         "names": [f"test image {number}" for number in ids] if files is None else files.tolist(),
         "isGrey": samples[f"{name}/{first}/pairs"].shape[3] == 1,
-        "orderedBy": board.way.wording.heading if board.way.parts else "validity and robustness",
+        "orderedBy": board.ranking.wording.heading if board.ranking.parts else "validity and robustness",
         "methods": contents,
     }
     if f"{name}/true" in samples:

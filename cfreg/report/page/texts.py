@@ -6,16 +6,15 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from urllib.parse import quote
 
-from cfreg.log import PluginLog
+from cfreg.log import PluginLog, name_in_label
 from cfreg.report.details import changed_model_tables
 from cfreg.report.provenance import command_of_row, suite_flags
 from cfreg.report.report import Report, row_labels
 from cfreg.report.tables import Table, TableCell, row_name, value_cell_in
 from cfreg.results.cells import Column, in_order
-from cfreg.results.columns import ROBUSTNESS, Source, boards_of, column_values
-from cfreg.results.leaderboard import Difference, Leaderboard, Pool, Results, joined
-from cfreg.results.score import CUE, Ranking
-from cfreg.results.task import TaskResults
+from cfreg.results.columns import ROBUSTNESS, column_values
+from cfreg.results.leaderboard import Difference, Leaderboard, Results, joined
+from cfreg.results.score import Ranking
 
 _MOST_NAMED = 5
 _FRAGILE = 0.5
@@ -43,59 +42,56 @@ def _few(names: list[str], plural: str) -> str:
     return joined(names) if len(names) <= _MOST_NAMED else f"{len(names)} {plural}"
 
 
-def _finding(leaderboard: Leaderboard) -> str:
-    ranked, way = leaderboard.ranked, leaderboard.way
-    if leaderboard.doubt:
+def _finding(board: Leaderboard) -> str:
+    ranked, ranking = board.ranked, board.ranking
+    if board.doubt:
         return "There is no verdict."
     if not ranked:
         return "No method is ranked."
     leads = f"{ranked[0].explainer} {'leads' if len(ranked) > 1 else 'is the only ranked method'}"
-    if way.parts:
-        return f"{leads}, {way.grounds(ranked[0].score)} out of 100."
-    return f"{leads} {way.grounds(None)}." if len(ranked) > 1 else f"{leads}."
+    if ranking.parts:
+        return f"{leads}, {ranking.grounds(ranked[0].score)} out of 100."
+    return f"{leads} {ranking.grounds(None)}." if len(ranked) > 1 else f"{leads}."
 
 
-def _certainty(leaderboard: Leaderboard) -> Iterator[str]:
-    if leaderboard.doubt:
-        yield f"The figures stand below, but they put no methods in an order: {leaderboard.doubt}."
+def _certainty(board: Leaderboard) -> Iterator[str]:
+    if board.doubt:
+        yield f"The figures stand below, but they put no methods in an order: {board.doubt}."
         return
-    ranked = leaderboard.ranked
-    if ranked and leaderboard.way.parts:
+    ranked = board.ranked
+    if ranked and board.ranking.parts:
         yield f"The 95% interval of that score is {ranked[0].low:.1f} to {ranked[0].high:.1f}."
-    against = [pair for pair in leaderboard.differences if pair.ahead == ranked[0].explainer]
+    against = [pair for pair in board.differences if pair.ahead == ranked[0].explainer]
     if close := [pair.behind for pair in against if not pair.is_sure]:
         yield f"Its lead over {_few(close, 'other methods')} could be chance."
     if beaten := [pair.behind for pair in against if pair.is_sure]:
         yield f"It is surely ahead of {_few(beaten, 'other methods')}."
-    if unranked := [standing.explainer for standing in leaderboard.standings if not standing.rank]:
+    if unranked := [standing.explainer for standing in board.standings if not standing.rank]:
         yield f"Not ranked: {_few(unranked, 'methods')}; a method's name in the table leads to the reason."
 
 
-def _reservations(board: TaskResults) -> Iterator[str]:
+def _reservations(board: Leaderboard) -> Iterator[str]:
     """What the leader's score alone does not tell."""
-    leader = board.leaderboard.standings[0]
-    if board.doubt or not (leader.rank and board.way.parts):
+    leader = board.standings[0]
+    if board.doubt or not (leader.rank and board.ranking.parts):
         return
-    name, parts = leader.explainer, board.leaderboard.cards[leader.explainer].parts
-    is_baseline = {
-        one.explainer: board.log.plugins[one.explainer].family == "baseline" for one in board.leaderboard.standings
-    }
-    unbeaten = [one.explainer for one in board.leaderboard.standings if one.rank == 1 and is_baseline[one.explainer]]
-    if unbeaten and any(one.rank and not is_baseline[one.explainer] for one in board.leaderboard.standings):
+    name, parts = leader.explainer, board.cards[leader.explainer].parts
+    is_baseline = {one.explainer: board.log.plugins[one.explainer].family == "baseline" for one in board.standings}
+    unbeaten = [one.explainer for one in board.standings if one.rank == 1 and is_baseline[one.explainer]]
+    if unbeaten and any(one.rank and not is_baseline[one.explainer] for one in board.standings):
         yield f"No method is surely better than {unbeaten[0]}, a simple baseline."
     for part, when in _WHEN.items():
         if parts[part] < _FRAGILE:
             yield f"The counterfactuals of {name} are not robust when {when}: “{part}” is {parts[part]:.2f} out of 1."
 
 
-def _most_robust(source: Source) -> str:
+def _most_robust(board: Leaderboard) -> str:
     """A lead in the score may be all closeness, so it does not say who is the most robust."""
-    leaderboard = source.leaderboard
-    if leaderboard.doubt or leaderboard.choice.rows or not leaderboard.way.parts or len(leaderboard.ranked) < 2:
+    if board.doubt or board.choice.rows or not board.ranking.parts or len(board.ranked) < 2:
         return ""
-    (measure,) = column_values(source, [ROBUSTNESS])
-    found = {one.explainer: own for one in leaderboard.ranked if (own := measure.cells[one.explainer].estimate)}
-    best, leader = max(found, key=lambda row: found[row].mean), leaderboard.ranked[0].explainer
+    (measure,) = column_values(board, [ROBUSTNESS])
+    found = {one.explainer: own for one in board.ranked if (own := measure.cells[one.explainer].estimate)}
+    best, leader = max(found, key=lambda row: found[row].mean), board.ranked[0].explainer
     low, high = found[best].interval
     sentence = (
         f"The most robust ranked method is {best}: the mean of its input, model and execution is "
@@ -108,57 +104,52 @@ def _most_robust(source: Source) -> str:
     return f"{sentence} That of {leader} is {found[leader].mean:.3f}, {gap}."
 
 
-def _doubts(board: TaskResults) -> Iterator[str]:
-    if board.log.caveat:
-        yield board.log.caveat
-    if board.leaderboard.ranked and not board.way.parts:
+def _doubts(board: Leaderboard) -> Iterator[str]:
+    if board.ranked and not board.ranking.parts:
         yield "Ranks follow the mean rank, not the score. It does not ask what an image shows, so junk can win."
     if failed := sorted({series.culprit or "a step" for series in board.task.series if series.status == "failed"}):
         yield f"{_few(failed, 'plugins')} failed, so some results are missing."
 
 
-def _leader(source: Source) -> str:
-    first = source.leaderboard.standings[0]
-    name = row_name(boards_of(source)[0].log, first.explainer)
-    summary = boards_of(source)[0].log.plugins[first.explainer].summary.rstrip(".")
-    if not (first.rank and summary) or source.leaderboard.doubt:
+def _leader(board: Leaderboard) -> str:
+    first = board.standings[0]
+    name = row_name(board.log, first.explainer)
+    summary = board.log.plugins[first.explainer].summary.rstrip(".")
+    if not (first.rank and summary) or board.doubt:
         return ""
     return f"{name.main}{f' ({name.tag})' if name.tag else ''}: {summary}."
 
 
-def _verdict_of_task(board: TaskResults) -> Verdict:
+def _question(board: Leaderboard) -> str:
+    if board.is_pool:
+        return f"The mean over {'all cues' if board.has_cues else 'several target classes'}."
     task = board.task
-    sources = [f"“{task.classes[source]}”" for source in task.sources]
+    sources = [f"“{task.classes[label]}”" for label in task.sources]
     counts = " or ".join(dict.fromkeys(str(len(repeat.factuals)) for repeat in task.repeats))
-    question = (
+    return (
         f"Change {counts} images of {_few(sources, 'classes')} so that a classifier of {len(task.classes)} classes "
         f"calls them “{task.classes[task.target]}”."
     )
-    certainty = " ".join([*_certainty(board.leaderboard), *_reservations(board)])
-    finding, doubts = _finding(board.leaderboard), list(_doubts(board))
-    return Verdict(task.name, question, finding, certainty, doubts, _leader(board), _most_robust(board))
 
 
-def _verdict_of_pool(pool: Pool) -> Verdict:
-    leaderboard = pool.leaderboard
-    question = f"The mean over {'all cues' if pool.boards[0].recipe is CUE else 'several target classes'}."
-    certainty, doubts = " ".join(_certainty(leaderboard)), list(filter(None, [pool.boards[0].log.caveat]))
+def _verdict(board: Leaderboard) -> Verdict:
+    certainty, doubts = list(_certainty(board)), [board.log.caveat] if board.log.caveat else []
+    if not board.is_pool:
+        certainty += _reservations(board)
+        doubts += _doubts(board)
     return Verdict(
-        leaderboard.name, question, _finding(leaderboard), certainty, doubts, _leader(pool), _most_robust(pool)
+        board.name, _question(board), _finding(board), " ".join(certainty), doubts, _leader(board), _most_robust(board)
     )
 
 
 def verdicts(standings: Results) -> list[Verdict]:
     """A method that ignores the classifier can win on one cue, so only the mean over cues has a verdict."""
-    pooled_cues = [board for pool in standings.pools for board in pool.boards if board.recipe is CUE]
-    return [
-        *map(_verdict_of_pool, standings.pools),
-        *(_verdict_of_task(board) for board in standings.boards if board not in pooled_cues),
-    ]
+    alone = [board for board in standings.boards if not (board.has_cues and standings.is_pooled(board))]
+    return list(map(_verdict, [*standings.pools, *alone]))
 
 
-def describe_lead(pair: Difference, way: Ranking) -> str:
-    unit, digits = way.wording.unit, way.wording.digits
+def describe_lead(pair: Difference, ranking: Ranking) -> str:
+    unit, digits = ranking.wording.unit, ranking.wording.digits
     mean, low, high = (f"{value:z.{digits}f}" for value in (pair.lead.mean, *pair.lead.interval))
     outcome = "The lead is sure, since that lies above 0." if pair.is_sure else "The lead could be chance."
     return f"{pair.ahead} leads {pair.behind} by {mean} {unit} (95% interval {low} to {high}). {outcome}"
@@ -213,7 +204,7 @@ def describe_metric(metric: PluginLog) -> str:
 
 def glossary(report: Report, headings: set[str]) -> dict[str, str]:
     """The terms that head the leaderboards' columns."""
-    terms = {term: meaning for board in report.boards for term, meaning in board.way.wording.terms.items()}
+    terms = {term: meaning for board in report.boards for term, meaning in board.ranking.wording.terms.items()}
     for name, plugin in report.log.plugins.items():
         if plugin.kind == "metric" and name in headings:
             terms.setdefault(name, describe_metric(plugin))
@@ -232,7 +223,7 @@ _ORIGINS = {
 
 
 @dataclass(frozen=True)
-class Website:
+class SiteLinks:
     """The addresses around a page that is one of several. They come from whoever builds the site."""
 
     menu: Mapping[str, str] = field(default_factory=dict)
@@ -267,12 +258,12 @@ def _swept(plugin: PluginLog) -> str:
     return ", ".join(f"{key.partition('.')[2]} = {value}" for key, value in values.items())
 
 
-def row_descriptions(report: Report, site: Website) -> dict[str, RowDescription]:
+def row_descriptions(report: Report, site: SiteLinks) -> dict[str, RowDescription]:
     """By label."""
     log, labels, made = report.log, row_labels(report.log), {}
     suite_options = "".join(suite_flags(log)) if log.is_board else ""
-    for label in dict.fromkeys(one.explainer for leaderboard in report.leaderboards for one in leaderboard.shown):
-        plugin, name = log.plugins[label], label.partition(" ")[0]
+    for label in dict.fromkeys(one.explainer for board in report.leaderboards for one in board.shown):
+        plugin, name = log.plugins[label], name_in_label(label)
         made[label] = RowDescription(
             plugin,
             name,
@@ -304,7 +295,7 @@ class Sheet:
     tables: list[Table]
 
 
-def _metric_table(board: TaskResults, columns: list[Column]) -> Table:
+def _metric_table(board: Leaderboard, columns: list[Column]) -> Table:
     metric = board.log.plugins[columns[0].metric]
     arrow = "↓" if metric.better == "lower" else "↑"
     levels = [board.level_label(column) for column in columns]
@@ -314,12 +305,12 @@ def _metric_table(board: TaskResults, columns: list[Column]) -> Table:
     ]
     rows = [
         [row_name(board.log, name), *(value_cell_in(board.cells[column], name) for column in columns)]
-        for name in (standing.explainer for standing in board.standings)
+        for name in board.rows
     ]
     return Table(columns[0].metric, headers, rows, 1, describe_metric(metric))
 
 
-def _about_perturbation(board: TaskResults, perturbation: str) -> str:
+def _about_perturbation(board: Leaderboard, perturbation: str) -> str:
     if perturbation == "none":
         return "The counterfactuals of the images as they are."
     plugin, left_out = board.log.plugins[perturbation], board.task.left_out.get(perturbation, [])
@@ -330,7 +321,7 @@ def _about_perturbation(board: TaskResults, perturbation: str) -> str:
     return " ".join(filter(None, sentences))
 
 
-def result_sheets(board: TaskResults) -> list[Sheet]:
+def result_sheets(board: Leaderboard) -> list[Sheet]:
     made = []
     for perturbation, group in groupby(in_order(board.log, board.cells), lambda column: column.perturbation):
         columns = list(group)

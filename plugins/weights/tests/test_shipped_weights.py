@@ -19,8 +19,8 @@ from support import ROOT, cli
 SMALL = {"explainers": "identity", "factuals": 4, "workers": 0, "device": "cpu", "quiet": True}
 BINARY = SMALL | {"tasks": "binary", "perturbations": "none", "metrics": "validity"}
 TRAINING_CODE = (
-    *(f"cfreg/classifier/{name}.py" for name in ("adam", "cnn", "images")),
-    "cfreg/nn/[nt]*.py",
+    *(f"cfreg/classifier/{name}.py" for name in ("built_in", "images")),
+    "cfreg/nn.py",
     *(f"plugins/metrics/cfreg_metrics/{name}.py" for name in ("confirmed", "fakes", "im", "kid")),
     "plugins/perturbations/cfreg_perturbations/retraining.py",
 )
@@ -91,7 +91,7 @@ def without_docstrings(file):
 
 
 def test_the_version_is_that_of_the_training_code():
-    """If an edit changes what is trained, raise `VERSION` and run `make weights`. Either way, enter the new digest."""
+    """If an edit changes what is trained, raise `WEIGHTS_VERSION` and run `make weights`. Either way, enter the new digest."""
     code = sorted(without_docstrings(file) for pattern in TRAINING_CODE for file in ROOT.glob(pattern))
     assert len(code) >= len(TRAINING_CODE)
     assert (WEIGHTS_VERSION, digest(code)[:12]) == (1, "0d872e23390a")
