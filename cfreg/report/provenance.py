@@ -25,7 +25,7 @@ _FLAGS = (
     "tier",
     "tasks",
     "cues",
-    "board",
+    "source",
     "target",
     "repeats",
     "size",
