@@ -19,7 +19,10 @@ NARROW = 0.25
 """A share that is surely notable is known well enough once its interval is no wider."""
 MOST = 0.5
 """An aspect that surely flips most predictions needs no more images."""
+TELLING = 0.75
+"""An aspect with a lower separation hardly tells the classes apart."""
 EXAMPLES = 4
+Track = Callable[[Sequence[Tensor], str], Iterator[Tensor]]
 
 
 def first_of_each(order: Tensor, keys: Tensor, count: int) -> Tensor:
@@ -189,7 +192,7 @@ class Interview:
         of_parts = editor.of_parts(names, batch) if names else {}
         for tally in tallies:
             if tally.kind is None:
-                yield tally, of_parts.get(tally.aspect) or editor.of_look(tally.aspect, batch)
+                yield tally, of_parts.get(tally.aspect) or editor.of_look(tally.aspect, batch, tally.are_probes)
             elif len(bearers[tally.kind]):
                 donors = torch.tensor([self._sample.pick(row, bearers[tally.kind], 2) for row in rows.tolist()])
                 yield tally, editor.of_mark(tally.kind, replace(batch, donors=donors))
@@ -209,10 +212,20 @@ class Interview:
                 Example(images[row].clone(), changed[which, row].clone(), int(before[row]), int(after[which, row]))
             )
 
-    def run(self, limits: Mapping[str, float], track: Callable[[Sequence[Tensor], str], Iterator[Tensor]]) -> None:
+    def run(self, limits: Mapping[str, float], track: Track) -> None:
         """`limits` are those of the gate: an aspect is asked about until it is surely on one side of its limit."""
-        sample, tallies, done = self._sample, self.tallies, torch.empty(0, dtype=torch.long)
-        self.classify(sample.drawn())
+        self.classify(self._sample.drawn())
+        self._ask(self.tallies, limits, track)
+        # Where the classes hardly differ, their donors change little, which is too weak a test to clear a model.
+        faint = {name for name, one in self._editor.differences.items() if one.exists and one.separation < TELLING}
+        cleared = [one for one in self.tallies if (flips := one.flips()) and flips.verdict == CLEAR]
+        probes = [replace(one, are_probes=True, round=0, examples=[]) for one in cleared if one.aspect in faint]
+        self.tallies += probes
+        if probes:
+            self._ask(probes, limits, track)
+
+    def _ask(self, tallies: Sequence[Tally], limits: Mapping[str, float], track: Track) -> None:
+        sample, done = self._sample, torch.empty(0, dtype=torch.long)
         for round in range(len(sample.sizes)):
             rows, pool = sample.asked(round), sample.donors(round)
             rows, done = rows[~torch.isin(rows, done)], rows

@@ -103,6 +103,14 @@ def _edit(photos: Photos, images: Tensor, controls: Tensor, is_made: Tensor) -> 
     return Edit(images, controls, is_made & ((images - photos.pixels).abs().amax((1, 2, 3)) > 1.5 / 255))
 
 
+def _step_around(look: Look, photos: Photos, donors: Photos) -> Tensor:
+    return look.step(*(look.measure_around(one.pixels, one.outer_zone) for one in (photos, donors)))
+
+
+def _with_surroundings_of(look: Look, photos: Photos, donors: Photos) -> Tensor:
+    return look.moved(photos.pixels, _step_around(look, photos, donors), photos.outer_zone).clamp(0, 1)
+
+
 def _differences(looks: Collection[Look], batches: Iterable[Photos], labels: Tensor) -> dict[str, Difference]:
     values: dict[Look, list[tuple[Tensor, Tensor]]] = {look: [] for look in looks}
     for photos in batches:
@@ -140,7 +148,7 @@ class Editor:
         step = look.step(before, look.measure(donors.pixels, donors.inner_zone))
         if self.differences[look.name].covers_all and look not in TEXTURES:
             # What only the two subjects differ in must not tint the rest.
-            around = look.step(*(look.measure_around(one.pixels, one.outer_zone) for one in (photos, donors)))
+            around = _step_around(look, photos, donors)
             shared = ((around * step).sum(1) / step.square().sum(1)).nan_to_num().clamp(0, 1)
             step = step * shared.masked_fill(is_grey(donors.pixels) & look.needs_colour, 1)[:, None]
         edited = look.moved(pixels, step, zone).clamp(0, 1)
@@ -164,12 +172,14 @@ class Editor:
         for name, look in self.looks.items():
             if self.differences[name].covers_all:
                 pixels, made = self._with_look(look, donors, photos)
+                if look not in TEXTURES:  # the subjects differ by chance too, so the rest is matched on its own
+                    pixels = pixels.where(donors.subject, _with_surroundings_of(look, donors, photos))
                 donors, is_matched = replace(donors, pixels=pixels), is_matched & ~(made < LEAST_ARRIVED)
         return donors, is_matched
 
-    def of_look(self, name: str, batch: Batch) -> Edit:
+    def of_look(self, name: str, batch: Batch, by_probes: bool) -> Edit:
         look, photos = self.looks[name], batch.photos
-        if not self.differences[name].exists:
+        if by_probes:
             return _edit(photos, *look.probes(photos.pixels, photos.inner_zone), torch.tensor(True))
         edited, made = self._with_look(look, photos, self.album[batch.donors])
         return _edit(photos, edited, self._with_look(look, photos, self.album[batch.kin])[0], made >= LEAST_ARRIVED)
