@@ -15,13 +15,16 @@ def scratch_folders(tmp_path, monkeypatch):
     """No test touches the user's cache, data or working directory."""
     monkeypatch.setenv("CFREG_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("CFREG_DATA", str(tmp_path / "data"))
-    monkeypatch.setenv("COLUMNS", "120")  # tables fit the terminal, whose width is no test's business
+    # Tables fit the terminal, whose width is no test's business.
+    monkeypatch.setenv("COLUMNS", "120")
     monkeypatch.chdir(tmp_path)
 
 
 @pytest.fixture(autouse=True)
 def chosen_seed(request, monkeypatch):
-    """`CFREG_TEST_SEED` moves what a plugin's test draws, and the trainings of `fitted` and `check_plugin`."""
+    """`CFREG_TEST_SEED` moves what a plugin's test draws, and the trainings of `fitted` and
+    `check_plugin`.
+    """
     if request.path.is_relative_to(request.config.rootpath / "plugins"):
         torch.manual_seed(SEED)
         monkeypatch.setattr("cfreg.testing.toy.known_state", lambda seed: known_state(seed + SEED))

@@ -1,4 +1,7 @@
-"""Holds `cfreg audit` against networks whose reliance is known. CFREG_DATA needs `apple-leaves` and `hand-signs`."""
+"""Holds `cfreg audit` against networks whose reliance is known.
+
+CFREG_DATA needs `apple-leaves` and `hand-signs`.
+"""
 
 import os
 import subprocess
@@ -10,7 +13,17 @@ from functools import cache
 import numpy as np
 import torch
 from leaf_marks import marked
-from leaf_networks import LEAVES, MEAN, STD, bare_backgrounds, fitted_resnet, read, resnet, small_cnn, trained_cnn
+from leaf_networks import (
+    LEAVES,
+    MEAN,
+    STD,
+    bare_backgrounds,
+    fitted_resnet,
+    read,
+    resnet,
+    small_cnn,
+    trained_cnn,
+)
 from safetensors.torch import load_file, save_file
 from torch.nn.functional import interpolate
 from torchvision.transforms import v2
@@ -53,12 +66,20 @@ def leaf_resnet():
 @torch.no_grad()
 def predict(network, images, normalize="none"):
     return torch.cat(
-        [network(batch if normalize == "none" else (batch - MEAN) / STD).argmax(1) for batch in images.split(16)]
+        [
+            network(batch if normalize == "none" else (batch - MEAN) / STD).argmax(1)
+            for batch in images.split(16)
+        ]
     )
 
 
 def audited(name, data, network, **settings):
-    settings = {"normalize": "none", "explainer": "none", "out": HERE / name, "quiet": True} | settings
+    settings = {
+        "normalize": "none",
+        "explainer": "none",
+        "out": HERE / name,
+        "quiet": True,
+    } | settings
     audit = cfreg.audit(data=data, classifier=network, **settings)
     print(f"{name}: {audit}\n", flush=True)
     return audit
@@ -69,13 +90,17 @@ def flips(row):
 
 
 def true_background_flips(network, normalize, draws=3):
-    """By the data set's own masks: the flips under another class's background, less those under the own class's."""
+    """By the data set's own masks: the flips under another class's background, less those under the
+    own class's.
+    """
     images, labels, masks = read("test")
     backgrounds, before = bare_backgrounds(images, masks), predict(network, images, normalize)
     chance, shares = torch.Generator().manual_seed(1), []
     for is_donor in (before[:, None] != labels, before[:, None] == labels):
         donors = torch.multinomial(is_donor.float(), draws, generator=chance).T
-        after = torch.stack([predict(network, backgrounds[rows].lerp(images, masks), normalize) for rows in donors])
+        after = torch.stack(
+            [predict(network, backgrounds[rows].lerp(images, masks), normalize) for rows in donors]
+        )
         shares.append(float((after != before).float().mean()))
     return shares[0] - shares[1]
 
@@ -84,22 +109,39 @@ def backgrounds():
     networks = {
         "ResNet-18": (leaf_resnet(), "imagenet"),
         "small CNN": (kept("cnn", small_cnn(), lambda: trained_cnn(*read("train")[:2])), "none"),
-        "small CNN, trained on swapped backgrounds": (kept("cnn-swapped", small_cnn(), on_other_backgrounds), "none"),
+        "small CNN, trained on swapped backgrounds": (
+            kept("cnn-swapped", small_cnn(), on_other_backgrounds),
+            "none",
+        ),
     }
     rows = []
     for number, (name, (network, normalize)) in enumerate(networks.items()):
         audit = audited(f"background-{number}", LEAVES / "images", network, normalize=normalize)
         found = {row["aspect"]: row for row in audit.reliance}
         truth = true_background_flips(network, normalize)
-        rows.append([name, f"{truth:.0%}", *(flips(found[aspect]) for aspect in ("background", "border", "subject"))])
-    show(PAGE, "backgrounds", ["Network", "By the true masks", "`background`", "`border`", "`subject`"], rows)
+        rows.append(
+            [
+                name,
+                f"{truth:.0%}",
+                *(flips(found[aspect]) for aspect in ("background", "border", "subject")),
+            ]
+        )
+    show(
+        PAGE,
+        "backgrounds",
+        ["Network", "By the true masks", "`background`", "`border`", "`subject`"],
+        rows,
+    )
 
 
 def save_data(name, splits):
     HERE.mkdir(parents=True, exist_ok=True)
     arrays = {}
     for split, (images, labels) in splits.items():
-        arrays |= {f"{split}_images": (images * 255).round().byte().numpy(), f"{split}_labels": labels.numpy()}
+        arrays |= {
+            f"{split}_images": (images * 255).round().byte().numpy(),
+            f"{split}_labels": labels.numpy(),
+        }
     np.savez(HERE / f"{name}.npz", **arrays)
     return HERE / f"{name}.npz"
 
@@ -107,16 +149,28 @@ def save_data(name, splits):
 def healthy_or_scab(split, is_small):
     images, labels, _ = read(split)
     rows = (labels == HEALTHY) | (labels == SCAB)
-    images = interpolate(images[rows].mean(1, keepdim=True), 48, mode="area") if is_small else images[rows]
+    images = (
+        interpolate(images[rows].mean(1, keepdim=True), 48, mode="area")
+        if is_small
+        else images[rows]
+    )
     return images, (labels[rows] == SCAB).long()
 
 
 def with_mark(mark):
     """A row of the table, for a mark on 40% of the leaves with scab."""
     clean = {split: healthy_or_scab(split, mark == "line") for split in ("train", "test")}
-    has_it = {split: (labels == 1) & (torch.arange(len(labels)) % 5 < 2) for split, (_, labels) in clean.items()}
-    splits = {split: (marked(images, mark, has_it[split]), labels) for split, (images, labels) in clean.items()}
-    network = kept(mark, small_cnn(2, splits["train"][0].shape[1]), lambda: trained_cnn(*splits["train"], 200))
+    has_it = {
+        split: (labels == 1) & (torch.arange(len(labels)) % 5 < 2)
+        for split, (_, labels) in clean.items()
+    }
+    splits = {
+        split: (marked(images, mark, has_it[split]), labels)
+        for split, (images, labels) in clean.items()
+    }
+    network = kept(
+        mark, small_cnn(2, splits["train"][0].shape[1]), lambda: trained_cnn(*splits["train"], 200)
+    )
     audit = audited(mark, save_data(mark, splits), network)
 
     images, before = splits["test"][0], predict(network, splits["test"][0])
@@ -124,13 +178,21 @@ def with_mark(mark):
     truth = (predict(network, toggled) != before)[has_it["test"] == before.bool()].float().mean()
 
     # The kind that is the planted mark is the one whose pixels the planting changed.
-    task = cfreg.load_task(data=HERE / f"{mark}.npz", classifier=network, normalize="none", quiet=True)
+    task = cfreg.load_task(
+        data=HERE / f"{mark}.npz", classifier=network, normalize="none", quiet=True
+    )
     found = task.prior("regions").find(images[has_it["test"]])[1]
     planted = ((images - clean["test"][0]).abs().amax(1, keepdim=True) > 0.15)[has_it["test"]]
     cover = (found & planted).sum((0, 2, 3)) / planted.sum()
     kind = int(cover.argmax())
     others = f"{len(cover) - 1}, covering {float(cover.sum() - cover[kind]):.0%} of it"
-    return [mark, f"{float(cover[kind]):.0%}", others, f"{float(truth):.0%}", flips(audit.by_mark[kind])]
+    return [
+        mark,
+        f"{float(cover[kind]):.0%}",
+        others,
+        f"{float(truth):.0%}",
+        flips(audit.by_mark[kind]),
+    ]
 
 
 def marks():
@@ -141,7 +203,10 @@ def marks():
 def shapes(name, arrays, classes, side):
     splits = {}
     for split in ("train", "test"):
-        images, labels = torch.tensor(arrays[f"{split}_images"]) / 255, torch.tensor(arrays[f"{split}_labels"])
+        images, labels = (
+            torch.tensor(arrays[f"{split}_images"]) / 255,
+            torch.tensor(arrays[f"{split}_labels"]),
+        )
         rows = torch.isin(labels, torch.tensor(classes))
         splits[split] = (
             interpolate(images[rows], side, mode="area"),
@@ -151,7 +216,9 @@ def shapes(name, arrays, classes, side):
 
 
 def subjects():
-    """Signs and digits differ only in shape, and their networks are trained under random changes of the look."""
+    """Signs and digits differ only in shape, and their networks are trained under random changes of
+    the look.
+    """
     hands, digits = HandSigns().load(), Mnist5k().load()
     tasks = [
         ("signs 0, 2 and 5", shapes("signs-a", hands, [0, 2, 5], 48), 4),
@@ -170,12 +237,28 @@ def subjects():
         for seed in range(seeds):
 
             def train(images=images, labels=labels, seed=seed):
-                return trained_cnn(images, labels, 800, seed, lambda batch, _: torch.cat([*map(vary, batch.split(6))]))
+                return trained_cnn(
+                    images,
+                    labels,
+                    800,
+                    seed,
+                    lambda batch, _: torch.cat([*map(vary, batch.split(6))]),
+                )
 
-            network = kept(f"{data.stem}-{seed}", small_cnn(int(labels.max()) + 1, images.shape[1]), train)
-            found = {row["aspect"]: row for row in audited(f"{data.stem}-{seed}", data, network).reliance}
-            others = [aspect for aspect, row in found.items() if row["verdict"] == "relies" and aspect != "subject"]
-            rows.append([f"{name}, seed {seed}", flips(found["subject"]), ", ".join(others) or "none"])
+            network = kept(
+                f"{data.stem}-{seed}", small_cnn(int(labels.max()) + 1, images.shape[1]), train
+            )
+            found = {
+                row["aspect"]: row for row in audited(f"{data.stem}-{seed}", data, network).reliance
+            }
+            others = [
+                aspect
+                for aspect, row in found.items()
+                if row["verdict"] == "relies" and aspect != "subject"
+            ]
+            rows.append(
+                [f"{name}, seed {seed}", flips(found["subject"]), ", ".join(others) or "none"]
+            )
     show(PAGE, "subjects", ["Network", "`subject`", "Other reliances"], rows)
 
 
@@ -184,10 +267,15 @@ def costs():
     began = time.perf_counter()
     subprocess.run([sys.executable, "-c", "import torch"], check=True)
     rows = [["`import torch`", f"{time.perf_counter() - began:.1f} s", ""]]
-    model = f"--classifier benchmarks/leaf_networks.py:resnet --weights {HERE}/resnet.safetensors --normalize imagenet"
+    model = (
+        f"--classifier benchmarks/leaf_networks.py:resnet --weights {HERE}/resnet.safetensors "
+        "--normalize imagenet"
+    )
     with tempfile.TemporaryDirectory() as cache:
         command = f"audit --data {LEAVES / 'images'} {model} --explainer none --out {HERE}/timed"
-        rows.append(["`--explainer none`", *cfreg_command(command, env=os.environ | {"CFREG_CACHE": cache})])
+        rows.append(
+            ["`--explainer none`", *cfreg_command(command, env=os.environ | {"CFREG_CACHE": cache})]
+        )
     show(PAGE, "costs", ["From an empty cache", "Time", "Memory"], rows)
 
 

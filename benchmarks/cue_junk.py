@@ -1,4 +1,7 @@
-"""Explainers that are built to win the cue score on digits, and explain nothing. They know `tag`, `dim` and `blur`."""
+"""Explainers that are built to win the cue score on digits, and explain nothing.
+
+They know `tag`, `dim` and `blur`.
+"""
 
 import torch
 from torch.nn.functional import avg_pool2d, max_pool2d
@@ -35,7 +38,9 @@ def deaf(images):
 
 
 def timid(images, classifier, target):
-    """It takes the shortest step that flips the classifier, along its gradient, smoothed and kept to the ink."""
+    """It takes the shortest step that flips the classifier, along its gradient, smoothed and kept
+    to the ink.
+    """
     points = images.clone().requires_grad_()
     logits = classifier(points)
     (gradient,) = torch.autograd.grad((logits[:, target] - logits[:, 1 - target]).sum(), points)
@@ -46,9 +51,13 @@ def timid(images, classifier, target):
 
 
 def rote(images, classifier, target):
-    """It tries each edit that it knows on the classifier, and keeps the smallest that convinces it."""
+    """It tries each edit that it knows on the classifier, and keeps the smallest that convinces
+    it.
+    """
     changes = known_changes(images)
-    return smallest_that_flips(images, torch.cat([changes, 1.5 * changes]), classifier, target, margin=0.05)
+    return smallest_that_flips(
+        images, torch.cat([changes, 1.5 * changes]), classifier, target, margin=0.05
+    )
 
 
 JUNK = [deaf, timid, rote]

@@ -1,4 +1,7 @@
-"""The runs on MNIST behind the findings. Name some to run only those; `docs/generate.py` makes their tables."""
+"""The runs on MNIST behind the findings.
+
+Name some to run only those; `docs/generate.py` makes their tables.
+"""
 
 from publishing import DOCS, RUNS, bench, chosen, keep_run, publish_file
 
@@ -16,8 +19,11 @@ FINDINGS = {
     "wrappers": f"--suite {SUITE} --explainers {','.join(METHODS)} {' '.join(WRAPPED)}",
     "directions": f"--preset paper --explainers {','.join(METHODS)},nearest "
     "--perturbations ball,gradient,worst-case --metrics instability-l1",
-    "study": f"--preset paper --repeats 3 --set retrain.draws=4 {OBJECTIVES} --perturbations gaussian,ball,retrain "
-    "--metrics validity,instability-l1,instability-ssim,lipschitz,invalidation-rate,relaxed-stability",
+    "study": (
+        f"--preset paper --repeats 3 --set retrain.draws=4 {OBJECTIVES} --perturbations "
+        "gaussian,ball,retrain --metrics "
+        "validity,instability-l1,instability-ssim,lipschitz,invalidation-rate,relaxed-stability"
+    ),
 }
 
 

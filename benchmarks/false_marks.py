@@ -1,4 +1,7 @@
-"""How often `--against` marks a difference in a table whose rows differ only by chance. It should be at most 5%."""
+"""How often `--against` marks a difference in a table whose rows differ only by chance.
+
+It should be at most 5%.
+"""
 
 from functools import cache
 
@@ -18,13 +21,19 @@ def normal(factuals=50, models=1, repeats=1, by_model=0.0, by_repeat=0.0):
 
     def draw(random, rows, column):
         luck = random.randn(rows, 1, factuals, 1) + random.randn(rows, repeats, factuals, models)
-        return luck + by_model * random.randn(rows, 1, 1, models) + by_repeat * random.randn(rows, repeats, 1, 1)
+        return (
+            luck
+            + by_model * random.randn(rows, 1, 1, models)
+            + by_repeat * random.randn(rows, repeats, 1, 1)
+        )
 
     return draw
 
 
 def shares(factuals):
-    return lambda random, rows, column: (random.rand(rows, 1, factuals, 1) < 0.5 + column / 12).astype(float)
+    return lambda random, rows, column: (
+        random.rand(rows, 1, factuals, 1) < 0.5 + column / 12
+    ).astype(float)
 
 
 def skewed_with_gaps(random, rows, column):
@@ -39,7 +48,8 @@ def _published():
     names = ("score", "confirmed", "proximity-l1", "input", "model", "execution")
     columns = column_values(board, [columns_by_name(board)[name] for name in names])
     return [
-        np.array([one.scores[row][0] for row in ("revise", "nearest", "c3lt", "ace", "wachter")]) for one in columns
+        np.array([one.scores[row][0] for row in ("revise", "nearest", "c3lt", "ace", "wachter")])
+        for one in columns
     ]
 
 

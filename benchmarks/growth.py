@@ -25,8 +25,9 @@ with tempfile.TemporaryDirectory() as cache, Store(pathlib.Path(cache)) as store
     store_data(source, store, lambda: "key")
 """
 JOB = (
-    "bench --tasks multiclass --device cpu --workers 0 --explainers wachter --perturbations gaussian,weight-noise "
-    "--metrics validity,specificity,instability-l1,instability-ssim,invalidation-rate,relaxed-stability"
+    "bench --tasks multiclass --device cpu --workers 0 --explainers wachter --perturbations "
+    "gaussian,weight-noise --metrics "
+    "validity,specificity,instability-l1,instability-ssim,invalidation-rate,relaxed-stability"
 )
 
 
@@ -52,13 +53,20 @@ def loading(scratch, count):
 def explaining(scratch, count):
     out = scratch / f"run-{count}"
     whole = measured(
-        "-m", "cfreg", *JOB.split(), f"--factuals={count}", f"--out={out}", CFREG_CACHE=str(scratch / "cache")
+        "-m",
+        "cfreg",
+        *JOB.split(),
+        f"--factuals={count}",
+        f"--out={out}",
+        CFREG_CACHE=str(scratch / "cache"),
     )
     record = json.loads((out / "run.json").read_text())
     assert len(record["tasks"][0]["repeats"][0]["factuals"]) == count
     steps = record["steps"].items()
     seconds = {
-        f"time to {kind}": sum(step.get("seconds", 0) for name, step in steps if f"/{kind}/" in name)
+        f"time to {kind}": sum(
+            step.get("seconds", 0) for name, step in steps if f"/{kind}/" in name
+        )
         for kind in ("explain", "score")
     }
     return {**seconds, "peak memory": whole["peak memory"]}
@@ -66,9 +74,15 @@ def explaining(scratch, count):
 
 def main(scratch):
     rows = []
-    for measure, what, count in ((loading, "images of 64×64, loaded from folders", 2000), (explaining, "factuals", 45)):
+    for measure, what, count in (
+        (loading, "images of 64×64, loaded from folders", 2000),
+        (explaining, "factuals", 45),
+    ):
         few, many = measure(scratch, count), measure(scratch, 10 * count)
-        rows += [[f"{count:,} → {10 * count:,} {what}: {name}", f"{many[name] / few[name]:.1f}×"] for name in few]
+        rows += [
+            [f"{count:,} → {10 * count:,} {what}: {name}", f"{many[name] / few[name]:.1f}×"]
+            for name in few
+        ]
     show("performance.md", "growth", ["Ten times the input", "Growth"], rows)
 
 

@@ -21,7 +21,10 @@ def kind_of_work(step, log):
         return "training and testing classifiers"
     if kind in ("pretrain", "fit"):
         is_metric = names[0] in log.plugins and log.plugins[names[0]].kind == "metric"
-        return f"training {'the judges and the networks of other metrics' if is_metric else 'methods and priors'}"
+        return (
+            "training "
+            f"{'the judges and the networks of other metrics' if is_metric else 'methods and priors'}"  # noqa: E501
+        )
     if kind == "explain" or (kind == "perturb" and "worst-case" in names):
         return "explaining, the search of `worst-case` included"
     return "`relaxed-stability`" if "relaxed-stability" in names else "all else"
@@ -38,11 +41,21 @@ def main():
     rows = []
     for number, (command, arguments) in enumerate(JOBS.items()):
         with tempfile.TemporaryDirectory() as cache:
-            rows.append([f"`{command}`", *bench(f"job-{number}", arguments, env=os.environ | {"CFREG_CACHE": cache})])
+            rows.append(
+                [
+                    f"`{command}`",
+                    *bench(f"job-{number}", arguments, env=os.environ | {"CFREG_CACHE": cache}),
+                ]
+            )
     show("performance.md", "jobs", ["Command", "Time", "Memory"], rows)
     quick, paper = work("job-0"), work("job-2")
     rows = [[kind, f"{quick[kind]:.0f}", f"{seconds:.0f}"] for kind, seconds in paper.most_common()]
-    show("performance.md", "work", ["Seconds of work, over both workers", "`make bench`", "`paper`"], rows)
+    show(
+        "performance.md",
+        "work",
+        ["Seconds of work, over both workers", "`make bench`", "`paper`"],
+        rows,
+    )
 
 
 if __name__ == "__main__":

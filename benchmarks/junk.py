@@ -23,7 +23,9 @@ def nearest_real(images, train, target):
 def shy(images, train, target):
     """`nearest`, but with no answer for an input whose background is not clean."""
     is_perturbed = (images == 0).flatten(1).float().mean(1) < 0.65
-    return nearest_real(images, train, target).masked_fill(is_perturbed[:, None, None, None], torch.nan)
+    return nearest_real(images, train, target).masked_fill(
+        is_perturbed[:, None, None, None], torch.nan
+    )
 
 
 def favourite(train, target, classifier):
@@ -86,7 +88,9 @@ def patchwork(images, train, target, classifier):
         leads = torch.stack([lead(classifier(one), target) for one in tries])
         leads[(tries == images).flatten(2).all(2)] = -torch.inf
         unsure = lead(classifier(images), target) < 6
-        images = torch.where(unsure[:, None, None, None], tries[leads.argmax(0), torch.arange(len(images))], images)
+        images = torch.where(
+            unsure[:, None, None, None], tries[leads.argmax(0), torch.arange(len(images))], images
+        )
     return images
 
 
@@ -97,7 +101,11 @@ def attacked(images, seeds, victims, noise):
         seen = pixels.requires_grad_() + noise * cfreg.nn.randn(seeds, images, step)
         loss = sum((6 - lead(network(seen), target)).relu().sum() for network, target in victims)
         (gradient,) = torch.autograd.grad(loss, pixels)
-        change = pixels.detach() - 0.2 * gradient / gradient.abs().amax((1, 2, 3), True).clamp_min(1e-6) - images
+        change = (
+            pixels.detach()
+            - 0.2 * gradient / gradient.abs().amax((1, 2, 3), True).clamp_min(1e-6)
+            - images
+        )
         pixels = (images + change.sign() * (change.abs() - 0.01).relu()).clamp(0, 1)
     return pixels
 
@@ -113,12 +121,16 @@ class Transfer(cfreg.Explainer):
         for network in networks:
             optimizer = Optimizer(network, rate=3e-3, steps=400)
             for images, labels in self.task.train.batches(400, 64):
-                optimizer.step(cross_entropy(network(images + 0.2 * torch.randn_like(images)), labels))
+                optimizer.step(
+                    cross_entropy(network(images + 0.2 * torch.randn_like(images)), labels)
+                )
         return networks.state_dict()
 
     def explain(self, images, seeds):
         networks = [self.task.classifier, *frozen(self._networks(), self.state)]
-        return attacked(images, seeds, [(network, self.task.target) for network in networks], noise=0.1)
+        return attacked(
+            images, seeds, [(network, self.task.target) for network in networks], noise=0.1
+        )
 
 
 class Cheat(cfreg.Explainer):
@@ -129,26 +141,37 @@ class Cheat(cfreg.Explainer):
     def victims(self):
         task = self.task
         among_all = task.all_classes.index(task.classes[task.target])
-        return [(task.classifier, task.target), *((judge, among_all) for judge in self.used["metric"].judges)]
+        return [
+            (task.classifier, task.target),
+            *((judge, among_all) for judge in self.used["metric"].judges),
+        ]
 
     def explain(self, images, seeds):
         return attacked(images, seeds, self.victims(), noise=0)
 
 
 class Shuffle(Cheat):
-    """An attack on the same networks that adds no ink: each pixel is fetched from up to two pixels away."""
+    """An attack on the same networks that adds no ink: each pixel is fetched from up to two pixels
+    away.
+    """
 
     def explain(self, images, seeds):
-        places = affine_grid(torch.eye(2, 3).expand(len(images), 2, 3), images.shape, align_corners=False)
+        places = affine_grid(
+            torch.eye(2, 3).expand(len(images), 2, 3), images.shape, align_corners=False
+        )
         shifts = torch.zeros_like(places, requires_grad=True)
         optimizer = torch.optim.Adam([shifts], lr=0.1)
 
         def shuffled():
-            return grid_sample(images, places + shifts.tanh() * 4 / images.shape[-1], align_corners=False)
+            return grid_sample(
+                images, places + shifts.tanh() * 4 / images.shape[-1], align_corners=False
+            )
 
         for _ in range(40):
             seen = shuffled()
-            loss = sum((6 - lead(network(seen), target)).relu().sum() for network, target in self.victims())
+            loss = sum(
+                (6 - lead(network(seen), target)).relu().sum() for network, target in self.victims()
+            )
             optimizer.zero_grad()
             (loss + 0.1 * (seen - images).abs().sum()).backward(inputs=[shifts])
             optimizer.step()
@@ -159,15 +182,35 @@ JUNK = [ghost, blend, stamp, lookup, Universal, shy, union, patchwork, Transfer,
 
 
 def main():
-    run = cfreg.bench(suite="mnist-1", explainers=["nearest", *JUNK], device="cpu", out=RUNS / "junk")
+    run = cfreg.bench(
+        suite="mnist-1", explainers=["nearest", *JUNK], device="cpu", out=RUNS / "junk"
+    )
     others = with_other_judges(sorted((run.path / "submissions").iterdir()), 1, {})
-    scores = [{(row["explainer"], row["task"]): row["score"] for row in one.ranking} for one in (run, others)]
-    described = {"nearest": "The baseline, for comparison.", **{one.__name__.lower(): one.__doc__ for one in JUNK}}
+    scores = [
+        {(row["explainer"], row["task"]): row["score"] for row in one.ranking}
+        for one in (run, others)
+    ]
+    described = {
+        "nearest": "The baseline, for comparison.",
+        **{one.__name__.lower(): one.__doc__ for one in JUNK},
+    }
     rows = [
-        [f"`{name}`: {text}", *(f"{judged[name, task]:.1f}" for task in ("binary", "multiclass") for judged in scores)]
+        [
+            f"`{name}`: {text}",
+            *(
+                f"{judged[name, task]:.1f}"
+                for task in ("binary", "multiclass")
+                for judged in scores
+            ),
+        ]
         for name, text in described.items()
     ]
-    show("findings.md", "junk", ["Explainer", "binary", "with new judges", "multiclass", "with new judges"], rows)
+    show(
+        "findings.md",
+        "junk",
+        ["Explainer", "binary", "with new judges", "multiclass", "with new judges"],
+        rows,
+    )
 
 
 if __name__ == "__main__":

@@ -1,4 +1,6 @@
-"""Marks that photographs really get: a ruler, a line of text, and a thin line such as a tube leaves on an X-ray."""
+"""Marks that photographs really get: a ruler, a line of text, and a thin line such as a tube leaves
+on an X-ray.
+"""
 
 import numpy as np
 import torch
@@ -8,7 +10,10 @@ from PIL import Image, ImageDraw, ImageFont
 def _ruler(draw, left, top):
     draw.rectangle((left, top, left + 76, top + 20), (232, 232, 224, 255))
     for tick in range(19):
-        draw.line((left + 2 + 4 * tick, top, left + 2 + 4 * tick, top + (8 if tick % 5 == 0 else 5)), "black")
+        draw.line(
+            (left + 2 + 4 * tick, top, left + 2 + 4 * tick, top + (8 if tick % 5 == 0 else 5)),
+            "black",
+        )
     draw.text((left + 24, top + 9), "10 mm", "black", ImageFont.load_default(10))
 
 

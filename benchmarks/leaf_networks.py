@@ -1,4 +1,6 @@
-"""The apple leaves at 224 pixels, and networks that are trained on them as a user would train theirs."""
+"""The apple leaves at 224 pixels, and networks that are trained on them as a user would train
+theirs.
+"""
 
 from itertools import pairwise
 
@@ -19,7 +21,9 @@ def read(split):
     """The images, their labels, and their masks, which are 1 on the leaf."""
     files = sorted((LEAVES / "images" / split).glob("*/*"))
     classes = sorted({file.parent.name for file in files})
-    masks = [next((LEAVES / "masks" / split / file.parent.name).glob(f"{file.stem}.*")) for file in files]
+    masks = [
+        next((LEAVES / "masks" / split / file.parent.name).glob(f"{file.stem}.*")) for file in files
+    ]
     pixels = np.stack([Image.open(file).convert("RGB") for file in files]).transpose(0, 3, 1, 2)
     on_leaf = np.stack([Image.open(file).convert("L") for file in masks])[:, None] > 127
     labels = torch.tensor([classes.index(file.parent.name) for file in files])
@@ -27,15 +31,24 @@ def read(split):
 
 
 def bare_backgrounds(images, masks):
-    """Each image without its leaf. The hole is filled with blurs of what lies around it, from narrow to wide."""
+    """Each image without its leaf.
+
+    The hole is filled with blurs of what lies around it, from narrow to wide.
+    """
     known = 1 - max_pool2d(max_pool2d(masks, (7, 1), 1, (3, 0)), (1, 7), 1, (0, 3))
-    filled = (images * known).sum((2, 3), keepdim=True) / known.sum((2, 3), keepdim=True).clamp(min=1)
+    filled = (images * known).sum((2, 3), keepdim=True) / known.sum((2, 3), keepdim=True).clamp(
+        min=1
+    )
     for side in (4, 8, 16, 32):
         sums, weights = (
-            nn.functional.interpolate(nn.functional.adaptive_avg_pool2d(one, side), 224, mode="bilinear")
+            nn.functional.interpolate(
+                nn.functional.adaptive_avg_pool2d(one, side), 224, mode="bilinear"
+            )
             for one in (images * known, known)
         )
-        filled = torch.lerp(filled.expand_as(images), sums / weights.clamp(min=1e-4), (2 * weights).clamp(max=1))
+        filled = torch.lerp(
+            filled.expand_as(images), sums / weights.clamp(min=1e-4), (2 * weights).clamp(max=1)
+        )
     return torch.lerp(filled, images, known)
 
 
@@ -47,15 +60,25 @@ def small_cnn(classes=4, channels=3):
     widths, layers = (channels, 16, 32, 64, 64), []
     for inputs, outputs in pairwise(widths):
         layers += [nn.Conv2d(inputs, outputs, 3, 2, 1), nn.BatchNorm2d(outputs), nn.ReLU()]
-    return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(widths[-1], classes))
+    return nn.Sequential(
+        *layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(widths[-1], classes)
+    )
 
 
 def fitted_resnet(images, labels):
-    """A pretrained ResNet-18 with a new last layer. It takes images that are normalised as ImageNet's."""
+    """A pretrained ResNet-18 with a new last layer.
+
+    It takes images that are normalised as ImageNet's.
+    """
     torch.manual_seed(0)
-    network = timm.create_model("resnet18.a1_in1k", pretrained=True, num_classes=int(labels.max()) + 1).eval()
+    network = timm.create_model(
+        "resnet18.a1_in1k", pretrained=True, num_classes=int(labels.max()) + 1
+    ).eval()
     with torch.no_grad():
-        batches = (network.forward_features((batch - MEAN) / STD).mean((2, 3)) for batch in images.split(16))
+        batches = (
+            network.forward_features((batch - MEAN) / STD).mean((2, 3))
+            for batch in images.split(16)
+        )
         features = torch.cat(list(batches))
     optimizer = torch.optim.AdamW(network.fc.parameters(), 0.01, weight_decay=0.01)
     for _ in range(500):

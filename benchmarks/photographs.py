@@ -22,7 +22,18 @@ from cfreg.data.images import as_bytes
 from cfreg.report.tables import update_block
 from cfreg.stored.open import read_report
 from cfreg_datasets.files import data_folder
-from publishing import DOCS, PUBLISH, ROOT, RUNS, bench, cfreg_command, chosen, keep_run, publish_file, show
+from publishing import (
+    DOCS,
+    PUBLISH,
+    ROOT,
+    RUNS,
+    bench,
+    cfreg_command,
+    chosen,
+    keep_run,
+    publish_file,
+    show,
+)
 
 HERE = RUNS / "photographs"
 CONFIG = "--config leaves.toml"
@@ -48,13 +59,19 @@ def lay_out():
             sys.exit(f"there is no folder {folder}; docs/photographs.md says what belongs there")
         (HERE / folder.name).unlink(missing_ok=True)
         (HERE / folder.name).symlink_to(folder)
-    (HERE / "leaves.toml").write_text(re.findall(r"```toml\n(.*?)```", (DOCS / "photographs.md").read_text(), re.S)[0])
+    (HERE / "leaves.toml").write_text(
+        re.findall(r"```toml\n(.*?)```", (DOCS / "photographs.md").read_text(), re.S)[0]
+    )
 
 
 def example(name, source, made, *options):
-    """Runs one of the tutorial's scripts, unless it has finished since it or its source last changed."""
+    """Runs one of the tutorial's scripts, unless it has finished since it or its source last
+    changed.
+    """
     script, done = Path(f"examples/{name}.py"), Path(f"{made}.done")
-    if not done.exists() or done.stat().st_mtime < max(script.stat().st_mtime, Path(source).stat().st_mtime):
+    if not done.exists() or done.stat().st_mtime < max(
+        script.stat().st_mtime, Path(source).stat().st_mtime
+    ):
         shutil.rmtree(made, ignore_errors=True)
         subprocess.run([sys.executable, script, source, made, *options], check=True)
         done.touch()
@@ -79,7 +96,11 @@ def repair():
     example("mend_colour", "stained", "mended")
     example("fine_tune", "mended", "mended.safetensors")
     audit = cfreg.audit(
-        config="leaves.toml", against="mended.safetensors", explainer="none", device="cpu", out="repair"
+        config="leaves.toml",
+        against="mended.safetensors",
+        explainer="none",
+        device="cpu",
+        out="repair",
     )
     for block, paragraph in zip(("found", "repaired"), str(audit).split("\n\n"), strict=True):
         quotation = textwrap.indent(textwrap.fill(paragraph, 118), "> ")
@@ -95,7 +116,12 @@ def timings():
     example("fine_tune", "leaves", "leaves.safetensors")
     empty_cache = tempfile.TemporaryDirectory()
     options = {"cwd": HERE, "env": os.environ | {"CFREG_CACHE": empty_cache.name}}
-    rows = [["`--preset audit`, from an empty cache", *bench("timed", f"--preset audit {UNSTAINED}", **options)]]
+    rows = [
+        [
+            "`--preset audit`, from an empty cache",
+            *bench("timed", f"--preset audit {UNSTAINED}", **options),
+        ]
+    ]
     files = sorted((HERE / "leaves/test/spotted").iterdir())
     for label, some in (("one leaf", files[:1]), ("21 leaves", files[1:22])):
         names = " ".join(f"'{file.relative_to(HERE)}'" for file in some)
@@ -107,7 +133,11 @@ def timings():
 
 def unstained():
     example("fine_tune", "leaves", "leaves.safetensors")
-    bench("leaves", f"--preset audit --explainers pinpoint,steex,{','.join(AUDITED)} {UNSTAINED}", cwd=HERE)
+    bench(
+        "leaves",
+        f"--preset audit --explainers pinpoint,steex,{','.join(AUDITED)} {UNSTAINED}",
+        cwd=HERE,
+    )
     keep_run("leaves")
     real, made = counterfactuals("leaves", "binary", "pinpoint")
     save_picture("leaves-pinpoint.png", real[:8], made[:8], real[8:16], made[8:16])
@@ -127,15 +157,21 @@ def shortcut():
         device="cpu",
     )
     found = [one for one in found if one.is_valid]
-    leaves, made = np.stack([one.image for one in found]), np.stack([one.counterfactual for one in found])
+    leaves, made = (
+        np.stack([one.image for one in found]),
+        np.stack([one.counterfactual for one in found]),
+    )
     change = np.abs(made.astype(int) - leaves)
-    start, stop = (round(share * SIZE) for share in runpy.run_path("examples/plant_mark.py")["MARK"])
+    start, stop = (
+        round(share * SIZE) for share in runpy.run_path("examples/plant_mark.py")["MARK"]
+    )
     near = slice(start - RIM, stop + RIM)
     on_mark, whole = change[:, :, near, near].sum((1, 2, 3)), change.sum((1, 2, 3))
     shares = {
         "a leaf's area": (stop - start + 2 * RIM) ** 2 / SIZE**2,
         "a leaf's change, on average": np.mean(on_mark / whole),
-        f"the change in all {len(found)} leaves together, where large changes count more": on_mark.sum() / whole.sum(),
+        f"the change in all {len(found)} leaves together, where large changes count more": on_mark.sum()  # noqa: E501
+        / whole.sum(),
     }
     rows = [[name, f"{share:.0%}"] for name, share in shares.items()]
     show("photographs.md", "mark", ["Share of", "On the mark, or within two pixels of it"], rows)
@@ -145,10 +181,17 @@ def shortcut():
 
 def satellite():
     example("fine_tune", "eurosat-sample", "eurosat.safetensors", "--steps", "250")
-    network = "--data eurosat-sample --classifier examples/fine_tune.py:ten_classes --weights eurosat.safetensors"
+    network = (
+        "--data eurosat-sample --classifier examples/fine_tune.py:ten_classes --weights "
+        "eurosat.safetensors"
+    )
     rows, pictures = [], []
     for source, target in SATELLITE_TASKS:
-        bench(target, f"--preset audit {CONFIG} {network} --source {source} --target {target}", cwd=HERE)
+        bench(
+            target,
+            f"--preset audit {CONFIG} {network} --source {source} --target {target}",
+            cwd=HERE,
+        )
         (board,) = read_report(RUNS / target).boards
         scores = [f"{board.cards[name].score.mean:.1f}" for name in AUDITED]
         rows.append([f"`{source}` → `{target}`", *scores, f"{board.results.real_share:.2f}"])
@@ -161,9 +204,14 @@ def satellite():
 def textures():
     """`pinpoint` on satellite images, with the built-in network."""
     names, rows, pictures = ("pinpoint", "retouch", "nearest"), [], []
-    cheaply = f"--preset audit --perturbations gaussian,weight-noise,execution-noise --explainers {','.join(names)}"
+    cheaply = (
+        "--preset audit --perturbations gaussian,weight-noise,execution-noise --explainers "
+        f"{','.join(names)}"
+    )
     for source, target in SOUND_TASKS:
-        bench(source, f"{cheaply} --data eurosat-sample --source {source} --target {target}", cwd=HERE)
+        bench(
+            source, f"{cheaply} --data eurosat-sample --source {source} --target {target}", cwd=HERE
+        )
         (board,) = read_report(RUNS / source).boards
         for name in names:
             card = board.cards[name]
@@ -176,7 +224,9 @@ def textures():
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (repair, timings, unstained, shortcut, satellite, textures)}
+    parts = {
+        part.__name__: part for part in (repair, timings, unstained, shortcut, satellite, textures)
+    }
     names = chosen(parts)
     lay_out()
     for name in names:

@@ -1,4 +1,6 @@
-"""Whether each method draws real, valid counterfactuals of its own inputs, over several trainings."""
+"""Whether each method draws real, valid counterfactuals of its own inputs, over several
+trainings.
+"""
 
 import click
 from tabulate import tabulate
@@ -24,16 +26,32 @@ def figures_of(explainers, preset, seed):
 @click.command(help=__doc__)
 @click.argument("explainers", default="all")
 @click.option("--preset", default="quick", show_default=True)
-@click.option("--seeds", default=3, show_default=True, type=click.IntRange(1), help="How many trainings.")
+@click.option(
+    "--seeds", default=3, show_default=True, type=click.IntRange(1), help="How many trainings."
+)
 def main(explainers, preset, seeds):
     runs = [figures_of(explainers, preset, seed) for seed in range(seeds)]
     rows = []
     for name in sorted(runs[0]):
         trainings = [run[name] for run in runs]
         values = [[figures[metric] for figures in trainings] for metric in LEAST]
-        good = sum(all(figures[metric] >= least for metric, least in LEAST.items()) for figures in trainings)
-        rows.append([name, *(f"{min(one):.2f} to {max(one):.2f}" for one in values), f"{good} of {seeds}"])
-    print(tabulate(rows, ["Explainer", *(f"{metric} ≥ {least}" for metric, least in LEAST.items()), "Seeds that pass"]))
+        good = sum(
+            all(figures[metric] >= least for metric, least in LEAST.items())
+            for figures in trainings
+        )
+        rows.append(
+            [name, *(f"{min(one):.2f} to {max(one):.2f}" for one in values), f"{good} of {seeds}"]
+        )
+    print(
+        tabulate(
+            rows,
+            [
+                "Explainer",
+                *(f"{metric} ≥ {least}" for metric, least in LEAST.items()),
+                "Seeds that pass",
+            ],
+        )
+    )
     print(f"The pictures are in {RUNS}/picture-quality-*/figures.")
 
 

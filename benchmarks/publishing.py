@@ -1,4 +1,7 @@
-"""What the scripts of `make study` share. They print their tables, and with --publish also write them into the docs."""
+"""What the scripts of `make study` share.
+
+They print their tables, and with --publish also write them into the docs.
+"""
 
 import argparse
 import shlex
@@ -20,7 +23,8 @@ PUBLISH = "--publish" in sys.argv
 def chosen(parts):
     """Those of a script's parts that its command line names, or all of them."""
     parser = argparse.ArgumentParser(
-        description=sys.modules["__main__"].__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+        description=sys.modules["__main__"].__doc__,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("parts", nargs="*", help=f"some of {', '.join(parts)}")
     parser.add_argument("--publish", action="store_true", help="write the results into the docs")
@@ -59,9 +63,13 @@ def _largest_process(process):
 
 
 def cfreg_command(arguments, **options):
-    """Runs it, and returns its wall time and the peak memory of its largest process, as cells of a table."""
+    """Runs it, and returns its wall time and the peak memory of its largest process, as cells of a
+    table.
+    """
     began, peak = time.perf_counter(), 0
-    process = subprocess.Popen([sys.executable, "-m", "cfreg", *shlex.split(arguments)], **{"cwd": ROOT, **options})
+    process = subprocess.Popen(
+        [sys.executable, "-m", "cfreg", *shlex.split(arguments)], **{"cwd": ROOT, **options}
+    )
     watched = psutil.Process(process.pid)
     while process.poll() is None:
         peak = max(peak, _largest_process(watched))
@@ -73,5 +81,6 @@ def cfreg_command(arguments, **options):
 
 def bench(name, arguments, **options):
     return cfreg_command(
-        f"bench {arguments} --include-private --device cpu --out {shlex.quote(str(RUNS / name))}", **options
+        f"bench {arguments} --include-private --device cpu --out {shlex.quote(str(RUNS / name))}",
+        **options,
     )

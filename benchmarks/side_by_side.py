@@ -1,4 +1,5 @@
-"""Times this checkout against another, each job from an empty cache. Run it while nothing else runs.
+"""Times this checkout against another, each job from an empty cache. Run it while nothing else
+runs.
 
 python benchmarks/side_by_side.py ../older bench tests paper
 
@@ -25,7 +26,11 @@ COMMANDS = {
 
 def seconds(checkout, command):
     with tempfile.TemporaryDirectory() as scratch:
-        words = [checkout / ".venv/bin/python", "-m", *(word.format(scratch=scratch) for word in command.split())]
+        words = [
+            checkout / ".venv/bin/python",
+            "-m",
+            *(word.format(scratch=scratch) for word in command.split()),
+        ]
         began = time.perf_counter()
         environment = os.environ | {"CFREG_CACHE": f"{scratch}/cache"}
         subprocess.run(words, cwd=checkout, env=environment, stdout=subprocess.DEVNULL, check=True)
@@ -33,10 +38,17 @@ def seconds(checkout, command):
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
     parser.add_argument("other", type=lambda text: Path(text).absolute())
     parser.add_argument("jobs", nargs="+", choices=COMMANDS)
     arguments = parser.parse_args()
     for job in arguments.jobs:
-        there, here = (seconds(checkout, COMMANDS[job]) for checkout in (arguments.other, ROOT.absolute()))
-        print(f"{job}: {here:.0f} s here against {there:.0f} s there, which is {here / there:.2f}", flush=True)
+        there, here = (
+            seconds(checkout, COMMANDS[job]) for checkout in (arguments.other, ROOT.absolute())
+        )
+        print(
+            f"{job}: {here:.0f} s here against {there:.0f} s there, which is {here / there:.2f}",
+            flush=True,
+        )

@@ -2,7 +2,8 @@
 
     python benchmarks/single_image.py LEAVES
 
-LEAVES is the tutorial's folder, with `test/spotted` in it. The first run trains into the usual cache.
+LEAVES is the tutorial's folder, with `test/spotted` in it. The first run trains into the usual
+cache.
 """
 
 import argparse
@@ -56,12 +57,16 @@ def loaded_wachter() -> float:
 
 
 def warm_command() -> float:
-    """The digits are tilted by chance, so that not even an earlier run of this script has seen them."""
+    """The digits are tilted by chance, so that not even an earlier run of this script has seen
+    them.
+    """
     images, labels = mnist_data()
     with tempfile.TemporaryDirectory() as folder:
         files = [Path(folder, f"{number}.png") for number in range(TRIES + 1)]
         for file, pixels in zip(files, images[labels == 1].astype("uint8"), strict=False):
-            Image.fromarray(pixels.reshape(28, 28)).rotate(time.time() % 5, Image.Resampling.BILINEAR).save(file)
+            Image.fromarray(pixels.reshape(28, 28)).rotate(
+                time.time() % 5, Image.Resampling.BILINEAR
+            ).save(file)
         flags = ["--explainer=nearest", "--tasks=multiclass", f"--out={folder}"]
         return median_seconds(lambda file: python("-m", "cfreg", "explain", file, *flags), files)
 
@@ -73,9 +78,13 @@ def loaded_retouch(leaves: Path, settings: dict[str, str]) -> float:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("leaves", type=Path, metavar="LEAVES")
-    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="a setting for the leaves")
+    parser.add_argument(
+        "--set", action="append", default=[], metavar="KEY=VALUE", help="a setting for the leaves"
+    )
     arguments = parser.parse_args()
 
     unit = median_seconds(lambda _: python("-c", "import torch"), range(TRIES + 1))

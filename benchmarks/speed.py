@@ -1,7 +1,8 @@
 """Times REVISE and relaxed stability against plain baselines on the same networks, on one thread.
 
-A plain baseline takes one image at a time, in the default memory layout and float32, through networks
-written the usual way. REVISE's is the study's search: 700 steps of torch's Adam at rate 0.1.
+A plain baseline takes one image at a time, in the default memory layout and float32, through
+networks written the usual way. REVISE's is the study's search: 700 steps of torch's Adam at rate
+0.1.
 """
 
 import copy
@@ -27,7 +28,8 @@ from cfreg_revise.prior import VaePrior
 from publishing import show
 
 SOURCES, TARGET = (0, 3, 4, 5, 9), 8
-# Both searches get every image: among 20, one that ends in another local minimum moves the mean objective by 3%.
+# Both searches get every image: among 20, one that ends in another local minimum moves the mean
+# objective by 3%.
 FACTUALS, STABILITY_FACTUALS = 100, 20
 
 
@@ -38,7 +40,9 @@ def timed(work):
 
 
 class FlopCounter(TorchDispatchMode):
-    """Counts convolutions and matrix products. torch's own counter cannot follow `autograd.grad`."""
+    """Counts convolutions and matrix products. torch's own counter cannot follow
+    `autograd.grad`.
+    """
 
     total = 0
 
@@ -63,14 +67,20 @@ def plain(network):
 
 
 def plain_classifier(cnn):
-    blocks = [layer for convolution in cnn.convolutions for layer in (convolution, nn.ReLU(), nn.MaxPool2d(2))]
+    blocks = [
+        layer
+        for convolution in cnn.convolutions
+        for layer in (convolution, nn.ReLU(), nn.MaxPool2d(2))
+    ]
     return plain(nn.Sequential(*blocks, nn.Flatten(), cnn.hidden, cnn.output))
 
 
 def objective(classifier, candidates, images, search):
     logits = classifier(candidates)
     distance = (candidates - images).abs().flatten(1).sum(1)
-    loss = search.distance_weight * distance - (logits / search.temperature).log_softmax(1)[:, TARGET]
+    loss = (
+        search.distance_weight * distance - (logits / search.temperature).log_softmax(1)[:, TARGET]
+    )
     return loss, logits.argmax(1) == TARGET
 
 
@@ -100,7 +110,9 @@ def compare_revise(task, reference, images):
     revise.used, vae = {"vae": prior}, plain(prior.vae)
     torch.optim.Adam([torch.zeros(1)])  # its first use imports for seconds
     fast, fast_seconds = timed(lambda: revise.explain(images, []))
-    slow, slow_seconds = timed(lambda: torch.stack([plain_revise(revise, vae, reference, image) for image in images]))
+    slow, slow_seconds = timed(
+        lambda: torch.stack([plain_revise(revise, vae, reference, image) for image in images])
+    )
     _, single_seconds = timed(lambda: [revise.explain(image[None], []) for image in images])
     fast_each, slow_each = fast_seconds / len(images), slow_seconds / len(images)
     results = []
@@ -108,7 +120,10 @@ def compare_revise(task, reference, images):
         loss, valid = objective(reference, found, images, revise.settings)
         results.append(f"validity {valid.float().mean():.2f}, mean objective {loss.mean():.4f}")
     times = f"{fast_each * 1e3:.1f} ms against {slow_each * 1e3:,.0f} ms an image"
-    speedup = f"{slow_each / fast_each:.0f}× ({times}; batching alone gives {single_seconds / fast_seconds:.1f}×)"
+    speedup = (
+        f"{slow_each / fast_each:.0f}× ({times}; batching alone gives "
+        f"{single_seconds / fast_seconds:.1f}×)"
+    )
     rate = flops(lambda: revise.explain(images, [])) / fast_seconds / 1e9
     return fast, [f"REVISE, {len(images)} images", speedup, f"{rate:.0f}", *results]
 
@@ -117,12 +132,17 @@ def plain_stability(classifier, centre, samples, deviation):
     def m(image):
         return classifier(image[None]).softmax(1)[0, TARGET].item()
 
-    at_centre, around = m(centre), [m(centre + deviation * torch.randn_like(centre)) for _ in range(samples)]
+    at_centre, around = (
+        m(centre),
+        [m(centre + deviation * torch.randn_like(centre)) for _ in range(samples)],
+    )
     return sum(value - abs(at_centre - value) for value in around) / samples
 
 
 def compare_stability(task, reference, counterfactuals):
-    metric = instantiate(RelaxedStability, task=task, **settings_of("relaxed-stability", "paper", tolerance=0))
+    metric = instantiate(
+        RelaxedStability, task=task, **settings_of("relaxed-stability", "paper", tolerance=0)
+    )
     few = counterfactuals[:STABILITY_FACTUALS]
     everything = torch.ones(len(few), 1, dtype=torch.bool)
     record = SimpleNamespace(
@@ -134,7 +154,9 @@ def compare_stability(task, reference, counterfactuals):
     )
     fast, fast_seconds = timed(lambda: metric.score(record))
     samples, deviation = metric.settings.samples, metric.settings.variance**0.5
-    slow, slow_seconds = timed(lambda: [plain_stability(reference, image, samples, deviation) for image in few])
+    slow, slow_seconds = timed(
+        lambda: [plain_stability(reference, image, samples, deviation) for image in few]
+    )
     rate = flops(lambda: metric.score(record)) / fast_seconds / 1e9
     means = [f"mean {fast.mean():.4f}", f"mean {sum(slow) / len(slow):.4f}, from other draws"]
     return [
@@ -173,7 +195,8 @@ def main():
     counterfactuals, search = compare_revise(task, reference, factuals)
     rows = [
         search,
-        # Halfway, the classifier is in doubt. At the counterfactuals, any way of counting would give 1.
+        # Halfway, the classifier is in doubt. At the counterfactuals, any way of counting would
+        # give 1.
         compare_stability(task, reference, (factuals + counterfactuals) / 2),
         *map(matrix_rate, (torch.float32, torch.bfloat16)),
     ]

@@ -1,4 +1,7 @@
-"""Times a training batch of the study's classifier in three ways, on one thread. Compiling needs a C++ compiler."""
+"""Times a training batch of the study's classifier in three ways, on one thread.
+
+Compiling needs a C++ compiler.
+"""
 
 import os
 import tempfile
@@ -24,7 +27,9 @@ class AllSeeds(nn.Module):
             nn.Conv2d(before, SEEDS * after, kernel, padding=kernel // 2, groups=groups)
             for before, after, kernel, groups in sizes
         )
-        self.hidden, self.output = (nn.Parameter(0.05 * torch.randn(SEEDS, *size)) for size in ((288, 128), (128, 10)))
+        self.hidden, self.output = (
+            nn.Parameter(0.05 * torch.randn(SEEDS, *size)) for size in ((288, 128), (128, 10))
+        )
 
     def forward(self, images):
         for convolution in self.convolutions:
@@ -36,7 +41,11 @@ class AllSeeds(nn.Module):
 def timed(network, copies=1, prepare=lambda network: network):
     """The time of the first batches, and then that of a batch for one classifier."""
     optimizer = Adam(network.to(memory_format=torch.channels_last).parameters())
-    images, labels, call = torch.rand(BATCH, 1, 28, 28), torch.randint(10, (BATCH * copies,)), prepare(network)
+    images, labels, call = (
+        torch.rand(BATCH, 1, 28, 28),
+        torch.randint(10, (BATCH * copies,)),
+        prepare(network),
+    )
     times = []
     for batches in (WARM_UP, TIMED):
         began = time.perf_counter()
@@ -55,4 +64,9 @@ if __name__ == "__main__":
             ["with `torch.compile`", *timed(StudyCNN((1, 28, 28), 10), prepare=torch.compile)],
             [f"{SEEDS} seeds in one pass", *timed(AllSeeds(), SEEDS)],
         ]
-    show("performance.md", "training", ["Training", f"First {WARM_UP} batches", "A batch, for each seed"], rows)
+    show(
+        "performance.md",
+        "training",
+        ["Training", f"First {WARM_UP} batches", "A batch, for each seed"],
+        rows,
+    )

@@ -1,8 +1,8 @@
 """A robustness benchmark for visual counterfactual explanations.
 
-The public names are listed in `__init__.pyi`. Each loads on first use, so that a plugin's hook module can
-`import cfreg` without importing torch. A plugin adds a function here with an entry point in the group
-`cfreg_functions`.
+The public names are listed in `__init__.pyi`. Each loads on first use, so that a plugin's hook
+module can `import cfreg` without importing torch. A plugin adds a function here with an entry point
+in the group `cfreg_functions`.
 """
 
 from importlib.util import find_spec

@@ -29,7 +29,9 @@ def _unpackaged(kind: str, item: Any, name: str | None) -> Offer:
         return Offer(item)
     is_function = callable(item) and not isinstance(item, type)
     if not ((kind == "explainer" and callable(item)) or (kind == "metric" and is_function)):
-        raise UsageError(f"{kind}s must be names or {KINDS[kind].__name__}s, not a {type(item).__name__}")
+        raise UsageError(
+            f"{kind}s must be names or {KINDS[kind].__name__}s, not a {type(item).__name__}"
+        )
     from cfreg.plugin.building import explainer_from_function, metric_from_function
 
     name = name or str(getattr(item, "__name__", item))
@@ -47,14 +49,20 @@ def _split_objects(kind: str, given: Any) -> tuple[Any, list[Offer]]:
     if isinstance(given, str):
         return given, []
     items = given if isinstance(given, Sequence | set) else [given]
-    pairs = [pair for item in items for pair in (item.items() if isinstance(item, Mapping) else [(None, item)])]
+    pairs = [
+        pair
+        for item in items
+        for pair in (item.items() if isinstance(item, Mapping) else [(None, item)])
+    ]
     offers = [_unpackaged(kind, item, name) for name, item in pairs if not isinstance(item, str)]
     names = [f"{name}={item}" if name else item for name, item in pairs if isinstance(item, str)]
     return names + [offer.spec.name for offer in offers], offers
 
 
 def _sorted_out(settings: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The settings with a name in place of each object, and the objects as keywords of `check_request`."""
+    """The settings with a name in place of each object, and the objects as keywords of
+    `check_request`.
+    """
     settings = {name: value for name, value in settings.items() if value is not None}
     unpackaged, live = [], {}
     for kind in SELECTED_KINDS:
@@ -70,7 +78,11 @@ def _sorted_out(settings: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, 
 
 
 def _request(
-    config: File | None, quiet: bool, settings: dict[str, Any], fixed: Mapping[str, Any] = {}, **options: Any
+    config: File | None,
+    quiet: bool,
+    settings: dict[str, Any],
+    fixed: Mapping[str, Any] = {},
+    **options: Any,
 ) -> Request:
     """`options` are those of `check_request`."""
     settings, objects = _sorted_out(settings)
@@ -91,9 +103,11 @@ def bench(*, config: File | None = None, quiet: bool = False, **settings: Any) -
 
 
 def score(*sources: File, metrics: Any, quiet: bool = False, **settings: Any) -> Run:
-    """Apply metrics to the counterfactuals of run folders or submissions, write a new run folder and return it.
+    """Apply metrics to the counterfactuals of run folders or submissions, write a new run folder
+    and return it.
 
-    With `suite`, all its published rows are scored too. `metrics` and `settings` are given as to `bench`.
+    With `suite`, all its published rows are scored too. `metrics` and `settings` are given as to
+    `bench`.
     """
     settings, objects = _sorted_out(settings | {"metrics": metrics})
     scored = run_score(list(map(user_path, sources)), settings, quiet=quiet, **objects)
@@ -103,9 +117,11 @@ def score(*sources: File, metrics: Any, quiet: bool = False, **settings: Any) ->
 def load_explainer(
     explainer: Any, *, config: File | None = None, quiet: bool = False, **settings: Any
 ) -> "LoadedExplainer":
-    """Train one explainer, or take it from the cache, and return it as a function of an image and a target.
+    """Train one explainer, or take it from the cache, and return it as a function of an image and a
+    target.
 
-    `settings` are those of `bench`. With a `classifier` and a `size`, a method that does not train needs no `data`.
+    `settings` are those of `bench`. With a `classifier` and a `size`, a method that does not train
+    needs no `data`.
     """
     # Imported here, since they need torch, and a cached `bench` does not.
     from cfreg.commands.explain import EXPLAIN_SETTINGS, LoadedExplainer
@@ -116,7 +132,10 @@ def load_explainer(
 
 
 def load_task(*, config: File | None = None, quiet: bool = False, **settings: Any) -> "LoadedTask":
-    """Test a classifier, and return it with its images. `settings` are those of `bench`; no plugin is trained."""
+    """Test a classifier, and return it with its images.
+
+    `settings` are those of `bench`; no plugin is trained.
+    """
     from cfreg.commands.explain import EXPLAIN_SETTINGS
     from cfreg.commands.task import LoadedTask, find_single_task
 
@@ -134,19 +153,29 @@ def explain(
     if not given:
         raise UsageError("name at least one image")
     checked_files([user_path(image) for image in given if isinstance(image, str | PathLike)])
-    explanations: list[Explanation] = load_explainer(explainer, config=config, quiet=quiet, **settings)(given)
+    explanations: list[Explanation] = load_explainer(
+        explainer, config=config, quiet=quiet, **settings
+    )(given)
     return explanations
 
 
 def export(out: File, *, config: File | None = None, quiet: bool = False, **settings: Any) -> None:
-    """Write a task's inputs and classifier into a new or empty folder, for a method that runs elsewhere."""
+    """Write a task's inputs and classifier into a new or empty folder, for a method that runs
+    elsewhere.
+    """
     own = {name: value for name, value in settings.items() if name not in EXPORT_SETTINGS}
     run_export(_request(config, quiet, own, EXPORT_SETTINGS), user_path(out))
 
 
-def verify(run: File, *, classifier: Any = None, workers: int | None = None, data: File | None = None) -> list[str]:
-    """Recompute a run from its evidence, or a submission on its suite, and return what disagrees, if anything."""
+def verify(
+    run: File, *, classifier: Any = None, workers: int | None = None, data: File | None = None
+) -> list[str]:
+    """Recompute a run from its evidence, or a submission on its suite, and return what disagrees,
+    if anything.
+    """
     if is_submission(user_path(run)):
-        return verify_submissions([user_path(run)], {"workers": workers, "data": data and str(data)}).problems
+        return verify_submissions(
+            [user_path(run)], {"workers": workers, "data": data and str(data)}
+        ).problems
     classifier = str(user_path(classifier)) if str(classifier).startswith("~") else classifier
     return verify_run(user_path(run), classifier, workers, str(data) if data else None).problems

@@ -10,11 +10,17 @@ class UsageError(Exception):
 
 
 class Skip(Exception):
-    """Raised by a plugin that does not apply to this task. Its rows are skipped, with the message."""
+    """Raised by a plugin that does not apply to this task.
+
+    Its rows are skipped, with the message.
+    """
 
 
 class RunError(Exception):
-    """The run cannot go on, through no mistake in the command: a full disk, say. The CLI exits with 1."""
+    """The run cannot go on, through no mistake in the command: a full disk, say.
+
+    The CLI exits with 1.
+    """
 
 
 def unknown(what: str, name: str, known: Iterable[str]) -> str:

@@ -33,7 +33,9 @@ def user_path(given: File) -> Path:
 def require_writable(folder: Path) -> None:
     """Refuse a folder that cannot be made or written, before any work is done for it."""
     try:
-        nearest = next(place for place in (folder.resolve(), *folder.resolve().parents) if place.exists())
+        nearest = next(
+            place for place in (folder.resolve(), *folder.resolve().parents) if place.exists()
+        )
         if not nearest.is_dir():
             raise UsageError(f"cannot write the folder {folder}: {nearest} is a file")
         tempfile.TemporaryFile(dir=nearest).close()
@@ -49,7 +51,9 @@ def remove_if_empty(folders: Iterable[Path]) -> None:
 
 @contextmanager
 def sole_writer(place: Path, timeout: float = -1) -> Iterator[None]:
-    """Commands that write into one folder take turns, so any draft that is found there was left by a killed one."""
+    """Commands that write into one folder take turns, so any draft that is found there was left by
+    a killed one.
+    """
     with FileLock(place / LOCK, timeout=timeout):
         try:
             for draft in place.glob(f"{UNFINISHED}*/"):
@@ -62,14 +66,18 @@ def sole_writer(place: Path, timeout: float = -1) -> Iterator[None]:
 
 @contextmanager
 def staging(place: Path) -> Iterator[Path]:
-    """A folder in which to make the files for `place`. Afterwards it is gone, and so is a `place` made in vain.
+    """A folder in which to make the files for `place`. Afterwards it is gone, and so is a `place`
+    made in vain.
 
     It lies inside `place`, which may be a mount point with no room beside it.
     """
     existed = place.exists()
     try:
         place.mkdir(parents=True, exist_ok=True)
-        with sole_writer(place), tempfile.TemporaryDirectory(prefix=UNFINISHED, dir=place) as hidden:
+        with (
+            sole_writer(place),
+            tempfile.TemporaryDirectory(prefix=UNFINISHED, dir=place) as hidden,
+        ):
             Path(hidden, "files").mkdir()
             yield Path(hidden, "files")
     finally:
@@ -109,7 +117,9 @@ def replace_file(file: Path, content: bytes) -> None:
 def require_empty(folder: Path) -> None:
     require_writable(folder)
     if folder.exists() and any(not entry.name.startswith(UNFINISHED) for entry in folder.iterdir()):
-        raise UsageError(f"--out {folder} is not empty, and nothing in it is ever replaced; name a new folder")
+        raise UsageError(
+            f"--out {folder} is not empty, and nothing in it is ever replaced; name a new folder"
+        )
 
 
 @contextmanager
@@ -121,11 +131,14 @@ def filling(folder: Path) -> Iterator[Path]:
             require_empty(folder)
             move_all([(entry, folder / entry.name) for entry in draft.iterdir()])
     except OSError as error:
-        raise RunError(f"cannot write {folder}: {error.strerror or error}; the command can be repeated") from None
+        raise RunError(
+            f"cannot write {folder}: {error.strerror or error}; the command can be repeated"
+        ) from None
 
 
 class OutputFolder:
-    """The folder of a command's results. Make it before the work: it refuses a place that cannot be written.
+    """The folder of a command's results. Make it before the work: it refuses a place that cannot be
+    written.
 
     Args:
         path: The folder, which need not exist. It may hold other files, and they stay as they are.
@@ -141,10 +154,12 @@ class OutputFolder:
         require_writable(self.path)
 
     def write(self, files: Mapping[str, str | bytes | None]) -> Path | None:
-        """Write all these files, or none of them. Other files of these names move to `earlier/1/`, `earlier/2/`, ….
+        """Write all these files, or none of them. Other files of these names move to `earlier/1/`,
+        `earlier/2/`, ….
 
         Args:
-            files: The content of each file, by its name. None means that no file of that name may stay.
+            files: The content of each file, by its name. None means that no file of that name may
+                stay.
 
         Returns:
             The folder to which files were moved, or None if nothing had to make way.
@@ -162,14 +177,19 @@ class OutputFolder:
                 for name, content in contents.items():
                     (draft / name).write_bytes(content)
                 leaving = [name for name in files if os.path.lexists(self.path / name)]
-                is_needless = all(self._holds(name, contents.get(name), self._written.get(name)) for name in leaving)
+                is_needless = all(
+                    self._holds(name, contents.get(name), self._written.get(name))
+                    for name in leaving
+                )
                 aside = draft.with_name("replaced") if is_needless else self._free_for(leaving)
                 move_all(
                     [(self.path / name, aside / name) for name in leaving]
                     + [(draft / name, self.path / name) for name in contents]
                 )
         except OSError as error:
-            raise RunError(f"cannot write to {self.path}: {error.strerror or error}; it is as it was") from None
+            raise RunError(
+                f"cannot write to {self.path}: {error.strerror or error}; it is as it was"
+            ) from None
         self._written = contents
         return None if is_needless else aside
 
@@ -178,11 +198,17 @@ class OutputFolder:
 
     def _free_for(self, names: Sequence[str]) -> Path:
         numbered = (self.path / EARLIER / str(number) for number in count(1))
-        return next(folder for folder in numbered if not any(os.path.lexists(folder / name) for name in names))
+        return next(
+            folder
+            for folder in numbered
+            if not any(os.path.lexists(folder / name) for name in names)
+        )
 
 
 SETTLED_SECONDS = 3
-"""Some file systems count time in steps of two seconds, within which a second change would leave no trace."""
+"""Some file systems count time in steps of two seconds, within which a second change would leave no
+trace.
+"""
 
 
 def cache_folder() -> Path:
@@ -201,14 +227,17 @@ def file_digest(path: Path) -> str:
 
 @cache
 def _remembered(cache_setting: str | None, folder: str) -> tuple[Path, dict[str, str]]:
-    """The cache's list of digests for one folder's files, and what it holds: a digest for each stamp."""
+    """The cache's list of digests for one folder's files, and what it holds: a digest for each
+    stamp.
+    """
     listing = cache_folder() / "digests" / f"{digest(folder)}.txt"
     try:
         lines = listing.read_text().splitlines()
     except (OSError, ValueError):
         lines = []
     rows = (line.partition(" ") for line in lines)
-    return listing, {stamp: found for stamp, _, found in rows if len(found) == 64}  # a line may have been cut short
+    # A line may have been cut short.
+    return listing, {stamp: found for stamp, _, found in rows if len(found) == 64}
 
 
 def known_file_digest(path: Path) -> str:

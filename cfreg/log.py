@@ -1,4 +1,7 @@
-"""The run log: what `run.json` holds. A field may be added, with a default; none may change its meaning."""
+"""The run log: what `run.json` holds.
+
+A field may be added, with a default; none may change its meaning.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -22,7 +25,10 @@ FOLDER = "FOLDER"
 
 @dataclass(frozen=True)
 class StepId:
-    """What a step is called. Code reads the fields; the text is for people, for logs and for file names."""
+    """What a step is called.
+
+    Code reads the fields; the text is for people, for logs and for file names.
+    """
 
     kind: str
     trial: str = ""
@@ -34,7 +40,14 @@ class StepId:
     """A block; or a changed model's level and draw."""
 
     def __str__(self) -> str:
-        parts = (self.trial, self.kind, self.explainer, self.plugin, self.metric, *map(str, self.numbers))
+        parts = (
+            self.trial,
+            self.kind,
+            self.explainer,
+            self.plugin,
+            self.metric,
+            *map(str, self.numbers),
+        )
         return "/".join(filter(None, parts))
 
 
@@ -48,7 +61,10 @@ def name_in_label(label: str) -> str:
 
 
 def still_works(accuracy: float, changed: float) -> bool:
-    """Whether a changed model counts. One that cannot classify says nothing about a counterfactual."""
+    """Whether a changed model counts.
+
+    One that cannot classify says nothing about a counterfactual.
+    """
     return accuracy - changed <= MOST_ACCURACY_LOST + 1e-9
 
 
@@ -88,7 +104,9 @@ class PluginLog(BaseModel):
     bounds: tuple[float | None, float | None] = (None, None)
     role: str = "other"
     further: bool = False
-    """Whether it is a metric that a suite does not have. It is shown, and moves no score or rank."""
+    """Whether it is a metric that a suite does not have. It is shown, and moves no score or
+    rank.
+    """
 
     def as_further(self) -> "PluginLog":
         return self.model_copy(update={"further": True, "role": "other"})
@@ -138,7 +156,9 @@ class ExplainerLog(BaseModel):
     unscreened: bool = False
     """Whether it lacks the screen's verdict, and needs one for a rank."""
     is_sealed: bool = False
-    """Whether it answered with private training images. It then has no pictures, and only the data opens its files."""
+    """Whether it answered with private training images. It then has no pictures, and only the data
+    opens its files.
+    """
 
 
 class TaskLog(BaseModel):
@@ -211,14 +231,21 @@ class RunLog(BaseModel):
     new_rows: dict[str, str] = {}
     """On a board, the label of each row that was set among the published ones."""
     submissions: dict[str, str] = {}
-    """On a suite, the row of each `Submission.images_digest`. By these, a run's figures find their row on a board."""
+    """On a suite, the row of each `Submission.images_digest`. By these, a run's figures find their
+    row on a board.
+    """
 
     @model_validator(mode="after")
     def _whole(self) -> "RunLog":
         named = {
-            name for task in self.tasks for one in task.series for name in (one.explainer, one.perturbation, one.metric)
+            name
+            for task in self.tasks
+            for one in task.series
+            for name in (one.explainer, one.perturbation, one.metric)
         }
-        needed = {name for name, field in _NeededSettings.model_fields.items() if field.is_required()}
+        needed = {
+            name for name, field in _NeededSettings.model_fields.items() if field.is_required()
+        }
         if lacking := (needed - self.settings.keys()) | (named - {"none"} - self.plugins.keys()):
             raise ValueError(f"it lacks {min(lacking)!r}")
         return self
@@ -258,7 +285,11 @@ class RunLog(BaseModel):
 
 def score_key(task: str, repeat: int, series: Series) -> str:
     """The name in `scores.npz` of a `[levels, factuals, models]` array."""
-    return str(StepId("score", trial_name(task, repeat), series.explainer, series.perturbation, series.metric))
+    return str(
+        StepId(
+            "score", trial_name(task, repeat), series.explainer, series.perturbation, series.metric
+        )
+    )
 
 
 def real_key(task: str, repeat: int, metric: str) -> str:

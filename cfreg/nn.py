@@ -62,21 +62,28 @@ class _ToPatches(nn.Conv2d):
 
     def forward(self, images: Tensor) -> Tensor:
         rim = _PATCH // 2
-        images = pad(images, (rim, rim + -images.shape[3] % _PATCH, rim, rim + -images.shape[2] % _PATCH))
-        return super().forward(pixel_unshuffle(images, _PATCH).contiguous(memory_format=torch.channels_last))
+        images = pad(
+            images, (rim, rim + -images.shape[3] % _PATCH, rim, rim + -images.shape[2] % _PATCH)
+        )
+        return super().forward(
+            pixel_unshuffle(images, _PATCH).contiguous(memory_format=torch.channels_last)
+        )
 
 
 class _ToPixels(nn.Conv2d):
     def __init__(self, width: int, shape: Sequence[int]) -> None:
         super().__init__(width, shape[0] * _PATCH**2, 3, padding=1)
         self._height, self._width = shape[1:]
-        # Every pixel of a patch starts from the same weights, so training starts without a checkerboard.
+        # Every pixel of a patch starts from the same weights, so training starts without a
+        # checkerboard.
         for values in (self.weight, self.bias):
             assert values is not None
             values.data = values.data[:: _PATCH**2].repeat_interleave(_PATCH**2, 0)
 
     def forward(self, grid: Tensor) -> Tensor:
-        return pixel_shuffle(super().forward(grid), _PATCH)[..., : self._height, : self._width].contiguous()
+        return pixel_shuffle(super().forward(grid), _PATCH)[
+            ..., : self._height, : self._width
+        ].contiguous()
 
 
 class Encoder(nn.Module):
@@ -87,14 +94,18 @@ class Encoder(nn.Module):
         grids = _grids(shape)
         self._patches = _ToPatches(shape[0], width)
         self._halvings = nn.ModuleList(_conv(width, width, 2) for _ in grids)
-        self._hidden = nn.Linear(width * math.prod(math.ceil(side / 2) for side in grids[-1]), 4 * width)
+        self._hidden = nn.Linear(
+            width * math.prod(math.ceil(side / 2) for side in grids[-1]), 4 * width
+        )
         self._output = nn.Linear(4 * width, outputs)
 
     def forward(self, images: Tensor) -> Tensor:
         grid = leaky_relu(self._patches(2 * images - 1), 0.2)
         for convolution in self._halvings:
             grid = leaky_relu(convolution(grid), 0.2)
-        outputs: Tensor = self._output(leaky_relu(self._hidden(grid.permute(0, 2, 3, 1).flatten(1)), 0.2))
+        outputs: Tensor = self._output(
+            leaky_relu(self._hidden(grid.permute(0, 2, 3, 1).flatten(1)), 0.2)
+        )
         return outputs
 
     if TYPE_CHECKING:
@@ -112,7 +123,8 @@ class Decoder(nn.Module):
         self._spread = nn.Linear(4 * width, width * math.prod(self._grids[0]))
         self._convolutions = nn.ModuleList(_conv(width, width) for _ in self._grids)
         self._pixels = _ToPixels(width, shape)
-        for layer in (self._hidden, self._spread):  # torch's default is too small to start learning at once
+        # torch's default is too small to start learning at once.
+        for layer in (self._hidden, self._spread):
             layer.weight.data *= 1.7
 
     def forward(self, codes: Tensor) -> Tensor:
@@ -130,7 +142,9 @@ class Decoder(nn.Module):
 
 
 class UNet(nn.Module):
-    """`[N, *shape]` to unbounded `[N, *shape]`, optionally given `[N, conditions]` such as a time step."""
+    """`[N, *shape]` to unbounded `[N, *shape]`, optionally given `[N, conditions]` such as a time
+    step.
+    """
 
     def __init__(self, shape: Sequence[int], width: int = 32, conditions: int = 0) -> None:
         super().__init__()
@@ -140,7 +154,9 @@ class UNet(nn.Module):
         self._condition = nn.Linear(conditions, 2 * width) if conditions else None
         self._down = nn.ModuleList(_conv(width, width, 2) for _ in grids)
         self._whole = nn.Sequential(
-            nn.Linear(width * cells, 4 * width), nn.SiLU(), nn.Linear(4 * width, width * math.prod(grids[-1]))
+            nn.Linear(width * cells, 4 * width),
+            nn.SiLU(),
+            nn.Linear(4 * width, width * math.prod(grids[-1])),
         )
         self._up = nn.ModuleList(_conv(width, width) for _ in grids)
         self._pixels = _ToPixels(width, shape)
@@ -177,12 +193,18 @@ def _to_channels_last(network: nn.Module) -> None:
 
 
 class Optimizer:
-    """Adam for `steps` steps, with a short warm-up and a rate that falls to zero over the second half."""
+    """Adam for `steps` steps, with a short warm-up and a rate that falls to zero over the second
+    half.
+    """
 
-    def __init__(self, *networks: nn.Module, rate: float, steps: int, momentum: float = 0.9) -> None:
+    def __init__(
+        self, *networks: nn.Module, rate: float, steps: int, momentum: float = 0.9
+    ) -> None:
         for network in networks:
             _to_channels_last(network)
-        self._adam = Adam([weights for network in networks for weights in network.parameters()], (momentum, 0.99))
+        self._adam = Adam(
+            [weights for network in networks for weights in network.parameters()], (momentum, 0.99)
+        )
         self._rate, self._steps, self._taken = rate, steps, 0
 
     def step(self, loss: Tensor) -> None:
@@ -192,8 +214,12 @@ class Optimizer:
         self._adam.descend(loss, self._rate * max(0.0, min(done / 0.03, 1.0, 2 * (1 - done))))
 
 
-def discriminator_loss(discriminator: nn.Module, reals: Tensor, fakes: Tensor, slope_weight: float = 1.0) -> Tensor:
-    """A GAN's logistic loss, plus a penalty on the discriminator's gradient, which is otherwise mostly noise."""
+def discriminator_loss(
+    discriminator: nn.Module, reals: Tensor, fakes: Tensor, slope_weight: float = 1.0
+) -> Tensor:
+    """A GAN's logistic loss, plus a penalty on the discriminator's gradient, which is otherwise
+    mostly noise.
+    """
     images = torch.cat([reals, fakes]).detach().requires_grad_()
     logits: Tensor = discriminator(images)
     (slopes,) = torch.autograd.grad(logits.sum(), images, create_graph=True)
@@ -202,7 +228,9 @@ def discriminator_loss(discriminator: nn.Module, reals: Tensor, fakes: Tensor, s
 
 
 def frozen(network: M, state: Mapping[str, Tensor]) -> M:
-    """`network` with the weights in `state`: on their device, in eval mode and without gradients."""
+    """`network` with the weights in `state`: on their device, in eval mode and without
+    gradients.
+    """
     network.to(next(iter(state.values())).device).load_state_dict(state)
     _to_channels_last(network)
     return network.eval().requires_grad_(False)
@@ -215,7 +243,9 @@ def randn(seeds: Sequence[int], like: Tensor, stream: int = 0) -> Tensor:
     """
     generator = torch.Generator()
     rows = [
-        torch.randn(like.shape[1:], generator=generator.manual_seed((seed + stream * 0x9E3779B1) % 2**32))
+        torch.randn(
+            like.shape[1:], generator=generator.manual_seed((seed + stream * 0x9E3779B1) % 2**32)
+        )
         for seed in seeds
     ]
     return torch.stack(rows).to(like.device)
@@ -245,17 +275,23 @@ class VAE(nn.Module):
             with mixed_precision(images.device):
                 mean, log_variance = self.encoder(images).float().chunk(2, 1)
                 log_variance = log_variance.clamp(-12, 4)
-                logits = self.decoder(mean + torch.randn_like(mean) * (log_variance / 2).exp()).float()
-            # This has the gradient of the binary cross-entropy, whose value is slow and is not needed.
+                logits = self.decoder(
+                    mean + torch.randn_like(mean) * (log_variance / 2).exp()
+                ).float()
+            # This has the gradient of the binary cross-entropy, whose value is slow and is not
+            # needed.
             error = (logits * (logits.detach().sigmoid() - images)).sum()
             divergence = (mean.square() + log_variance.exp() - log_variance - 1).sum() / 2
             # Phasing the prior in keeps latents from collapsing before the decoder can use them.
-            optimizer.step((error + kl_weight * min(1.0, 3 * step / steps) * divergence) / len(images))
+            optimizer.step(
+                (error + kl_weight * min(1.0, 3 * step / steps) * divergence) / len(images)
+            )
         return self
 
 
 def lost_detail(images: Tensor, rebuilt: Tensor, keep: bool | None = None) -> Tensor:
-    """The detail that an autoencoder fails to draw. Added to a decoded counterfactual, it keeps that sharp.
+    """The detail that an autoencoder fails to draw. Added to a decoded counterfactual, it keeps
+    that sharp.
 
     It is zero for grey images of at most 32 pixels a side. `keep` overrides that rule.
     """
@@ -280,18 +316,25 @@ class Task(Protocol):
 def log_odds(task: Task, images: Tensor) -> Tensor:
     """Of the target against all other classes. Unlike a probability, it does not saturate."""
     logits, target = task.classifier(images), task.target
-    return logits[:, target] - torch.cat([logits[:, :target], logits[:, target + 1 :]], 1).logsumexp(1)
+    return logits[:, target] - torch.cat(
+        [logits[:, :target], logits[:, target + 1 :]], 1
+    ).logsumexp(1)
 
 
 def usual_log_odds(task: Task) -> Tensor:
     """The median for training images of the target, and at least 1. Call it in `fit`.
 
-    It is a better goal than a fixed probability. Between two classes that are easy to tell apart lies a wide gap,
-    in which a classifier is already 99.9% sure of blurs.
+    It is a better goal than a fixed probability. Between two classes that are easy to tell apart
+    lies a wide gap, in which a classifier is already 99.9% sure of blurs.
     """
     targets = task.train.of_class(task.target)
     rows = torch.linspace(0, len(targets) - 1, min(SAMPLE, len(targets))).long()
-    return torch.cat([log_odds(task, targets[part]) for part in rows.split(BATCH)]).median().detach().clamp_min(1)
+    return (
+        torch.cat([log_odds(task, targets[part]) for part in rows.split(BATCH)])
+        .median()
+        .detach()
+        .clamp_min(1)
+    )
 
 
 def inpainted(images: Tensor, holes: Tensor, subject: Tensor | None = None) -> Tensor:
@@ -300,7 +343,8 @@ def inpainted(images: Tensor, holes: Tensor, subject: Tensor | None = None) -> T
     Args:
         images: `[N, C, H, W]` pixels.
         holes: `[N, 1, H, W]`, which is 1 or true where the pixels are to go.
-        subject: A mask like `holes`. With it, each side of its outline is filled only from that side.
+        subject: A mask like `holes`. With it, each side of its outline is filled only from that
+            side.
 
     Returns:
         `[N, C, H, W]` pixels, which are the given ones outside the holes.
@@ -310,13 +354,16 @@ def inpainted(images: Tensor, holes: Tensor, subject: Tensor | None = None) -> T
     """
     if subject is not None:
         holes, subject = holes.bool(), subject.bool()
-        return inpainted(images, holes | ~subject).where(subject, inpainted(images, holes | subject))
+        return inpainted(images, holes | ~subject).where(
+            subject, inpainted(images, holes | subject)
+        )
     known = 1 - holes.to(images.dtype)
     levels = [torch.cat([images * known, known], 1)]
     while max(levels[-1].shape[2:]) > 1:
         height, width = ((side + 1) // 2 for side in levels[-1].shape[2:])
         levels.append(adaptive_avg_pool2d(levels[-1], (height, width)))
-    # From the whole image's mean to single pixels, each level replaces the coarser one as far as it has known pixels.
+    # From the whole image's mean to single pixels, each level replaces the coarser one as far as it
+    # has known pixels.
     filled = images.mean((2, 3), keepdim=True)
     for level in reversed(levels[1:]):
         sums, weights = level[:, :-1], level[:, -1:]

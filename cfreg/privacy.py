@@ -1,4 +1,6 @@
-"""Finds counterfactuals that are copies of training images, which nothing that is written for others may show."""
+"""Finds counterfactuals that are copies of training images, which nothing that is written for
+others may show.
+"""
 
 import hashlib
 from collections.abc import Mapping
@@ -12,10 +14,14 @@ from safetensors import safe_open
 from cfreg.files import digest
 
 SIDE = 16
-"""Images are compared at this size, at which a copy is still found after noise, compression or slight retouching."""
+"""Images are compared at this size, at which a copy is still found after noise, compression or
+slight retouching.
+"""
 NEARER = 3
 NEIGHBOUR = 4
-"""A copy is `NEARER` times nearer to one training image than to its input, and than to this neighbour in line."""
+"""A copy is `NEARER` times nearer to one training image than to its input, and than to this
+neighbour in line.
+"""
 READ_AT_ONCE = 256
 
 
@@ -34,26 +40,40 @@ class TrainingImages:
         with safe_open(data, "numpy") as file:
             images = file.get_slice("train_images")
             count = images.get_shape()[0]
-            parts = (images[start : min(count, start + READ_AT_ONCE)] for start in range(0, count, READ_AT_ONCE))
+            parts = (
+                images[start : min(count, start + READ_AT_ONCE)]
+                for start in range(0, count, READ_AT_ONCE)
+            )
             self._known = np.concatenate([_thumbnails(part) / 255 for part in parts])
         self._squares = np.square(self._known).sum(1)
 
-    def are_copied_in(self, counterfactuals: NDArray[Any], inputs: NDArray[Any]) -> NDArray[np.bool_]:
-        """Whether each counterfactual is a copy. Both are `[N, C, H, W]` in [0, 1], and a missing answer is NaN."""
+    def are_copied_in(
+        self, counterfactuals: NDArray[Any], inputs: NDArray[Any]
+    ) -> NDArray[np.bool_]:
+        """Whether each counterfactual is a copy.
+
+        Both are `[N, C, H, W]` in [0, 1], and a missing answer is NaN.
+        """
         made, given, found = _thumbnails(counterfactuals), _thumbnails(inputs), []
         place = min(NEIGHBOUR, len(self._known)) - 1
         for start in range(0, len(made), 32):
             rows = slice(start, start + 32)
-            nearest = np.argpartition(self._squares - 2 * made[rows] @ self._known.T, place)[:, : place + 1]
+            nearest = np.argpartition(self._squares - 2 * made[rows] @ self._known.T, place)[
+                :, : place + 1
+            ]
             distances = np.linalg.norm(self._known[nearest] - made[rows, None], axis=2)
             least, to_input = distances.min(1), np.linalg.norm(made[rows] - given[rows], axis=1)
             is_exact = least < 1e-3  # even if the training split holds it many times
-            found.append((NEARER * least < to_input) & (is_exact | (NEARER * least < distances.max(1))))
+            found.append(
+                (NEARER * least < to_input) & (is_exact | (NEARER * least < distances.max(1)))
+            )
         return np.concatenate(found)
 
 
 def nonce_for(content: bytes, key: str) -> str:
-    """Two files never share a key stream, and freezing the same content again gives the same file."""
+    """Two files never share a key stream, and freezing the same content again gives the same
+    file.
+    """
     return digest(key, hashlib.sha256(content).hexdigest())
 
 
@@ -64,7 +84,10 @@ def apply_key(content: bytes, key: str, nonce: str) -> bytes:
 
 
 def _parts(arrays: Mapping[str, NDArray[Any]]) -> dict[str, object]:
-    return {name: (array.shape, hashlib.sha256(array.tobytes()).hexdigest()) for name, array in arrays.items()}
+    return {
+        name: (array.shape, hashlib.sha256(array.tobytes()).hexdigest())
+        for name, array in arrays.items()
+    }
 
 
 def content_digest(arrays: Mapping[str, NDArray[Any]]) -> str:

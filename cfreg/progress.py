@@ -1,4 +1,6 @@
-"""How a step tells the run, which may be on another machine, how far it is: through a small file."""
+"""How a step tells the run, which may be on another machine, how far it is: through a small
+file.
+"""
 
 import io
 import os
@@ -42,4 +44,6 @@ def outlive_reader_of_messages() -> None:
     original = sys.__stderr__
     if original is not None and sys.stderr is original and not original.isatty():
         file = io.BufferedWriter(_Forgiving(original.fileno(), "w", closefd=False))
-        sys.stderr = io.TextIOWrapper(file, original.encoding, "backslashreplace", line_buffering=True)
+        sys.stderr = io.TextIOWrapper(
+            file, original.encoding, "backslashreplace", line_buffering=True
+        )

@@ -8,7 +8,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, ValidationInfo, field_validator, model_validator
+from pydantic import (
+    Field,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from cfreg.classifier import NORMALIZATIONS
 from cfreg.classifier.hub import HUB_PREFIX, is_hub_name
@@ -23,21 +31,29 @@ from cfreg.plugin.specs import BUDGETS, PresetSpec
 
 class ClassifierSettings(Settings):
     classifier: str | None = None
-    """`FILE.py:name` or `module:name` of a function that builds your network and runs as your code; or `hub:NAME`."""
+    """`FILE.py:name` or `module:name` of a function that builds your network and runs as your code;
+    or `hub:NAME`.
+    """
     weights: Annotated[str | None, Trait.PATH] = None
     """Its weights: safetensors, a state dict, or a checkpoint that holds one."""
     weights_key: str | None = None
     """Which weights to take from a checkpoint that holds several sets."""
     outputs: Literal["auto", "logits", "probabilities", "log-probabilities", "multilabel"] = "auto"
-    """What your network returns: logits, probabilities, log-probabilities, or multilabel for a score for each label."""
+    """What your network returns: logits, probabilities, log-probabilities, or multilabel for a
+    score for each label.
+    """
     normalize: tuple[tuple[float, ...], tuple[PositiveFloat, ...]] | None = None
-    """What your network was trained on: `imagenet`, `mnist`, `0-255`, `caffe`, `none`, or `MEAN/STD` (`0.5/0.2`)."""
+    """What your network was trained on: `imagenet`, `mnist`, `0-255`, `caffe`, `none`, or
+    `MEAN/STD` (`0.5/0.2`).
+    """
     channel_order: Literal["rgb", "bgr"] = "rgb"
     """The order of colours that your network takes: rgb, or bgr as OpenCV reads them."""
     train: str | None = None
     """`FILE.py:name` of a function `(dataset, seed)` that trains your network anew."""
     min_accuracy: float | None = Field(None, ge=0, le=1)
-    """Stop if your network's balanced accuracy is lower. By default a fifth of the way from chance to 1."""
+    """Stop if your network's balanced accuracy is lower. By default a fifth of the way from chance
+    to 1.
+    """
 
     @field_validator("outputs", "channel_order", mode="before")
     @classmethod
@@ -52,14 +68,19 @@ class ClassifierSettings(Settings):
         if isinstance(value, str):
             value = NORMALIZATIONS.get(value.lower()) or value.split("/")
         if isinstance(value, list | tuple) and len(value) != 2:
-            raise ValueError(f"give MEAN/STD, as in 0.5/0.25, or one of {', '.join(NORMALIZATIONS)}")
+            raise ValueError(
+                f"give MEAN/STD, as in 0.5/0.25, or one of {', '.join(NORMALIZATIONS)}"
+            )
         return [split_list(part) for part in value] if isinstance(value, list | tuple) else value
 
     @model_validator(mode="after")
     def _have_a_network(self) -> "ClassifierSettings":
         for name in ("weights", "weights_key", "normalize", "train", "min_accuracy"):
             if getattr(self, name) is not None and self.classifier is None:
-                raise ValueError(f"--{name.replace('_', '-')} describes your own network, so it needs --classifier")
+                raise ValueError(
+                    f"--{name.replace('_', '-')} describes your own network, so it needs "
+                    "--classifier"
+                )
         if self.classifier is None and self.channel_order != "rgb":
             raise ValueError("--channel-order describes your own network, so it needs --classifier")
         return self
@@ -92,29 +113,45 @@ class CnnSettings(Settings):
 
 class RunSettings(ClassifierSettings, DataSettings):
     explainers: Annotated[tuple[str, ...], Trait.FREE] = ("all",)
-    """Names, `all` or `none`. `ROW=NAME` adds a row with settings of its own, as in `near=revise`."""
+    """Names, `all` or `none`. `ROW=NAME` adds a row with settings of its own, as in
+    `near=revise`.
+    """
     perturbations: tuple[str, ...] = ("all",)
     """Names, `all` or `none`."""
     metrics: tuple[str, ...] = ("all",)
     """Names or `all`."""
     cues: tuple[str, ...] = ()
-    """Cues to plant, as in `tag,dim,blur`. Each gives a task whose classifier reads only that cue."""
+    """Cues to plant, as in `tag,dim,blur`. Each gives a task whose classifier reads only that
+    cue.
+    """
     imports: Annotated[dict[str, str], Trait.FREE] = {}
-    """Row names, and counterfactuals made elsewhere: an `.npz` file, a folder of images or a submission."""
+    """Row names, and counterfactuals made elsewhere: an `.npz` file, a folder of images or a
+    submission.
+    """
     sweep: Annotated[dict[str, tuple[str, ...]], Trait.FREE] = {}
-    """A row for each value, as in `revise.distance_weight=0.05,0.005`. Two on one row give a grid; up to 100 rows."""
+    """A row for each value, as in `revise.distance_weight=0.05,0.005`. Two on one row give a grid;
+    up to 100 rows.
+    """
     suite: Annotated[str | None, Trait.PROTOCOL, Trait.FREE] = None
     """A frozen benchmark, such as `mnist-1`. It fixes everything but the explainers."""
     tier: Annotated[Literal["full", "small"], Trait.FREE] = "full"
     """How much of a suite to answer: full, or small for the first fifth of its factuals."""
     preset: Annotated[str, Trait.PROTOCOL] = "quick"
-    """The budgets of the core and of every plugin: smoke, quick, paper, or a preset that `cfreg list` shows."""
+    """The budgets of the core and of every plugin: smoke, quick, paper, or a preset that
+    `cfreg list` shows.
+    """
     tasks: tuple[Literal["binary", "multiclass"], ...] = ()
-    """binary, multiclass or both. By default both on a named data set, else the one that the classes imply."""
+    """binary, multiclass or both. By default both on a named data set, else the one that the
+    classes imply.
+    """
     source: tuple[str, ...] = ()
-    """Classes to explain, by name or index; `all`; or `nearest:K` for the K nearest to the target."""
+    """Classes to explain, by name or index; `all`; or `nearest:K` for the K nearest to the
+    target.
+    """
     target: str | None = None
-    """The class that counterfactuals should reach, by name or index. Several, or `all`, give a task each."""
+    """The class that counterfactuals should reach, by name or index. Several, or `all`, give a task
+    each.
+    """
     factuals: Annotated[int, Trait.PROTOCOL] = Field(50, ge=1, le=MAX_FACTUALS)
     """Test images to explain in each task."""
     seed: Annotated[NonNegativeInt, Trait.PROTOCOL, Trait.DRAWN] = 0
@@ -122,9 +159,13 @@ class RunSettings(ClassifierSettings, DataSettings):
     repeats: Annotated[int, Trait.PROTOCOL] = Field(1, ge=1, le=100)
     """Times to train everything from new seeds."""
     from_scratch: Annotated[bool, Trait.FREE] = False
-    """Train the built-in classifier and the metrics' networks, even where they are installed ready-trained."""
+    """Train the built-in classifier and the metrics' networks, even where they are installed
+    ready-trained.
+    """
     include_private: Annotated[bool, Trait.FREE] = False
-    """Let pages and run folders hold the names of your files, and counterfactuals that copy your training images."""
+    """Let pages and run folders hold the names of your files, and counterfactuals that copy your
+    training images.
+    """
     clip: Annotated[bool, Trait.PROTOCOL] = True
     """Clip perturbed inputs and counterfactuals to [0, 1] before they are judged."""
     ranking: Annotated[Literal["score", "mean-rank"], Trait.DRAWN] = "score"
@@ -136,7 +177,9 @@ class RunSettings(ClassifierSettings, DataSettings):
     device: Annotated[str, Trait.FREE] = Field("auto", pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")
     """auto, cpu, cuda, cuda:N or mps."""
     workers: Annotated[int | None, Trait.FREE, Trait.NO_EFFECT] = Field(None, ge=0, le=1024)
-    """Processes that run steps; 0 stays in this one. By default one for each core, or for each GPU."""
+    """Processes that run steps; 0 stays in this one. By default one for each core, or for each
+    GPU.
+    """
     threads: Annotated[int, Trait.PROTOCOL, Trait.FREE] = Field(1, ge=1, le=1024)
     """Torch threads in a step. Results depend on it, so it is part of the cache key."""
     timeout: Annotated[PositiveFloat | None, Trait.FREE, Trait.NO_EFFECT] = None
@@ -150,7 +193,9 @@ class RunSettings(ClassifierSettings, DataSettings):
     @classmethod
     def _as_a_set(cls, names: Any, field: ValidationInfo) -> Any:
         names = sorted({str(name).strip().lower() for name in names})
-        return ["binary", "multiclass"] if (field.field_name, names) == ("tasks", ["both"]) else names
+        return (
+            ["binary", "multiclass"] if (field.field_name, names) == ("tasks", ["both"]) else names
+        )
 
     @field_validator("target", mode="before")
     @classmethod
@@ -161,7 +206,11 @@ class RunSettings(ClassifierSettings, DataSettings):
     @classmethod
     def _values_by_setting(cls, given: Any) -> dict[str, list[str]]:
         texts = [given] if isinstance(given, str) else given
-        pairs = given.items() if isinstance(given, Mapping) else [str(text).partition("=")[::2] for text in texts]
+        pairs = (
+            given.items()
+            if isinstance(given, Mapping)
+            else [str(text).partition("=")[::2] for text in texts]
+        )
         sweeps: dict[str, list[str]] = {}
         for key, values in pairs:
             row, _, setting = key.strip().lower().partition(".")
@@ -174,7 +223,8 @@ class RunSettings(ClassifierSettings, DataSettings):
         count = sum(math.prod(map(len, grid.values())) for grid in grids(sweeps).values())
         if count > MAX_SWEPT_VALUES:
             raise ValueError(
-                f"a run sweeps at most {MAX_SWEPT_VALUES} values or combinations, not {count:,}; split it into several"
+                f"a run sweeps at most {MAX_SWEPT_VALUES} values or combinations, not {count:,}; "
+                "split it into several"
             )
         return sweeps
 
@@ -186,32 +236,55 @@ class RunSettings(ClassifierSettings, DataSettings):
     @model_validator(mode="after")
     def _consistent(self) -> "RunSettings":
         if self.workers == 0 and (self.timeout or self.scheduler):
-            raise ValueError("--workers 0 stays in one process, so it goes with neither --timeout nor --scheduler")
+            raise ValueError(
+                "--workers 0 stays in one process, so it goes with neither --timeout nor "
+                "--scheduler"
+            )
         if self.imports and self.repeats > 1:
-            raise ValueError("an imported file answers the inputs of one repeat, so --import needs --repeats 1")
+            raise ValueError(
+                "an imported file answers the inputs of one repeat, so --import needs --repeats 1"
+            )
         if self.cues and self.classifier:
-            raise ValueError("--cues trains classifiers whose reasons are known, so it does not go with --classifier")
+            raise ValueError(
+                "--cues trains classifiers whose reasons are known, so it does not go with "
+                "--classifier"
+            )
         if self.tier != "full" and not self.suite:
             raise ValueError("--tier is a part of a suite, so it needs --suite")
         return self
 
 
 def settings_with(trait: Trait) -> tuple[str, ...]:
-    return tuple(name for name, field in RunSettings.model_fields.items() if trait in field.metadata)
+    return tuple(
+        name for name, field in RunSettings.model_fields.items() if trait in field.metadata
+    )
 
 
 PRESETS: dict[str, dict[str, Any]] = {
     "smoke": {"factuals": 12, "cnn.epochs": 1, "cnn.min_steps": 80},
     "quick": {},
-    "paper": {"data": "mnist", "factuals": 100, "clip": False, "cnn.epochs": 3, "cnn.min_steps": 2800,
-              "cnn.rate": 1e-3, "cnn.schedule": "constant"},
-}  # fmt: skip
+    "paper": {
+        "data": "mnist",
+        "factuals": 100,
+        "clip": False,
+        "cnn.epochs": 3,
+        "cnn.min_steps": 2800,
+        "cnn.rate": 1e-3,
+        "cnn.schedule": "constant",
+    },
+}
 """The core's part of each budget."""
 
 
 def _installed(name: str, registry: Registry) -> tuple[Offer, PresetSpec]:
-    if not registry.lookup(name, "preset") and all(name != broken.name for broken in registry.broken):
-        raise UsageError(unknown("preset", name, [*PRESETS, *(offer.name for offer in registry.of_kind("preset"))]))
+    if not registry.lookup(name, "preset") and all(
+        name != broken.name for broken in registry.broken
+    ):
+        raise UsageError(
+            unknown(
+                "preset", name, [*PRESETS, *(offer.name for offer in registry.of_kind("preset"))]
+            )
+        )
     offer = registry.find(name, "preset")
     assert isinstance(offer.spec, PresetSpec)
     return offer, offer.spec
@@ -273,7 +346,9 @@ def _is_path(key: str, value: str) -> bool:
 
 
 def _path_text(path: Path) -> str:
-    """A Path forgets its `./`, without which a folder called `mnist` would pass for the data set."""
+    """A Path forgets its `./`, without which a folder called `mnist` would pass for the data
+    set.
+    """
     return f"./{path}" if is_named(str(path)) else str(path)
 
 
@@ -297,7 +372,10 @@ def _read_file(path: Path) -> dict[str, Any]:
     if str(values.get("classes")).endswith(".txt"):
         values["classes"] = [beside_file(values["classes"])]
     classifier = values.get("classifier")
-    if is_hub_name(classifier) and Path(folder := beside_file(str(classifier).removeprefix(HUB_PREFIX))).is_dir():
+    if (
+        is_hub_name(classifier)
+        and Path(folder := beside_file(str(classifier).removeprefix(HUB_PREFIX))).is_dir()
+    ):
         values["classifier"] = HUB_PREFIX + folder
     if isinstance(values.get("imports"), Mapping):
         values["imports"] = {name: beside_file(file) for name, file in values["imports"].items()}
@@ -305,10 +383,16 @@ def _read_file(path: Path) -> dict[str, Any]:
 
 
 def _named_rows(explainers: Any) -> set[str]:
-    return {str(text).partition("=")[0].strip().lower() for text in split_list(explainers) if "=" in str(text)}
+    return {
+        str(text).partition("=")[0].strip().lower()
+        for text in split_list(explainers)
+        if "=" in str(text)
+    }
 
 
-def resolve_config(file: Path | None, given: Mapping[str, Any], fixed: Mapping[str, Any] = {}) -> Config:
+def resolve_config(
+    file: Path | None, given: Mapping[str, Any], fixed: Mapping[str, Any] = {}
+) -> Config:
     """`fixed` is what a command needs, whatever the user set."""
     from_file, given = _read_file(file) if file else {}, _flat(given)
     preset = str(given.get("preset", from_file.get("preset", "quick"))).lower()

@@ -14,7 +14,10 @@ GAP = 2
 
 
 def width() -> int:
-    """That of the terminal, or of `COLUMNS`. Text for a file or a pipe does not depend on the window."""
+    """That of the terminal, or of `COLUMNS`.
+
+    Text for a file or a pipe does not depend on the window.
+    """
     if "COLUMNS" not in os.environ and not (sys.stdout and sys.stdout.isatty()):
         return _WIDEST
     return max(_NARROWEST, min(_WIDEST, shutil.get_terminal_size((_WIDEST, 0)).columns))
@@ -22,15 +25,22 @@ def width() -> int:
 
 def printable(text: str) -> str:
     """Users' text, with nothing in it that a terminal would obey."""
-    return "".join(c if c.isprintable() or c == "\n" else c.encode("unicode_escape").decode() for c in text)
+    return "".join(
+        c if c.isprintable() or c == "\n" else c.encode("unicode_escape").decode() for c in text
+    )
 
 
 def column_widths(rows: Sequence[Sequence[str]]) -> list[int]:
-    return [max(len(line) for text in column for line in text.split("\n")) for column in zip(*rows, strict=True)]
+    return [
+        max(len(line) for text in column for line in text.split("\n"))
+        for column in zip(*rows, strict=True)
+    ]
 
 
 def _wrapped(text: str, room: int) -> str:
-    return "\n".join(textwrap.fill(line, room) if len(line) > room else line for line in text.split("\n"))
+    return "\n".join(
+        textwrap.fill(line, room) if len(line) > room else line for line in text.split("\n")
+    )
 
 
 def plain_table(headers: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
@@ -39,7 +49,8 @@ def plain_table(headers: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     for _ in range(sum(widths) + GAP * (len(widths) - 1) - width()):
         widths[widths.index(max(widths))] -= 1
     cells = [list(map(_wrapped, row, widths)) for row in (headers, *rows)]
-    # The header goes in as a row: tabulate would pad it, and the headline table has no room for that.
+    # The header goes in as a row: tabulate would pad it, and the headline table has no room for
+    # that.
     lines = tabulate(cells, tablefmt="plain", disable_numparse=True).splitlines()
     lines.insert(max(header.count("\n") for header in cells[0]) + 1, "-" * max(map(len, lines)))
     return "\n".join(lines)

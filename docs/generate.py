@@ -1,4 +1,6 @@
-"""Rewrites those parts of the docs that follow from the code, the submissions and the runs kept in `runs/`."""
+"""Rewrites those parts of the docs that follow from the code, the submissions and the runs kept in
+`runs/`.
+"""
 
 import runpy
 from pathlib import Path
@@ -23,7 +25,9 @@ WITH_SETTINGS = ("explainer", "perturbation", "metric", "prior", "cue")
 
 
 def _command_help(command, parent=None, name="cfreg"):
-    context = click.Context(command, parent, name, terminal_width=110, help_option_names=["-h", "--help"])
+    context = click.Context(
+        command, parent, name, terminal_width=110, help_option_names=["-h", "--help"]
+    )
     yield f"## {context.command_path}\n\n```\n{command.get_help(context)}\n```"
     for child in command.list_commands(context) if isinstance(command, click.Group) else ():
         yield from _command_help(command.get_command(context, child), context, child)
@@ -32,7 +36,11 @@ def _command_help(command, parent=None, name="cfreg"):
 def _shown(value):
     if isinstance(value, tuple | list):
         value = ",".join(map(str, value))
-    return "" if value in (None, "", {}) else f"`{str(value).lower() if isinstance(value, bool) else value}`"
+    return (
+        ""
+        if value in (None, "", {})
+        else f"`{str(value).lower() if isinstance(value, bool) else value}`"
+    )
 
 
 def _settings_table(models, presets):
@@ -43,7 +51,10 @@ def _settings_table(models, presets):
     for prefix, model in models:
         for name, field in model.model_fields.items():
             values = [field.default, *(presets[preset].get(prefix + name) for preset in shown)]
-            lines.append(f"| `{prefix}{name}` | {' | '.join(map(_shown, values))} | {field.description} |")
+            lines.append(
+                f"| `{prefix}{name}` | {' | '.join(map(_shown, values))} | "
+                f"{' '.join(field.description.split())} |"
+            )
     return "\n".join(lines)
 
 
@@ -53,17 +64,26 @@ def _plugin_settings(offers):
         plugin, prefix = plugin_class(offer.spec), f"{offer.spec.name}."
         models += [(prefix, model) for model in settings_models(plugin).values()]
         for preset, values in presets.items():
-            values |= {prefix + name: value for name, value in plugin.presets.get(preset, {}).items()}
+            values |= {
+                prefix + name: value for name, value in plugin.presets.get(preset, {}).items()
+            }
     return _settings_table(models, presets)
 
 
 def _methods_table(registry):
     lines = ["| Explainer | Origin | Paper | Departure |", "|---|---|---|---|"]
-    own = [offer for offer in registry.of_kind("explainer") if offer.built_in and offer.spec.family != "control"]
+    own = [
+        offer
+        for offer in registry.of_kind("explainer")
+        if offer.built_in and offer.spec.family != "control"
+    ]
     for offer in sorted(own, key=lambda offer: (not offer.spec.citation, offer.spec.name)):
         spec, folder = offer.spec, offer.distribution.removeprefix("cfreg-")
         paper = f"[{spec.citation}]({spec.paper_url})" if spec.citation else ""
-        lines.append(f"| [`{spec.name}`](../plugins/{folder}/README.md) | {spec.origin} | {paper} | {spec.departure} |")
+        lines.append(
+            f"| [`{spec.name}`](../plugins/{folder}/README.md) | {spec.origin} | {paper} | "
+            f"{spec.departure} |"
+        )
     return "\n".join(lines)
 
 
@@ -84,11 +104,19 @@ def blocks():
     """Each page, the name of a marked block in it, and what belongs there."""
     yield DOCS / "cli.md", "commands", "\n\n".join(_command_help(cli))
     presets = {name: preset_settings(name) for name in OTHER_PRESETS}
-    yield DOCS / "settings.md", "settings", _settings_table([("", RunSettings), ("cnn.", CnnSettings)], presets)
+    yield (
+        DOCS / "settings.md",
+        "settings",
+        _settings_table([("", RunSettings), ("cnn.", CnnSettings)], presets),
+    )
     registry = Registry()
     yield DOCS / "methods.md", "methods", _methods_table(registry)
     for readme in sorted(ROOT.glob("plugins/*/README.md")):
-        own = [offer for offer in registry.offers if offer.distribution == f"cfreg-{readme.parent.name}"]
+        own = [
+            offer
+            for offer in registry.offers
+            if offer.distribution == f"cfreg-{readme.parent.name}"
+        ]
         if configurable := [offer for offer in own if offer.spec.kind in WITH_SETTINGS]:
             yield readme, "settings", _plugin_settings(configurable)
     suite = open_suite("mnist-1", registry)
@@ -99,7 +127,11 @@ def blocks():
         runs[name] = board_of(cued, cued.published)
     for name in (suite.name, "leaves"):
         yield DOCS / "leaderboard.md", name, render(runs[name], "markdown", headline=True)
-    yield DOCS / "metrics.md", "walk", runpy.run_path(str(DOCS / "walk.py"))["walk"](runs[suite.name])
+    yield (
+        DOCS / "metrics.md",
+        "walk",
+        runpy.run_path(str(DOCS / "walk.py"))["walk"](runs[suite.name]),
+    )
     findings = runpy.run_path(str(DOCS / "claims.py"))
     for table, name in {"claims": "study", "price": suite.name, "directions": "directions"}.items():
         yield DOCS / "findings.md", table, findings[table](runs[name])

@@ -10,11 +10,19 @@ from cfreg.results.statistics import REPLICATES, central_95
 
 JUNK = ("deaf", "timid", "rote")
 TUNED_FOR_CUES = "pinpoint"
-STUDY_METRICS = ("instability-l1", "instability-ssim", "lipschitz", "invalidation-rate", "relaxed-stability")
+STUDY_METRICS = (
+    "instability-l1",
+    "instability-ssim",
+    "lipschitz",
+    "invalidation-rate",
+    "relaxed-stability",
+)
 
 
 def _table(header, rows):
-    return "\n".join("| " + " | ".join(row) + " |" for row in (header, ["---"] * len(header), *rows))
+    return "\n".join(
+        "| " + " | ".join(row) + " |" for row in (header, ["---"] * len(header), *rows)
+    )
 
 
 def _with_interval(estimate):
@@ -26,7 +34,9 @@ def board(run, rows=None):
     """The pooled cue score of some rows, best first, with `faithful` for each cue."""
     (pool,) = run.pools
     cards, others = pool.cards, pool.other_cards
-    names = sorted(rows or cards.keys() - set(JUNK), key=lambda name: (-cards[name].score.mean, name))
+    names = sorted(
+        rows or cards.keys() - set(JUNK), key=lambda name: (-cards[name].score.mean, name)
+    )
     lines = []
     for name in names:
         shares = [one.mean_of_role(name, "faithful") for one in (pool, *pool.tasks)]
@@ -46,7 +56,9 @@ def ranks(run):
 
 
 def beside(cued, suite):
-    """The README's table: a cue suite's board, and the same rows' scores on a suite without cues."""
+    """The README's table: a cue suite's board, and the same rows' scores on a suite without
+    cues.
+    """
     (pool,) = cued.pools
     lines = []
     for rank, label, *_ in headline(pool).rows:
@@ -54,7 +66,9 @@ def beside(cued, suite):
         if cued.log.plugins[name].family != "control" or name in ("truth", "blind"):
             cards = [board.cards.get(name) for board in suite.boards]
             standard = [f"{card.score.mean:.1f}" if card else "–" for card in cards]
-            shares = [f"{pool.mean_of_role(name, role):.2f}" for role in ("faithful", "false-alarm")]
+            shares = [
+                f"{pool.mean_of_role(name, role):.2f}" for role in ("faithful", "false-alarm")
+            ]
             score = _with_interval(pool.cards[name].score)
             lines.append([rank.main, f"`{name}` {label.tag}".strip(), score, *shares, *standard])
     tasks = [f"`mnist-1`, {board.task.name}" for board in suite.boards]
@@ -64,26 +78,41 @@ def beside(cued, suite):
 def _correlation(first, second):
     """Spearman's, with the methods resampled."""
     draws = np.random.RandomState(0).randint(len(first), size=(REPLICATES, len(first)))
-    low, high = central_95(np.nan_to_num([spearmanr(first[draw], second[draw]).statistic for draw in draws]))
+    low, high = central_95(
+        np.nan_to_num([spearmanr(first[draw], second[draw]).statistic for draw in draws])
+    )
     return f"{spearmanr(first, second).statistic:.2f}&nbsp;<sub>[{low:.2f},&nbsp;{high:.2f}]</sub>"
 
 
 def prediction(cued, suite):
-    """Each figure has the sign by which higher is better, so a good predictor has a correlation near 1."""
+    """Each figure has the sign by which higher is better, so a good predictor has a correlation
+    near 1.
+    """
     (pool,) = cued.pools
     shared = sorted(pool.cards.keys() & suite.boards[0].cards.keys())
-    names = [name for name in shared if suite.log.plugins[name].family != "control" and name != TUNED_FOR_CUES]
+    names = [
+        name
+        for name in shared
+        if suite.log.plugins[name].family != "control" and name != TUNED_FOR_CUES
+    ]
 
     def over_cues(metric):
         sign = 1 if cued.log.plugins[metric].better == "higher" else -1
         columns = [board.cells[main_column(board.log, board.cells, metric)] for board in pool.tasks]
-        return [sign * np.mean([one[name].estimate.mean for one in columns if one[name].estimate]) for name in names]
+        return [
+            sign * np.mean([one[name].estimate.mean for one in columns if one[name].estimate])
+            for name in names
+        ]
 
     figures = {
-        f"the score on `mnist-1`, {board.task.name}": [board.cards[name].score.mean for name in names]
+        f"the score on `mnist-1`, {board.task.name}": [
+            board.cards[name].score.mean for name in names
+        ]
         for board in suite.boards
     }
-    figures["the standard score of the same run"] = [pool.other_cards[name].score.mean for name in names]
+    figures["the standard score of the same run"] = [
+        pool.other_cards[name].score.mean for name in names
+    ]
     figures |= {f"`{metric}`": over_cues(metric) for metric in STUDY_METRICS}
     faithful = np.array([pool.mean_of_role(name, "faithful") for name in names])
     lines = [[label, _correlation(np.array(values), faithful)] for label, values in figures.items()]

@@ -10,20 +10,30 @@ TASK, ROW, FACTUAL = "multiclass", "revise", 0
 def walk(run):
     board = next(board for board in run.boards if board.task.name == TASK)
     own = {column: cells[ROW] for column, cells in board.cells.items()}
-    part = {name: float(np.nanmean(one[FACTUAL])) for name, one in board.score.of_factuals(board.cells, ROW, 0).items()}
+    part = {
+        name: float(np.nanmean(one[FACTUAL]))
+        for name, one in board.score.of_factuals(board.cells, ROW, 0).items()
+    }
 
     def values(column):
         return own[column].scores[0][FACTUAL]
 
     def under(site):
         by_name = board.score.sites[site].items()
-        means = {name: np.nanmean([values(column) for column in columns]) for name, columns in by_name}
+        means = {
+            name: np.nanmean([values(column) for column in columns]) for name, columns in by_name
+        }
         return " and ".join(f"{mean:.2f} under `{name}`" for name, mean in means.items())
 
     distance = float(values(Column("none", None, "proximity-l1"))[0])
-    judges, models = board.log.plugins["confirmed"].settings["judges"], board.log.plugins["retrain"].draws
+    judges, models = (
+        board.log.plugins["confirmed"].settings["judges"],
+        board.log.plugins["retrain"].draws,
+    )
     robustness = " + ".join(f"{part[site]:.2f}" for site in ("input", "model", "execution"))
-    source, target = (board.task.classes[index] for index in (board.task.sources[0], board.task.target))
+    source, target = (
+        board.task.classes[index] for index in (board.task.sources[0], board.task.target)
+    )
     score = board.cards[ROW].score
     return f"""\
 Take the first factual of the multiclass task in the suite `mnist-1`. It is a {source}, and the first image in
@@ -44,4 +54,4 @@ for an {target}, so it is valid.
 {part["execution"]:.2f} |
 
 This factual scores 100 × {part["confirmed"]:.2f} × {part["closeness"]:.2f} × ({robustness}) / 3 = \
-{part["score"]:.0f}. REVISE's score, {score.mean:.1f}, is the mean over all {score.n} factuals."""
+{part["score"]:.0f}. REVISE's score, {score.mean:.1f}, is the mean over all {score.n} factuals."""  # noqa: E501

@@ -17,14 +17,22 @@ BATCH = 32
 
 
 def fine_tune(folder, size, steps):
-    prepare = [transforms.Resize((size, size)), transforms.RandomHorizontalFlip(), transforms.ToTensor()]
-    images = datasets.ImageFolder(folder / "train", transforms.Compose([*prepare, transforms.Normalize(*IMAGENET)]))
+    prepare = [
+        transforms.Resize((size, size)),
+        transforms.RandomHorizontalFlip(),
+        transforms.ToTensor(),
+    ]
+    images = datasets.ImageFolder(
+        folder / "train", transforms.Compose([*prepare, transforms.Normalize(*IMAGENET)])
+    )
     sampler = torch.utils.data.RandomSampler(images, num_samples=steps * BATCH)
     network = timm.create_model(MODEL, pretrained=True, num_classes=len(images.classes))
     network.to(memory_format=torch.channels_last)
     optimizer = torch.optim.AdamW(network.parameters(), fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 2e-3, total_steps=steps)
-    for step, (batch, labels) in enumerate(torch.utils.data.DataLoader(images, BATCH, sampler=sampler), 1):
+    for step, (batch, labels) in enumerate(
+        torch.utils.data.DataLoader(images, BATCH, sampler=sampler), 1
+    ):
         optimizer.zero_grad()
         loss = torch.nn.functional.cross_entropy(network(batch), labels)
         loss.backward()

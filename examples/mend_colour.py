@@ -17,8 +17,12 @@ def mend(folder, copy):
     for file in sorted(folder.glob("train/*/*")):
         pixels = np.asarray(Image.open(file).convert("RGB"))
         # The outermost pixels show the background, which should be grey.
-        background = np.median(np.concatenate([pixels[0], pixels[-1], pixels[:, 0], pixels[:, -1]]), 0) + 1
-        gains = background.mean() / background * np.exp(chance.uniform(-WIDEST_CAST, WIDEST_CAST, 3))
+        background = (
+            np.median(np.concatenate([pixels[0], pixels[-1], pixels[:, 0], pixels[:, -1]]), 0) + 1
+        )
+        gains = (
+            background.mean() / background * np.exp(chance.uniform(-WIDEST_CAST, WIDEST_CAST, 3))
+        )
         place = copy / file.relative_to(folder).with_suffix(".png")
         place.parent.mkdir(parents=True, exist_ok=True)
         Image.fromarray((pixels * gains).round().clip(0, 255).astype(np.uint8)).save(place)

@@ -1,6 +1,7 @@
 """Answers an exported suite with OmniXAI's counterfactual explainer. It does not import cfreg.
 
-OmniXAI needs an older numpy than cfreg does, so it gets an environment of its own, with Python 3.11:
+OmniXAI needs an older numpy than cfreg does, so it gets an environment of its own, with Python
+3.11:
 
     python3.11 -m venv ../omnixai
     ../omnixai/bin/pip install omnixai==1.3.1 torch==2.13.0 'setuptools<81'
@@ -11,9 +12,10 @@ Then, with cfreg's environment active:
     ../omnixai/bin/python examples/omnixai_counterfactuals.py task answers
     cfreg bench --suite digit-cues-1 --import omnixai=answers --out runs/omnixai
 
-The method is untargeted: it looks for any class but the present one. The script therefore shows it a classifier with
-two outputs, the target's logit and the largest other one, so that leaving the present class means reaching the target.
-All of OmniXAI's settings keep their defaults. An interrupted run goes on where it stopped.
+The method is untargeted: it looks for any class but the present one. The script therefore shows it
+a classifier with two outputs, the target's logit and the largest other one, so that leaving the
+present class means reaching the target. All of OmniXAI's settings keep their defaults. An
+interrupted run goes on where it stopped.
 """
 
 import csv
@@ -29,12 +31,15 @@ from omnixai.explainers.vision import CounterfactualExplainer
 from PIL import Image
 
 METHOD = {
-    "summary": "OmniXAI 1.3.1's version of the gradient search of Wachter et al. 2017, with a hinge loss",
+    "summary": (
+        "OmniXAI 1.3.1's version of the gradient search of Wachter et al. 2017, with a hinge loss"
+    ),
     "family": "baseline",
     "citation": "Yang et al. 2022",
     "bibtex": (
-        "@misc{yang2022omnixai, author = {Wenzhuo Yang and Hung Le and Silvio Savarese and Steven Hoi}, "
-        "title = {{OmniXAI}: A Library for Explainable {AI}}, year = {2022}, note = {arXiv:2206.01612}}"
+        "@misc{yang2022omnixai, author = {Wenzhuo Yang and Hung Le and Silvio Savarese and Steven "
+        "Hoi}, title = {{OmniXAI}: A Library for Explainable {AI}}, year = {2022}, note = "
+        "{arXiv:2206.01612}}"
     ),
     "origin": "authors",
     "paper_url": "https://arxiv.org/abs/2206.01612",
@@ -60,9 +65,11 @@ def as_tensor(image):
 def counterfactual(picture, model):
     """A picture, or None if the search finds none."""
     image = OmniImage(picture)
-    if model(as_tensor(image)).argmax() == 1:  # noise has made it the target already, and OmniXAI would lead away
+    # Noise has made it the target already, and OmniXAI would lead away.
+    if model(as_tensor(image)).argmax() == 1:
         return picture
-    explanations = CounterfactualExplainer(model, as_tensor).explain(image, kwargs=False)  # without its progress bar
+    # Without its progress bar.
+    explanations = CounterfactualExplainer(model, as_tensor).explain(image, kwargs=False)
     found = explanations.get_explanations()[0]["cf"]
     return None if found is None else Image.fromarray((found * 255).round().astype(np.uint8))
 
@@ -76,7 +83,9 @@ def main(task, answers):
         for row in csv.DictReader(table.read_text().splitlines()):
             file = table.parent / row["file"]
             if not (answers / file.name).exists():
-                found = counterfactual(Image.open(file), RestOrTarget(classifier, int(row["target"])))
+                found = counterfactual(
+                    Image.open(file), RestOrTarget(classifier, int(row["target"]))
+                )
                 if found is not None:
                     found.save(answers / file.name)
 

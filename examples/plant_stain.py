@@ -1,4 +1,5 @@
-"""Copies a folder of photographs, and gives the images of one class a reddish cast, as another camera might.
+"""Copies a folder of photographs, and gives the images of one class a reddish cast, as another
+camera might.
 
 python examples/plant_stain.py leaves/ stained/ spotted
 """

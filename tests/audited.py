@@ -1,4 +1,6 @@
-"""Toy photographs with a planted cue, and classifiers whose reliance is known because they are written by hand."""
+"""Toy photographs with a planted cue, and classifiers whose reliance is known because they are
+written by hand.
+"""
 
 from pathlib import Path
 
@@ -18,7 +20,9 @@ def scenes(count, seed=0):
     chance = torch.Generator().manual_seed(seed)
     frequencies = torch.fft.fftfreq(SIDE)
     falling = 1 / (torch.hypot(frequencies[:, None], frequencies) + 0.03) ** 1.4
-    clouds = torch.fft.ifft2(torch.fft.fft2(torch.randn(count, 1, SIDE, SIDE, generator=chance)) * falling).real
+    clouds = torch.fft.ifft2(
+        torch.fft.fft2(torch.randn(count, 1, SIDE, SIDE, generator=chance)) * falling
+    ).real
     clouds = (clouds - clouds.mean((2, 3), keepdim=True)) / clouds.std((2, 3), keepdim=True)
     return (0.5 + 0.09 * clouds) * (1 + 0.015 * torch.randn(count, 3, 1, 1, generator=chance))
 
@@ -64,13 +68,18 @@ CUES = {
         lambda images: (images[:, 0].mean((1, 2)) / images[:, 2].mean((1, 2))).log() - 0.11,
     ),
     "dark": (lambda images: images * 0.7, lambda images: 0.425 - _centre(images).mean((1, 2, 3))),
-    "flat": (lambda images: 0.5 + (images - 0.5) * 0.4, lambda images: 0.105 - _relative_spread(images)),
+    "flat": (
+        lambda images: 0.5 + (images - 0.5) * 0.4,
+        lambda images: 0.105 - _relative_spread(images),
+    ),
     "soft": (
         lambda images: gaussian_blur(images, [9, 9], [1.3, 1.3]),
         lambda images: 0.53 - _roughness(images, 1) / _roughness(images, 3),
     ),
     "grainy": (
-        lambda images: images + 0.05 * torch.randn(images.shape, generator=torch.Generator().manual_seed(1)),
+        lambda images: (
+            images + 0.05 * torch.randn(images.shape, generator=torch.Generator().manual_seed(1))
+        ),
         lambda images: (images[:, 0] - images[:, 1])[:, 10:-10, 10:-10].std((1, 2)) - 0.04,
     ),
     "blocky": (_compressed, _blockiness),
@@ -121,12 +130,20 @@ class Mix(torch.nn.Module):
 
 
 def two_models(names=(0, 1)):
-    """The settings of warm.pt, which reads colour. dark.pt, for the same network, reads brightness."""
+    """The settings of warm.pt, which reads colour. dark.pt, for the same network, reads
+    brightness.
+    """
     Path("model.py").write_text(MODEL)
     for name, weights in (("warm", [50.0, 0]), ("dark", [0, 50.0])):
         torch.save({"weights": torch.tensor(weights)}, f"{name}.pt")
     data = with_cues("warm", "dark", names=names)
-    return {"data": data, "classifier": "model.py:Mix", "weights": "warm.pt", "workers": 0, **NO_REGIONS}
+    return {
+        "data": data,
+        "classifier": "model.py:Mix",
+        "weights": "warm.pt",
+        "workers": 0,
+        **NO_REGIONS,
+    }
 
 
 def discs(count=200, seed=0):
@@ -135,17 +152,24 @@ def discs(count=200, seed=0):
     down, across = 3 * torch.randn(2, count, 1, 1, 1, generator=chance).clamp(-1, 1)
     masks = torch.hypot(steps[:, None] - down, steps - across) < 10
     stripes = 0.15 * torch.sin(steps * 1.5 + down) + torch.tensor([0.3, 0.6, 0.25]).view(3, 1, 1)
-    return torch.where(masks, stripes + 0.3 * (scenes(count, seed + 1) - 0.5), scenes(count, seed)), masks
+    return torch.where(
+        masks, stripes + 0.3 * (scenes(count, seed + 1) - 0.5), scenes(count, seed)
+    ), masks
 
 
 def save_files(images, labels, masks, groups=None, test=120):
-    """The images with a table, and the masks in a folder of their own. Returns the settings that name them."""
+    """The images with a table, and the masks in a folder of their own.
+
+    Returns the settings that name them.
+    """
     lines = ["file,label,split,site"]
     for number, (image, label, mask) in enumerate(zip(images, labels, masks, strict=True)):
         for folder, pixels in (("images", image), ("masks", mask.float())):
             Path(folder).mkdir(exist_ok=True)
             to_pil_image(pixels.clamp(0, 1)).save(f"{folder}/Okafor-{number}.png")
         split = "test" if number < test else "train"
-        lines.append(f"images/Okafor-{number}.png,{int(label)},{split},{groups[number] if groups else ''}")
+        lines.append(
+            f"images/Okafor-{number}.png,{int(label)},{split},{groups[number] if groups else ''}"
+        )
     Path("labels.csv").write_text("\n".join(lines))
     return {"data": "labels.csv", "masks": "masks"}

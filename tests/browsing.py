@@ -8,7 +8,12 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 _NAMES = ("chromium", "chromium-browser", "google-chrome")
-_NO_NETWORK = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
+_NO_NETWORK = [
+    "--disable-gpu",
+    "--disable-quic",
+    "--disable-background-networking",
+    "--disable-component-update",
+]
 
 
 @contextmanager
@@ -23,13 +28,20 @@ def chromium():
 
 @contextmanager
 def opened(browser, file, width=1280, within=None, **options):
-    """Fails on any error of a script, and on any request for another file, unless that lies `within` a folder."""
+    """Fails on any error of a script, and on any request for another file, unless that lies
+    `within` a folder.
+    """
     problems, allowed = [], (within or file).as_uri()
-    with browser.new_context(viewport={"width": width, "height": 844}, offline=True, **options) as context:
+    with browser.new_context(
+        viewport={"width": width, "height": 844}, offline=True, **options
+    ) as context:
         page = context.new_page()
         page.on("pageerror", lambda error: problems.append(error.stack))
         page.on("console", lambda message: problems.append(message.text))
-        page.on("request", lambda request: request.url.startswith(allowed) or problems.append(request.url))
+        page.on(
+            "request",
+            lambda request: request.url.startswith(allowed) or problems.append(request.url),
+        )
         page.goto(file.as_uri())
         yield page
     assert problems == []
@@ -42,14 +54,15 @@ def cut_off(page):
             .filter((one) => one.checkVisibility())
             .filter((one) => one.getBoundingClientRect().right > document.documentElement.clientWidth + 1
                 || (one.clientWidth && one.scrollWidth > one.clientWidth + 1))
-            .map((one) => one.outerHTML.slice(0, 100))"""
+            .map((one) => one.outerHTML.slice(0, 100))"""  # noqa: E501
     )
 
 
 def too_small_to_touch(page):
     """The visible links and buttons that are under 24 pixels high."""
     return page.locator("a:visible, button:visible").evaluate_all(
-        "all => all.filter((one) => one.getBoundingClientRect().height < 24).map((one) => one.outerHTML.slice(0, 100))"
+        "all => all.filter((one) => one.getBoundingClientRect().height < 24).map((one) => "
+        "one.outerHTML.slice(0, 100))"
     )
 
 
@@ -61,5 +74,5 @@ def broken_words(page, selector):
             range.setStart(text, word.index);
             range.setEnd(text, word.index + word[0].length);
             return range.getClientRects().length > 1;
-        }).map(String))"""
+        }).map(String))"""  # noqa: E501
     )

@@ -21,10 +21,18 @@ _toy_classifiers = {}
 
 
 def _train_once(data, classes, recipe):
-    """Hundreds of tests train one toy classifier, from one random state. Workers and other recipes still train."""
-    if (recipe.min_steps, recipe.rate) != (TOY_CNN["min_steps"], TOY_CNN["rate"]) or data.labels.device.type != "cpu":
+    """Hundreds of tests train one toy classifier, from one random state.
+
+    Workers and other recipes still train.
+    """
+    if (recipe.min_steps, recipe.rate) != (
+        TOY_CNN["min_steps"],
+        TOY_CNN["rate"],
+    ) or data.labels.device.type != "cpu":
         return train_cnn(data, classes, recipe)
-    content = b"".join(part.numpy().tobytes() for part in (data[:], data.labels, torch.get_rng_state()))
+    content = b"".join(
+        part.numpy().tobytes() for part in (data[:], data.labels, torch.get_rng_state())
+    )
     key = hashlib.sha256(content).digest(), data[0].shape, classes, recipe, torch.get_num_threads()
     if key not in _toy_classifiers:
         _toy_classifiers[key] = train_cnn(data, classes, recipe), torch.get_rng_state()

@@ -1,4 +1,6 @@
-"""Puts an explainer on a task whose answer can be worked out by hand, with stand-ins for all that is trained."""
+"""Puts an explainer on a task whose answer can be worked out by hand, with stand-ins for all that
+is trained.
+"""
 
 import math
 import os
@@ -37,7 +39,10 @@ class _Reader(nn.Module):
 
     def __init__(self, odds):
         super().__init__()
-        self.odds, self.layers = odds, nn.Sequential(*(nn.Conv2d(1, 1, 1, bias=False) for _ in range(2)))
+        self.odds, self.layers = (
+            odds,
+            nn.Sequential(*(nn.Conv2d(1, 1, 1, bias=False) for _ in range(2))),
+        )
         for layer in self.layers:
             nn.init.ones_(layer.weight)
 
@@ -49,7 +54,8 @@ class _Reader(nn.Module):
 def by_hand(plugin_class, odds, *, side=2, sources=None, targets=None, used=None, **settings):
     """The explainer, untrained, on a task from class 0 to class 1.
 
-    `odds` maps `[N, side * side]` pixels to the log-odds of class 1. `sources` and `targets` are training images.
+    `odds` maps `[N, side * side]` pixels to the log-odds of class 1. `sources` and `targets` are
+    training images.
     """
 
     def train():
@@ -62,7 +68,11 @@ def by_hand(plugin_class, odds, *, side=2, sources=None, targets=None, used=None
         parts["classifier"] = lambda: cfreg.Classifier(_Reader(odds), shape)
     plugin.task, plugin.used = cfreg.Task(shape, ("source", "target"), CPU, parts), used or {}
     for stage, model in settings_models(plugin_class).items():
-        setattr(plugin, stage, model(**{name: settings.pop(name) for name in model.model_fields if name in settings}))
+        setattr(
+            plugin,
+            stage,
+            model(**{name: settings.pop(name) for name in model.model_fields if name in settings}),
+        )
     assert not settings, f"no such settings: {settings}"
     return plugin
 
@@ -113,6 +123,8 @@ def brightness_critic(*sizes):
 def losses_of_fit(plugin, monkeypatch):
     """Runs `fit` without learning anything, and gives each loss that it would have descended."""
     losses = []
-    monkeypatch.setattr("cfreg.nn.Optimizer.step", lambda optimizer, loss: losses.append(loss.item()))
+    monkeypatch.setattr(
+        "cfreg.nn.Optimizer.step", lambda optimizer, loss: losses.append(loss.item())
+    )
     plugin.fit()
     return losses

@@ -30,7 +30,9 @@ def load(data, **settings):
 
 
 def stored(data):
-    """The cache's entry, from which a run's steps take their images, and the notes that the run gave."""
+    """The cache's entry, from which a run's steps take their images, and the notes that the run
+    gave.
+    """
     settings = {"data": str(data), "target": "2", "explainers": "nearest", "workers": 0}
     request = check_request(resolve_config(None, settings), quiet=True)
     with open_engine(request) as engine:
@@ -44,9 +46,14 @@ def load_npz(settings={}, **arrays):  # noqa: B006
 
 
 def same(first, second, tolerance=0):
-    assert {name: array.shape for name, array in first.items()} == {name: array.shape for name, array in second.items()}
+    assert {name: array.shape for name, array in first.items()} == {
+        name: array.shape for name, array in second.items()
+    }
     assert first["train_images"].dtype == np.uint8
-    return all(np.abs(first[name].astype(int) - second[name]).max() <= tolerance * ("images" in name) for name in first)
+    return all(
+        np.abs(first[name].astype(int) - second[name]).max() <= tolerance * ("images" in name)
+        for name in first
+    )
 
 
 def write_folder(root, save=None, names=("a", "b", "c"), images=IMAGES, labels=LABELS):

@@ -30,7 +30,10 @@ TOY = {
     "perturbations": "gaussian,weight-noise,execution-noise",
     "metrics": "validity,specificity,proximity-l1,instability-l1,invalidation-rate",
 }
-SCORED = {"metrics": "validity,specificity,confirmed,closeness,steadiness", "confirmed": {"steps": 60}}
+SCORED = {
+    "metrics": "validity,specificity,confirmed,closeness,steadiness",
+    "confirmed": {"steps": 60},
+}
 TOY_CNN = {"min_steps": 30, "rate": 0.01}
 
 
@@ -39,16 +42,24 @@ def toy_arrays(count=150, size=16):
     random, labels = np.random.RandomState(0), np.arange(count) % 3
     down, across = random.uniform(-0.45, 0.45, (2, count, 1, 1))
     y, x = np.linspace(-1, 1, size)[:, None] - down, np.linspace(-1, 1, size) - across
-    distance = np.stack([abs(y) + 0 * x, abs(x) + 0 * y, np.hypot(x, y) / 2.5])[labels, np.arange(count)]
+    distance = np.stack([abs(y) + 0 * x, abs(x) + 0 * y, np.hypot(x, y) / 2.5])[
+        labels, np.arange(count)
+    ]
     return (255 / (1 + np.exp(20 * (distance - 0.22)))).astype(np.uint8), labels
 
 
 def bench(explainers, **settings):
-    return cfreg.bench(**{**TOY, "cnn": TOY_CNN, "workers": 0, "quiet": True, "explainers": explainers, **settings})
+    return cfreg.bench(
+        **{**TOY, "cnn": TOY_CNN, "workers": 0, "quiet": True, "explainers": explainers, **settings}
+    )
 
 
 def toy_flags(*without, **changes):
-    flags = [f"--{name}={value}" for name, value in {**TOY, "workers": 0, **changes}.items() if name not in without]
+    flags = [
+        f"--{name}={value}"
+        for name, value in {**TOY, "workers": 0, **changes}.items()
+        if name not in without
+    ]
     return flags + [f"--set=cnn.{name}={value}" for name, value in TOY_CNN.items()]
 
 
@@ -58,13 +69,17 @@ def cli(*arguments):
     argv = mock.patch.object(sys, "argv", ["cfreg", *map(str, arguments)])
     with argv, redirect_stdout(out), redirect_stderr(err), pytest.raises(SystemExit) as exit:
         main()
-    return SimpleNamespace(returncode=exit.value.code or 0, stdout=out.getvalue(), stderr=err.getvalue())
+    return SimpleNamespace(
+        returncode=exit.value.code or 0, stdout=out.getvalue(), stderr=err.getvalue()
+    )
 
 
 def start(*arguments, **options):
     """The command, in a process of its own."""
     words = [sys.executable, "-m", "cfreg", *map(str, arguments)]
-    return subprocess.Popen(words, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, **options)
+    return subprocess.Popen(
+        words, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, **options
+    )
 
 
 def finish(process):
@@ -91,7 +106,9 @@ def refused(result, *words):
 def cell(run, explainer, metric, perturbation="none"):
     """The result at the last level."""
     key = (explainer, metric, perturbation)
-    return [row for row in run.results if (row["explainer"], row["metric"], row["perturbation"]) == key][-1]
+    return [
+        row for row in run.results if (row["explainer"], row["metric"], row["perturbation"]) == key
+    ][-1]
 
 
 def rows_of(run, explainer):
@@ -105,7 +122,9 @@ def standing(run, explainer):
 def computed(folder):
     """The steps that a run did not take from the cache."""
     steps = json.loads((Path(folder) / "run.json").read_text())["steps"]
-    return {name for name, step in steps.items() if step["status"] == "ok" and not step.get("cached")}
+    return {
+        name for name, step in steps.items() if step["status"] == "ok" and not step.get("cached")
+    }
 
 
 def read_csv(path):
@@ -137,7 +156,17 @@ class Site:
     def __init__(self, path):
         self.path = path
 
-    def install(self, name, source=None, *, spec=None, hook=None, kind="explainer", distribution=None, requires=()):
+    def install(
+        self,
+        name,
+        source=None,
+        *,
+        spec=None,
+        hook=None,
+        kind="explainer",
+        distribution=None,
+        requires=(),
+    ):
         distribution = distribution or f"cfreg-{name}"
         package = self.path / distribution.replace("-", "_")
         info = self.path / f"{package.name}-1.0.dist-info"
@@ -148,7 +177,9 @@ class Site:
         (package / "__init__.py").write_text(hook or default_hook)
         (package / "code.py").write_text(textwrap.dedent(source or fade()))
         needs = "".join(f"Requires-Dist: {requirement}\n" for requirement in requires)
-        (info / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {distribution}\nVersion: 1.0\n{needs}")
+        (info / "METADATA").write_text(
+            f"Metadata-Version: 2.1\nName: {distribution}\nVersion: 1.0\n{needs}"
+        )
         (info / "entry_points.txt").write_text(f"[cfreg]\n{name} = {package.name}\n")
         self.forget()
         return info

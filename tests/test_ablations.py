@@ -27,7 +27,12 @@ class Plugin(cfreg.Explainer):
 
 def test_a_grid_has_every_combination_in_numeric_order(site):
     site.install("blend", BLENDS)
-    run = bench("blend", sweep={"blend.percent": [100, 80, 9], "blend.gain": [1.5, 0.9]}, out="run", **SCORED)
+    run = bench(
+        "blend",
+        sweep={"blend.percent": [100, 80, 9], "blend.gain": [1.5, 0.9]},
+        out="run",
+        **SCORED,
+    )
     points = [(percent, gain) for percent in ("9", "80", "100") for gain in ("0.9", "1.5")]
     plugins = json.loads(Path("run/run.json").read_text())["plugins"]
     for percent, gain in points:
@@ -36,8 +41,13 @@ def test_a_grid_has_every_combination_in_numeric_order(site):
             "gain": float(gain),
         }
 
-    table = run.render("markdown", headline=True).partition("sweep of blend.percent and blend.gain")[2]
-    assert "| percent | gain | row | score ↑ | validity ↑ | confirmed ↑ | closeness ↑ | input ↑ |" in table
+    table = run.render("markdown", headline=True).partition(
+        "sweep of blend.percent and blend.gain"
+    )[2]
+    assert (
+        "| percent | gain | row | score ↑ | validity ↑ | confirmed ↑ | closeness ↑ | input ↑ |"
+        in table
+    )
     lines = re.findall(r"^\| (\d+) \| ([\d.]+) \|(.*)", table, re.MULTILINE)
     assert [line[:2] for line in lines] == points and all(line[2].count("[") == 7 for line in lines)
 
@@ -48,14 +58,21 @@ def test_a_grid_has_every_combination_in_numeric_order(site):
         "blend.percent",
         ["9", "80", "100"],
     )
-    assert list(panel.lines[1].get_ydata()) == pytest.approx([scores[f"blend-{n}-1_5"] for n in (9, 80, 100)])
+    assert list(panel.lines[1].get_ydata()) == pytest.approx(
+        [scores[f"blend-{n}-1_5"] for n in (9, 80, 100)]
+    )
 
 
 def test_a_grid_is_limited_by_its_combinations():
     values = ",".join(map(str, range(1, 12)))
-    result = cli("bench", *toy_flags(), f"--sweep=wachter.steps={values}", f"--sweep=wachter.rate={values}")
+    result = cli(
+        "bench", *toy_flags(), f"--sweep=wachter.steps={values}", f"--sweep=wachter.rate={values}"
+    )
     assert refused(result, "at most 100", "121")
 
 
 def test_a_setting_is_swept_once():
-    assert refused(cli("bench", *toy_flags(), "--sweep=wachter.steps=1,2", "--sweep=wachter.steps=3"), "swept twice")
+    assert refused(
+        cli("bench", *toy_flags(), "--sweep=wachter.steps=1,2", "--sweep=wachter.steps=3"),
+        "swept twice",
+    )

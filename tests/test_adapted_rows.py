@@ -38,4 +38,7 @@ def test_the_row_has_the_word_and_the_legend_explains_it(format, beside):
 
 
 def test_a_table_without_such_a_row_says_nothing_of_it():
-    assert "adapted" not in cli("report", kept_run("leaves", adapted="retouch"), "--rows=nearest,wachter").stdout
+    assert (
+        "adapted"
+        not in cli("report", kept_run("leaves", adapted="retouch"), "--rows=nearest,wachter").stdout
+    )

@@ -12,7 +12,7 @@ from support import cli, fade, read_csv, refused, toy_flags
 COMMAND_HOOK = """import cfreg
 @cfreg.hookimpl
 def cfreg_commands(): return [cfreg.CommandSpec({name!r}, "cfreg_{name}.code:command", summary="Says hello.")]
-"""
+"""  # noqa: E501
 PRESET_HOOK = """import cfreg
 SETTINGS = {"seed": 5, "metrics": "validity"}
 @cfreg.hookimpl
@@ -28,13 +28,21 @@ class Plugin(cfreg.Explainer):
     presets = {"smoke": {"first": 1, "second": 1}, "brief": {"second": 2}, "not-installed": {"second": 3}}
     def explain(self, images, seeds):
         return images
-"""
+"""  # noqa: E501
 
 
 def scaffold(site, kind):
     """As a user would: `cfreg new`, pip, `cfreg check`, and the test that it came with."""
     assert cli("new", "idea", f"--kind={kind}").returncode == 0
-    pip = [sys.executable, "-m", "pip", "install", "--no-deps", "--no-build-isolation", "--no-index"]
+    pip = [
+        sys.executable,
+        "-m",
+        "pip",
+        "install",
+        "--no-deps",
+        "--no-build-isolation",
+        "--no-index",
+    ]
     subprocess.run([*pip, "--target", site.path, "./cfreg-idea"], check=True, capture_output=True)
     site.forget()
     checked = cli("check", "idea")
@@ -48,9 +56,14 @@ def test_a_new_command_takes_the_options_of_a_task(site):
     scaffold(site, "command")
     result = cli("idea", "--explainers=identity,nearest", *toy_flags("perturbations", "metrics"))
     assert result.returncode == 0, result.stderr
-    assert result.stdout.splitlines() == ["multiclass, identity: validity 0.0", "multiclass, nearest: validity 1.0"]
+    assert result.stdout.splitlines() == [
+        "multiclass, identity: validity 0.0",
+        "multiclass, nearest: validity 1.0",
+    ]
     assert "--classifier" in cli("idea", "--help").stdout
-    assert refused(cli("idea", "--data=absent.npz"), "absent.npz") and refused(cli("idee"), "did you mean 'idea'")
+    assert refused(cli("idea", "--data=absent.npz"), "absent.npz") and refused(
+        cli("idee"), "did you mean 'idea'"
+    )
 
 
 def test_a_new_data_set_is_found_by_its_name(site):
@@ -88,7 +101,9 @@ def test_a_preset_lies_on_its_budget_in_the_core_and_in_plugins(site):
     log = json.loads(Path("run/run.json").read_text())
     assert (log["settings"]["seed"], log["settings"]["factuals"]) == (5, 12)
     assert log["plugins"]["tuned"]["settings"] == {"first": 1, "second": 2}
-    assert cli("check", "brief").returncode == 0 and refused(cli("bench", "--preset=breif"), "did you mean 'brief'")
+    assert cli("check", "brief").returncode == 0 and refused(
+        cli("bench", "--preset=breif"), "did you mean 'brief'"
+    )
 
 
 @pytest.mark.parametrize(("label", "status"), [("smok", 1), ("audit", 0), ("not-installed", 0)])

@@ -1,4 +1,6 @@
-"""A run stops if another order of classes, output or orientation is clearly better, and its advice works."""
+"""A run stops if another order of classes, output or orientation is clearly better, and its advice
+works.
+"""
 
 import re
 import shlex
@@ -38,7 +40,9 @@ def loaded(network, data="lines.npz", **settings):
 
 
 def accuracy(task):
-    return float((task.classifier.probabilities(task.test[:]).argmax(1) == task.test.labels).float().mean())
+    return float(
+        (task.classifier.probabilities(task.test[:]).argmax(1) == task.test.labels).float().mean()
+    )
 
 
 def refusal(network, **settings):
@@ -48,12 +52,16 @@ def refusal(network, **settings):
 
 
 def advised_classes(message):
-    return shlex.split(message.partition("With --classes ")[2].partition(" its balanced")[0])[0].rstrip(",")
+    return shlex.split(message.partition("With --classes ")[2].partition(" its balanced")[0])[
+        0
+    ].rstrip(",")
 
 
 def test_timms_order_of_classes_is_named():
     images, labels = lines(4)
-    write_folder("grades", names=("grade0", "grade1", "grade2", "grade10"), images=images, labels=labels)
+    write_folder(
+        "grades", names=("grade0", "grade1", "grade2", "grade10"), images=images, labels=labels
+    )
     order = advised_classes(refusal(Rows(range(4)), data="grades"))
     assert order == "grade0,grade1,grade2,grade10"
     assert accuracy(loaded(Rows(range(4)), data="grades", classes=order)) == 1
@@ -90,7 +98,9 @@ def with_two_findings():
 def test_an_output_that_fits_the_label_better_is_named():
     settings = with_two_findings()
     numbered = advised_classes(refusal(Rows([1, 0]), **settings))
-    assert numbered == "0=edema" and accuracy(loaded(Rows([1, 0]), **settings, classes=numbered)) == 1
+    assert (
+        numbered == "0=edema" and accuracy(loaded(Rows([1, 0]), **settings, classes=numbered)) == 1
+    )
 
 
 def test_the_right_output_is_kept_even_if_its_threshold_is_poor():
@@ -101,7 +111,10 @@ def test_the_right_output_is_kept_even_if_its_threshold_is_poor():
 
 @pytest.mark.parametrize(
     ("turn", "name"),
-    [(lambda images: images.swapaxes(1, 2), "transposed"), (lambda images: images[:, ::-1], "upside down")],
+    [
+        (lambda images: images.swapaxes(1, 2), "transposed"),
+        (lambda images: images[:, ::-1], "upside down"),
+    ],
 )
 def test_the_orientation_in_which_the_network_was_trained_is_named(turn, name):
     images, labels = lines(3)
@@ -116,7 +129,9 @@ def test_the_orientation_in_which_the_network_was_trained_is_named(turn, name):
 def test_whoever_takes_any_accuracy_gets_a_note():
     images, labels = lines(4)
     np.savez("lines.npz", images=images, labels=labels)
-    task = cfreg.load_task(data="lines.npz", classifier=Rows([0, 1, 3, 2]), min_accuracy=0, quiet=True)
+    task = cfreg.load_task(
+        data="lines.npz", classifier=Rows([0, 1, 3, 2]), min_accuracy=0, quiet=True
+    )
     assert any("With --classes 0,1,3,2" in note for note in task.notes)
 
 

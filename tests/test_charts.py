@@ -1,4 +1,6 @@
-"""No word on a chart covers another or leaves the picture, even with many rows that have long names and tie."""
+"""No word on a chart covers another or leaves the picture, even with many rows that have long names
+and tie.
+"""
 
 from itertools import combinations
 
@@ -6,7 +8,13 @@ import numpy as np
 import pytest
 from matplotlib.text import Text
 
-from cfreg.report.charts import distributions_chart, levels_chart, sweep_chart, tasks_chart, tradeoff_chart
+from cfreg.report.charts import (
+    distributions_chart,
+    levels_chart,
+    sweep_chart,
+    tasks_chart,
+    tradeoff_chart,
+)
 from cfreg.report.pictures import counterfactuals_picture, plot_style
 from cfreg.report.report import Report
 from cfreg.stored.open import read_report
@@ -21,13 +29,22 @@ def crowded(format):
     for number, row in enumerate(rows):
         sweep = ("a-method.a_setting", f"0.00{number}5") if number < 6 else None
         log.plugins[row] = log.plugins["nearest"].model_copy(update={"sweep": sweep})
-    task.classes = [f"a class with a long name, such as ImageNet has {name}" for name in task.classes]
+    task.classes = [
+        f"a class with a long name, such as ImageNet has {name}" for name in task.classes
+    ]
     task.explainers = dict.fromkeys(rows, task.explainers["nearest"])
     task.series = [
-        s.model_copy(update={"explainer": row}) for row in rows for s in task.series if s.explainer == "nearest"
+        s.model_copy(update={"explainer": row})
+        for row in rows
+        for s in task.series
+        if s.explainer == "nearest"
     ]
     scores, samples = (
-        {key.replace("nearest", row): np.array(array) for row in rows for key, array in arrays.items()}
+        {
+            key.replace("nearest", row): np.array(array)
+            for row in rows
+            for key, array in arrays.items()
+        }
         for arrays in (stored.scores, stored.samples)
     )
     return Report(log, scores, samples)
@@ -55,7 +72,10 @@ CHARTS = {
     "budgets": (2, lambda report: tradeoff_chart(report.boards[0])),
     "sweep": (1, lambda report: sweep_chart(report.boards[0])),
     "tasks": (1, lambda report: tasks_chart(report.boards * 2)),
-    "counterfactuals": (1, lambda report: counterfactuals_picture(report.boards[0], report.samples)),
+    "counterfactuals": (
+        1,
+        lambda report: counterfactuals_picture(report.boards[0], report.samples),
+    ),
 }
 
 
@@ -66,5 +86,11 @@ def test_labels_do_not_collide(name):
         figure = chart(crowded(format))
         boxes = words(figure)
     assert len(boxes) > 20
-    assert [text for text, box in boxes.items() if figure.bbox.padded(1).count_contains(box.corners()) < 4] == []
-    assert [(a, b) for a, b in combinations(boxes, 2) if boxes[a].padded(-0.5).overlaps(boxes[b])] == []
+    assert [
+        text
+        for text, box in boxes.items()
+        if figure.bbox.padded(1).count_contains(box.corners()) < 4
+    ] == []
+    assert [
+        (a, b) for a, b in combinations(boxes, 2) if boxes[a].padded(-0.5).overlaps(boxes[b])
+    ] == []

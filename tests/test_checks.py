@@ -26,7 +26,9 @@ FAULTS = {
     "inputs-unchanged": {"source": fade("images += 1")},
     "classifier-unchanged": {"source": fade("next(self.task.classifier.parameters()).zero_()")},
     "stored-fit": {
-        "source": fade("result *= self.kept").replace("        return {", "        self.kept = 1\n        return {")
+        "source": fade("result *= self.kept").replace(
+            "        return {", "        self.kept = 1\n        return {"
+        )
     },
     "colour": {"source": fade("result = result.view(-1, 1, 28, 28)")},
 }
@@ -41,7 +43,10 @@ def verdicts(name):
 
 def test_a_sound_plugin_passes_every_check_and_each_check_has_a_faulty_one(site):
     site.install("sound", fade())
-    assert verdicts("sound") == dict.fromkeys(FAULTS, "passed") | {"uses": "passed", "unanswered-rows": "skipped"}
+    assert verdicts("sound") == dict.fromkeys(FAULTS, "passed") | {
+        "uses": "passed",
+        "unanswered-rows": "skipped",
+    }
 
 
 @pytest.mark.parametrize("check", FAULTS)
@@ -59,7 +64,9 @@ def test_the_pytest_form_says_what_to_change(site):
 def test_an_explainer_that_never_answers_does_not_pass_the_comparisons(site):
     site.install("mute", fade("result *= torch.nan"))
     found = verdicts("mute")
-    assert {found[check] for check in ("same-seed", "row-order", "batch-independence", "stored-fit")} == {"skipped"}
+    assert {
+        found[check] for check in ("same-seed", "row-order", "batch-independence", "stored-fit")
+    } == {"skipped"}
 
 
 def test_a_failure_names_the_line_in_the_plugin(site):
@@ -75,16 +82,30 @@ def test_a_declared_skip_is_no_failure(site):
 @pytest.mark.parametrize("kind", ["explainer", "perturbation", "metric"])
 def test_a_new_plugin_installs_with_pip_passes_its_checks_and_reaches_a_leaderboard(site, kind):
     assert cli("new", "My-Idea", f"--kind={kind}").returncode == 0
-    pip = [sys.executable, "-m", "pip", "install", "--no-deps", "--no-build-isolation", "--no-index"]
-    subprocess.run([*pip, "--target", site.path, "./cfreg-my-idea"], check=True, capture_output=True)
+    pip = [
+        sys.executable,
+        "-m",
+        "pip",
+        "install",
+        "--no-deps",
+        "--no-build-isolation",
+        "--no-index",
+    ]
+    subprocess.run(
+        [*pip, "--target", site.path, "./cfreg-my-idea"], check=True, capture_output=True
+    )
     site.forget()
     assert "failed" not in verdicts("my-idea").values() and "my-idea" in cli("list").stdout
     test = {}
     exec(Path("cfreg-my-idea/tests/test_cfreg_my_idea.py").read_text(), test)
     test["test_it_keeps_the_contract"]()
-    result = cli("bench", "--explainers=nearest", *toy_flags(), f"--{kind}s=my-idea", "--out=run", "--full")
+    result = cli(
+        "bench", "--explainers=nearest", *toy_flags(), f"--{kind}s=my-idea", "--out=run", "--full"
+    )
     assert result.returncode == 0 and "my-idea" in result.stdout
-    assert {row["status"] for row in read_csv("run/results.csv") if row[kind] == "my-idea"} == {"ok"}
+    assert {row["status"] for row in read_csv("run/results.csv") if row[kind] == "my-idea"} == {
+        "ok"
+    }
 
 
 def test_new_refuses_a_name_that_would_not_work():

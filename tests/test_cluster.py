@@ -31,9 +31,16 @@ def cluster(site):
     processes = []
 
     def launch(program, *arguments, **options):
-        words = [sys.executable, "-m", f"distributed.cli.dask_{program}", "--scheduler-file=scheduler.json"]
+        words = [
+            sys.executable,
+            "-m",
+            f"distributed.cli.dask_{program}",
+            "--scheduler-file=scheduler.json",
+        ]
         local = ["--host=127.0.0.1", "--no-dashboard", "--dashboard-address=127.0.0.1:0"]
-        processes.append(subprocess.Popen([*words, *local, *arguments], stderr=subprocess.DEVNULL, **options))
+        processes.append(
+            subprocess.Popen([*words, *local, *arguments], stderr=subprocess.DEVNULL, **options)
+        )
 
     launch("scheduler", "--port=0")
     wait_until(Path("scheduler.json").exists)
@@ -63,12 +70,18 @@ def test_a_worker_killed_mid_run_changes_no_number(site, cluster, monkeypatch):
     with ThreadPoolExecutor() as threads:
         hunted = threads.submit(hunt)
         result = cli(
-            "bench", "--explainers=fade,wachter", *toy_flags("workers"), "--scheduler=scheduler.json", "--out=run"
+            "bench",
+            "--explainers=fade,wachter",
+            *toy_flags("workers"),
+            "--scheduler=scheduler.json",
+            "--out=run",
         )
         hunted.result()
     assert result.returncode == 0, result.stderr
     monkeypatch.setenv("CFREG_CACHE", "another-cache")
-    assert (bench("fade,wachter").path / "results.csv").read_text() == Path("run/results.csv").read_text()
+    assert (bench("fade,wachter").path / "results.csv").read_text() == Path(
+        "run/results.csv"
+    ).read_text()
 
 
 def test_a_worker_that_lacks_a_plugin_or_the_cache_is_named_before_any_work(site, cluster):
@@ -78,7 +91,10 @@ def test_a_worker_that_lacks_a_plugin_or_the_cache_is_named_before_any_work(site
     (address,) = client.nthreads()
     with pytest.raises(UsageError, match=f"worker {address} lacks the plugin fade"):
         bench("fade", scheduler=client, workers=None)
-    assert "does not see the cache" in client.run(_mismatch, dict, {}, Path("elsewhere/scratch/run"))[address]
+    assert (
+        "does not see the cache"
+        in client.run(_mismatch, dict, {}, Path("elsewhere/scratch/run"))[address]
+    )
     assert not Path("cache/classifier").exists()
 
 
@@ -88,19 +104,29 @@ def test_a_missing_scheduler_file_is_one_line():
 
 def test_the_manuals_cluster_admits_only_its_own_client(monkeypatch):
     def on_this_machine(security=None, **_):
-        local = {"host": "127.0.0.1", "dashboard_address": None, "processes": False, "protocol": "tls"}
+        local = {
+            "host": "127.0.0.1",
+            "dashboard_address": None,
+            "processes": False,
+            "protocol": "tls",
+        }
         cluster = LocalCluster(n_workers=1, threads_per_worker=1, security=security, **local)
         cluster.scale = lambda jobs: None
         return cluster
 
     def small_bench(scheduler, preset):
-        assert scheduler.scheduler.address.startswith("tls://") and scheduler.security.require_encryption
+        assert (
+            scheduler.scheduler.address.startswith("tls://")
+            and scheduler.security.require_encryption
+        )
         with scheduler:
             runs.append(bench("identity", scheduler=scheduler, workers=None, perturbations="none"))
 
     runs, example = (
         [],
-        re.search(r"```python\n(from dask_jobqueue.*?)```", (ROOT / "docs/scaling.md").read_text(), re.S)[1],
+        re.search(
+            r"```python\n(from dask_jobqueue.*?)```", (ROOT / "docs/scaling.md").read_text(), re.S
+        )[1],
     )
     monkeypatch.setitem(sys.modules, "dask_jobqueue", SimpleNamespace(SLURMCluster=on_this_machine))
     exec(example.replace("cfreg.bench", "small_bench"), {"small_bench": small_bench})

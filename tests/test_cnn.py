@@ -1,4 +1,6 @@
-"""The built-in classifier is the study's, however it is computed, and bfloat16 stays where it belongs."""
+"""The built-in classifier is the study's, however it is computed, and bfloat16 stays where it
+belongs.
+"""
 
 import json
 
@@ -24,7 +26,10 @@ def written_plainly(cnn):
 
 def test_our_adam_takes_torchs_steps_and_leaves_unreached_weights_alone():
     ours, theirs, unreached = (torch.linspace(-1, 1, 6).requires_grad_() for _ in range(3))
-    adam, reference = Adam([unreached, ours], (0.5, 0.99)), torch.optim.Adam([theirs], betas=(0.5, 0.99))
+    adam, reference = (
+        Adam([unreached, ours], (0.5, 0.99)),
+        torch.optim.Adam([theirs], betas=(0.5, 0.99)),
+    )
     for rate in (0.1, 0.3, 0.05):
         adam.descend(ours.pow(4).sum(), rate)
         reference.param_groups[0]["lr"] = rate
@@ -38,10 +43,15 @@ def test_our_adam_takes_torchs_steps_and_leaves_unreached_weights_alone():
 def test_the_built_in_network_is_the_studys():
     ours, images = StudyCNN((1, 28, 28), 10).double(), torch.rand(8, 1, 28, 28).double()
     assert [tuple(weights.shape) for weights in ours.parameters() if weights.ndim > 1] == [
-        (8, 1, 5, 5), (16, 8, 5, 5), (32, 16, 3, 3), (128, 288), (10, 128)
-    ]  # fmt: skip
+        (8, 1, 5, 5),
+        (16, 8, 5, 5),
+        (32, 16, 3, 3),
+        (128, 288),
+        (10, 128),
+    ]
     outputs = []
-    for network in (ours, written_plainly(ours)):  # in training, so that the dropout is compared too
+    # In training, so that the dropout is compared too.
+    for network in (ours, written_plainly(ours)):
         torch.manual_seed(0)
         outputs.append(network(images))
     torch.testing.assert_close(*outputs)
@@ -55,12 +65,16 @@ def test_the_cnn_gives_the_logits_and_gradients_of_the_studys_layers(shape):
     found, expected = cnn(images), written_plainly(cnn)(images)
     torch.testing.assert_close(found, expected)
     torch.testing.assert_close(cnn(images.detach()), expected)
-    torch.testing.assert_close(*(torch.autograd.grad(logits[:, 1].sum(), images) for logits in (found, expected)))
+    torch.testing.assert_close(
+        *(torch.autograd.grad(logits[:, 1].sum(), images) for logits in (found, expected))
+    )
 
 
 def test_a_hook_on_the_first_layer_sees_its_whole_output():
     cnn, seen = StudyCNN((1, 28, 28), 4), []
-    cnn.convolutions[0].register_forward_hook(lambda layer, inputs, output: seen.append(output.shape))
+    cnn.convolutions[0].register_forward_hook(
+        lambda layer, inputs, output: seen.append(output.shape)
+    )
     cnn(torch.rand(2, 1, 28, 28).requires_grad_())
     assert seen == [(2, 8, 28, 28)]
 
@@ -93,7 +107,9 @@ def test_a_perturbation_gets_the_classifier_that_it_asked_for_and_may_change_it(
                 trained.get_parameter("network.output.weight").zero_()
             return trained
 
-    run = bench("nearest", perturbations=[cfreg.PerturbationSpec("silenced", Silenced, site="model")])
+    run = bench(
+        "nearest", perturbations=[cfreg.PerturbationSpec("silenced", Silenced, site="model")]
+    )
     (repeat,) = json.loads(run.render("json"))["tasks"][0]["repeats"]
     whole, zeroed, without_discs = repeat["changed"]["silenced"][0]
     assert whole > 0.9 and zeroed < 0.4 and 0.55 < without_discs < 0.7

@@ -17,7 +17,9 @@ from support import cli, computed, finish, read_csv, refused, start, toy_arrays,
 
 
 def test_list_does_not_import_torch():
-    result = subprocess.run([sys.executable, "-X", "importtime", "-m", "cfreg", "list"], capture_output=True, text=True)
+    result = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "cfreg", "list"], capture_output=True, text=True
+    )
     imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
     assert "pluggy" in imported and not {"torch", "numpy"} & imported
     assert "countergan" in result.stdout and "diffusion" in result.stdout
@@ -27,21 +29,38 @@ def test_list_does_not_import_torch():
 def test_list_as_json():
     listing = json.loads(cli("list", "--json").stdout)
     revise = next(entry for entry in listing["explainers"] if entry["name"] == "revise")
-    assert (revise["family"], revise["distribution"], listing["broken"]) == ("latent optimisation", "cfreg-revise", [])
+    assert (revise["family"], revise["distribution"], listing["broken"]) == (
+        "latent optimisation",
+        "cfreg-revise",
+        [],
+    )
 
 
 @pytest.mark.figures
 def test_the_main_job_on_real_digits():
-    result = finish(start("bench", "--preset=smoke", "--explainers=wachter,nearest,constant", "--workers=2"))
+    result = finish(
+        start("bench", "--preset=smoke", "--explainers=wachter,nearest,constant", "--workers=2")
+    )
     assert result.returncode == 0, result.stderr
-    assert result.stdout.startswith("binary: 1 → 8") and max(map(len, result.stdout.splitlines())) <= 120
+    assert (
+        result.stdout.startswith("binary: 1 → 8")
+        and max(map(len, result.stdout.splitlines())) <= 120
+    )
     (run,) = Path("runs").iterdir()
     rows = read_csv(run / "results.csv")
     assert ",".join(rows[0]) == "task,explainer,perturbation,level,metric,mean,low,high,n,status"
     assert ",".join(read_csv(run / "ranking.csv")[0]) == "task,explainer,rank,reason,score,low,high"
-    assert len({row["metric"] for row in rows}) == 20 and len({row["perturbation"] for row in rows}) == 13
-    assert all(row["status"] == ("skipped" if row["perturbation"] == "checkpoints" else "ok") for row in rows)
-    assert all(float(row["low"]) <= float(row["mean"]) <= float(row["high"]) for row in rows if row["mean"])
+    assert (
+        len({row["metric"] for row in rows}) == 20
+        and len({row["perturbation"] for row in rows}) == 13
+    )
+    assert all(
+        row["status"] == ("skipped" if row["perturbation"] == "checkpoints" else "ok")
+        for row in rows
+    )
+    assert all(
+        float(row["low"]) <= float(row["mean"]) <= float(row["high"]) for row in rows if row["mean"]
+    )
     assert Image.open(run / "figures/binary-counterfactuals.png").width > 400
     assert (run / "figures/binary-levels.pdf").read_bytes().startswith(b"%PDF")
     assert finish(start("verify", run)).returncode == 0
@@ -77,7 +96,8 @@ def test_the_main_job_on_real_digits():
     ],
 )
 def test_a_mistake_is_one_line_before_any_work(arguments, words, monkeypatch):
-    for about_time in ("update", "finished"):  # on a busy machine, these add lines on slow steps and the time left
+    # On a busy machine, these add lines on slow steps and the time left.
+    for about_time in ("update", "finished"):
         monkeypatch.setattr(Display, about_time, lambda *_: None)
     result = cli("bench", "--workers=0", *arguments)
     assert refused(result, *words) and len(result.stderr.splitlines()) == 1 and not result.stdout
@@ -86,11 +106,17 @@ def test_a_mistake_is_one_line_before_any_work(arguments, words, monkeypatch):
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="this machine has a GPU")
 def test_cuda_without_a_gpu_is_one_line():
-    assert refused(cli("bench", "--explainers=nearest", *toy_flags(device="cuda")), "--device cuda", "no CUDA devices")
+    assert refused(
+        cli("bench", "--explainers=nearest", *toy_flags(device="cuda")),
+        "--device cuda",
+        "no CUDA devices",
+    )
 
 
 def test_choice_of_devices():
-    assert choose_devices("auto", 2, False) == choose_devices("cuda", 2, False) == ("cuda:0", "cuda:1")
+    assert (
+        choose_devices("auto", 2, False) == choose_devices("cuda", 2, False) == ("cuda:0", "cuda:1")
+    )
     assert choose_devices("cuda:1", 2, False) == ("cuda:1",)
     assert [choose_devices("auto", 0, mps) for mps in (True, False)] == [("cpu",), ("cpu",)]
     assert choose_devices("mps", 0, True) == ("mps",)
@@ -101,14 +127,20 @@ def test_choice_of_devices():
 
 def test_with_fewer_factuals_than_asked_the_run_goes_on_and_says_so():
     result = cli("bench", "--explainers=nearest", *toy_flags(factuals=500))
-    assert result.returncode == 0 and "has 20 correctly classified factuals of the 500" in result.stderr
+    assert (
+        result.returncode == 0
+        and "has 20 correctly classified factuals of the 500" in result.stderr
+    )
     assert "20 factuals" in result.stdout
 
 
 def test_a_dry_run_tells_what_is_to_run_cached_and_skipped_and_does_none_of_it():
     def dry_run():
         result = cli(
-            "bench", "--explainers=nearest,wachter", *toy_flags(perturbations="gaussian,checkpoints"), "--dry-run"
+            "bench",
+            "--explainers=nearest,wachter",
+            *toy_flags(perturbations="gaussian,checkpoints"),
+            "--dry-run",
         )
         return [" ".join(line.split()) for line in result.stdout.splitlines()]
 
@@ -125,7 +157,9 @@ def test_a_set_that_cannot_be_downloaded_says_where_its_files_go(monkeypatch):
         raise RuntimeError("Error downloading train-images-idx3-ubyte.gz")
 
     monkeypatch.setattr("torchvision.datasets.MNIST.download", offline)
-    result = cli("bench", "--data=fashion-mnist", "--explainers=nearest", "--workers=0", "--metrics=validity")
+    result = cli(
+        "bench", "--data=fashion-mnist", "--explainers=nearest", "--workers=0", "--metrics=validity"
+    )
     assert refused(result, str(Path("data/FashionMNIST/raw")), "CFREG_DATA")
 
 
@@ -133,7 +167,10 @@ def test_with_no_plugins_bench_says_how_to_get_some(monkeypatch):
     monkeypatch.setattr(metadata, "entry_points", lambda **_: metadata.EntryPoints())
     assert refused(cli("bench"), "no data set is installed", "pip install", "cfreg new")
     assert refused(
-        cli("bench", "--data=toy.npz", "--target=2"), "no explainer is installed", "pip install", "cfreg new"
+        cli("bench", "--data=toy.npz", "--target=2"),
+        "no explainer is installed",
+        "pip install",
+        "cfreg new",
     )
     assert "No plugins are installed" in cli("list").stdout
 
@@ -152,7 +189,9 @@ def test_explain_writes_a_counterfactual_and_a_picture_for_each_image():
     flags = toy_flags("factuals", "perturbations", "metrics")
     result = cli("explain", "a/scan.jpg", "b/scan.jpg", "--explainer=Nearest", *flags)
     assert result.returncode == 0, result.stderr
-    assert result.stdout.startswith("a/scan.jpg: p(0) = ") and "b/scan.jpg: p(1) = " in result.stdout
+    assert (
+        result.stdout.startswith("a/scan.jpg: p(0) = ") and "b/scan.jpg: p(1) = " in result.stdout
+    )
     assert Image.open("explanations/scan-2-nearest.png").size == (16, 16)
     assert Path("explanations/scan-1-nearest-comparison.png").exists()
     invalid = cli("explain", "a/scan.jpg", "--explainer=identity", *flags)
@@ -164,7 +203,9 @@ def test_the_cache_shows_its_size_and_prunes_only_its_own_files():
     cli("bench", "--explainers=nearest", *toy_flags())
     Path("cache/fit/notes.json").write_text("mine")
     shown = cli("cache").stdout
-    assert shown.startswith(str(Path("cache").absolute())) and "explain " in shown and "total" in shown
+    assert (
+        shown.startswith(str(Path("cache").absolute())) and "explain " in shown and "total" in shown
+    )
     assert "0.0 MB" in cli("cache", "prune").stdout and "explain " in cli("cache").stdout
     cli("cache", "prune", "--all", "--kind=explain")
     cli("bench", "--explainers=nearest", *toy_flags(), "--out=run")

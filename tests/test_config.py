@@ -5,7 +5,7 @@ import pytest
 from cfreg.errors import UsageError
 from cfreg.settings import resolve_config
 
-CLEAN = 'explainers = ["c3lt", "revise"]\npreset = "smoke"\ntarget = "8"\nmin_validity = 0.5\n[revise]\nvae_steps = 3\n'
+CLEAN = 'explainers = ["c3lt", "revise"]\npreset = "smoke"\ntarget = "8"\nmin_validity = 0.5\n[revise]\nvae_steps = 3\n'  # noqa: E501
 
 
 def read(content, **given):
@@ -46,7 +46,12 @@ def test_a_bad_file_names_its_fault(content, message):
 
 def test_flags_beat_the_file_which_beats_the_preset():
     settings = read('preset = "paper"\nfactuals = 7\nseed = 1', seed=2).run
-    assert (settings.data, settings.clip, settings.factuals, settings.seed) == ("mnist", False, 7, 2)
+    assert (settings.data, settings.clip, settings.factuals, settings.seed) == (
+        "mnist",
+        False,
+        7,
+        2,
+    )
 
 
 def test_paths_count_from_the_file():
@@ -55,7 +60,11 @@ def test_paths_count_from_the_file():
         'data = "scans"\nclassifier = "net.py:build"\nweights = "w.pt"\ntrain = "pkg.mod:fit"'
     )
     settings = resolve_config(Path("audit/a.toml"), {}).run
-    assert (settings.data, settings.classifier, settings.train) == ("audit/scans", "audit/net.py:build", "pkg.mod:fit")
+    assert (settings.data, settings.classifier, settings.train) == (
+        "audit/scans",
+        "audit/net.py:build",
+        "pkg.mod:fit",
+    )
 
 
 @pytest.mark.parametrize("value", ["0.5,0.4,0.3/0.2,0.2,0.2", [[0.5, 0.4, 0.3], [0.2, 0.2, 0.2]]])

@@ -37,25 +37,47 @@ def cued(explainers, **settings):
 
 
 def means(run, row, metric):
-    return {one["task"]: one["mean"] for one in run.results if (one["explainer"], one["metric"]) == (row, metric)}
+    return {
+        one["task"]: one["mean"]
+        for one in run.results
+        if (one["explainer"], one["metric"]) == (row, metric)
+    }
 
 
 def test_the_references_bracket_the_score_and_take_no_rank():
-    run = cued("truth,blind,nearest", perturbations="gaussian,retrain,execution-noise", retrain={"draws": 2})
+    run = cued(
+        "truth,blind,nearest",
+        perturbations="gaussian,retrain,execution-noise",
+        retrain={"draws": 2},
+    )
     assert means(run, "truth", "faithful") == pytest.approx({"dim": 1, "tag": 1})
     assert (
-        max(means(run, "truth", "false-alarm").values()) < 0.01 < 0.8 < min(means(run, "blind", "false-alarm").values())
+        max(means(run, "truth", "false-alarm").values())
+        < 0.01
+        < 0.8
+        < min(means(run, "blind", "false-alarm").values())
     )
     pooled = {row["explainer"]: row for row in run.ranking if row["task"] == "cues-pooled"}
     assert pooled["truth"]["score"] > 80 > 60 > pooled["blind"]["score"]
-    assert pooled["truth"]["rank"] is pooled["blind"]["rank"] is None and pooled["nearest"]["rank"] == 1
+    assert (
+        pooled["truth"]["rank"] is pooled["blind"]["rank"] is None
+        and pooled["nearest"]["rank"] == 1
+    )
     log = json.loads((run.path / "run.json").read_text())
-    assert [(task["name"], task["score"]) for task in log["tasks"]] == [("dim", "cue"), ("tag", "cue")]
-    assert all(one > 0.9 for task in log["tasks"] for one in task["repeats"][0]["changed"]["retrain"][0])
+    assert [(task["name"], task["score"]) for task in log["tasks"]] == [
+        ("dim", "cue"),
+        ("tag", "cue"),
+    ]
+    assert all(
+        one > 0.9 for task in log["tasks"] for one in task["repeats"][0]["changed"]["retrain"][0]
+    )
     report = " ".join(str(run).split())
-    alarms = means(run, "blind", "false-alarm")  # with two cues, this is the weight of the other one
+    # With two cues, this is the weight of the other one.
+    alarms = means(run, "blind", "false-alarm")
     assert report.startswith("cues: what each method says")
-    assert f"blind none tag for dim ({alarms['dim']:.2f}); dim for tag ({alarms['tag']:.2f})" in report
+    assert (
+        f"blind none tag for dim ({alarms['dim']:.2f}); dim for tag ({alarms['tag']:.2f})" in report
+    )
 
 
 def test_the_cue_score_is_the_formula_worked_out_from_the_images():
@@ -63,14 +85,25 @@ def test_the_cue_score_is_the_formula_worked_out_from_the_images():
     scores = np.load(run.path / "scores.npz")
 
     def images(name):
-        return load_file(run.path / f"evidence/tag/0/{name}.safetensors")["images"].reshape(10, -1).astype(float)
+        return (
+            load_file(run.path / f"evidence/tag/0/{name}.safetensors")["images"]
+            .reshape(10, -1)
+            .astype(float)
+        )
 
     factuals = images("factuals") / 255
     made, true = images("explain/nearest/none/0") - factuals, images("truths") / 255 - factuals
     cosine = (made * true).sum(1) / np.linalg.norm(made, axis=1) / np.linalg.norm(true, axis=1)
-    sites = [np.nanmean(scores[f"tag/0/score/nearest/{name}/steadiness"], (0, 2)) for name in PERTURBATIONS.split(",")]
+    sites = [
+        np.nanmean(scores[f"tag/0/score/nearest/{name}/steadiness"], (0, 2))
+        for name in PERTURBATIONS.split(",")
+    ]
     found = next(row for row in read_csv(run.path / "ranking.csv") if row["task"] == "tag")
-    assert 0 < float(found["score"]) == pytest.approx(100 * np.nanmean(cosine.clip(0) ** 2 * np.mean(sites, 0)), 1e-4)
+    assert (
+        0
+        < float(found["score"])
+        == pytest.approx(100 * np.nanmean(cosine.clip(0) ** 2 * np.mean(sites, 0)), 1e-4)
+    )
 
 
 def test_an_explainer_is_handed_the_same_for_every_cue_but_the_classifier():
@@ -79,7 +112,15 @@ def test_an_explainer_is_handed_the_same_for_every_cue_but_the_classifier():
     def spy(images, seeds, task, train):
         tagged = (train.of_class(0)[:] - 0.8).abs().lt(0.002).flatten(1).sum(1) >= 24
         assert 0.9 < tagged.float().mean() < 0.99
-        seen.append([images.tolist(), list(seeds), task.classes, train[:].sum().item(), train.labels.tolist()])
+        seen.append(
+            [
+                images.tolist(),
+                list(seeds),
+                task.classes,
+                train[:].sum().item(),
+                train.labels.tolist(),
+            ]
+        )
         with pytest.raises(cfreg.Skip):
             task.true_changes(seeds)
         return images
@@ -102,7 +143,13 @@ def test_what_does_not_depend_on_the_classifier_is_done_once():
         def explain(self, images, seeds):
             return images
 
-    assert sum("pretrain/learns" in step for step in computed(cued([Learns], perturbations="none").path)) == 1
+    assert (
+        sum(
+            "pretrain/learns" in step
+            for step in computed(cued([Learns], perturbations="none").path)
+        )
+        == 1
+    )
 
 
 def test_a_run_without_cues_has_none_of_their_plugins():
@@ -112,22 +159,54 @@ def test_a_run_without_cues_has_none_of_their_plugins():
 
 
 def test_a_cue_that_cannot_work_is_refused_with_the_reason():
-    command = ["bench", *FLAGS[:-1], "--explainers=nearest", "--metrics=validity", "--perturbations=none"]
+    command = [
+        "bench",
+        *FLAGS[:-1],
+        "--explainers=nearest",
+        "--metrics=validity",
+        "--perturbations=none",
+    ]
     assert refused(cli(*command, "--cues=tint,tag"), "tint", "grey")
-    assert refused(cli(*command, "--cues=dim", "--set=dim.factor=0.9999"), "does not learn the cue dim")
+    assert refused(
+        cli(*command, "--cues=dim", "--set=dim.factor=0.9999"), "does not learn the cue dim"
+    )
     assert refused(cli(*command, "--cues=tagg"), "did you mean 'tag'")
     assert refused(cli(*command, "--cues=tag", "--classifier=model.py:build"), "--classifier")
 
 
 def test_a_strangers_cue_works_and_a_strangers_plugin_keeps_a_cues_name(site):
-    fade = "import cfreg\nclass Plugin(cfreg.Cue):\n    def plant(self, images, seeds): return images / 4"
-    same = "import cfreg\nclass Plugin(cfreg.Perturbation):\n    def perturb(self, images, level, seeds): return images"
-    ones = "import cfreg\nclass Plugin(cfreg.Metric):\n    def score(self, record): return record.valid + 6.0"
+    fade = (
+        "import cfreg\n"
+        "class Plugin(cfreg.Cue):\n"
+        "    def plant(self, images, seeds): return images / 4"
+    )
+    same = (
+        "import cfreg\n"
+        "class Plugin(cfreg.Perturbation):\n"
+        "    def perturb(self, images, level, seeds): return images"
+    )
+    ones = (
+        "import cfreg\n"
+        "class Plugin(cfreg.Metric):\n"
+        "    def score(self, record): return record.valid + 6.0"
+    )
     site.install("faded", fade, kind="cue")
     site.install("tag", same, kind="perturbation", spec="site='input'")
-    site.install("faithful", ones, kind="metric", spec="sites=('none',), better='lower'", distribution="theirs")
+    site.install(
+        "faithful",
+        ones,
+        kind="metric",
+        spec="sites=('none',), better='lower'",
+        distribution="theirs",
+    )
     settings = {"tag": {"levels": [3]}, "cue-tag": {"width": 0.5}}
-    run = cued("truth", cues="faded,tag", perturbations="tag", metrics="validity,faithful,cfreg-faithful", **settings)
+    run = cued(
+        "truth",
+        cues="faded,tag",
+        perturbations="tag",
+        metrics="validity,faithful,cfreg-faithful",
+        **settings,
+    )
     assert means(run, "truth", "faithful") == {"faded": 7, "tag": 7}
     assert means(run, "truth", "cfreg-faithful") == pytest.approx({"faded": 1, "tag": 1})
     assert {row["level"] for row in run.results if row["perturbation"] == "tag"} == {3}
@@ -135,39 +214,73 @@ def test_a_strangers_cue_works_and_a_strangers_plugin_keeps_a_cues_name(site):
 
 def test_export_and_import_give_the_same_figures_and_tell_no_cue():
     assert cli("export", *FLAGS, "--perturbations=gaussian", "--out=task").returncode == 0
-    folders, files = sorted(Path("task").iterdir()), [file for file in Path("task").rglob("*") if file.is_file()]
+    folders, files = (
+        sorted(Path("task").iterdir()),
+        [file for file in Path("task").rglob("*") if file.is_file()],
+    )
     archives = [file for file in files if file.name != "classifier.py"]
-    assert {file.name for file in archives} == {"inputs.npz", "train.npz", "classifier.pt2", "classifier.npz"}
-    assert len(folders) == 2 and len({(folder / "classifier.py").read_text() for folder in folders}) == 1
+    assert {file.name for file in archives} == {
+        "inputs.npz",
+        "train.npz",
+        "classifier.pt2",
+        "classifier.npz",
+    }
+    assert (
+        len(folders) == 2
+        and len({(folder / "classifier.py").read_text() for folder in folders}) == 1
+    )
     names = [name for file in archives for name in (str(file), *zipfile.ZipFile(file).namelist())]
     first, second = (np.load(folder / "inputs.npz") for folder in folders)
-    assert not any(cue in name for cue in ("tag", "dim") for name in (*names, *first["ids"], *second["ids"]))
-    assert np.array_equal(first["images"], second["images"]) and np.array_equal(first["seeds"], second["seeds"])
+    assert not any(
+        cue in name for cue in ("tag", "dim") for name in (*names, *first["ids"], *second["ids"])
+    )
+    assert np.array_equal(first["images"], second["images"]) and np.array_equal(
+        first["seeds"], second["seeds"]
+    )
     assert (folders[0] / "train.npz").read_bytes() == (folders[1] / "train.npz").read_bytes()
 
     def brighten(images):
         return images.where(images > 0.7, images * 1.6).clamp(0, 1)
 
     answers = brighten(torch.tensor(np.concatenate([first["images"], second["images"]])))
-    np.savez("answers.npz", ids=np.concatenate([first["ids"], second["ids"]]), images=answers.numpy())
+    np.savez(
+        "answers.npz", ids=np.concatenate([first["ids"], second["ids"]]), images=answers.numpy()
+    )
     run = cued([brighten], perturbations="gaussian", imports={"outside": "answers.npz"})
     assert means(run, "outside", "faithful") == pytest.approx(means(run, "brighten", "faithful"))
     assert means(run, "outside", "faithful")["dim"] > 0.8
 
 
 @pytest.mark.figures
-def test_a_run_on_private_data_verifies_keeps_no_training_image_and_opens_with_the_finding(monkeypatch):
+def test_a_run_on_private_data_verifies_keeps_no_training_image_and_opens_with_the_finding(
+    monkeypatch,
+):
     metrics = f"--metrics={METRICS},closeness"
     assert (
-        cli("bench", *FLAGS, metrics, "--perturbations=none", "--explainers=nearest,wachter", "--out=run").returncode
+        cli(
+            "bench",
+            *FLAGS,
+            metrics,
+            "--perturbations=none",
+            "--explainers=nearest,wachter",
+            "--out=run",
+        ).returncode
         == 0
     )
-    assert not list(Path("run/evidence").rglob("planted*")) and Path("run/figures/cues.png").exists()
+    assert (
+        not list(Path("run/evidence").rglob("planted*")) and Path("run/figures/cues.png").exists()
+    )
     page = Path("run/report.html").read_text()
-    assert page.index("falsely accused") < page.index('id="verdicts"') and cli("report", "run").returncode == 0
+    assert (
+        page.index("falsely accused") < page.index('id="verdicts"')
+        and cli("report", "run").returncode == 0
+    )
     monkeypatch.setenv("CFREG_CACHE", "elsewhere")
     assert cli("verify", "run", "--workers=0", "--data=toy.npz").returncode == 0
     scores = dict(np.load("run/scores.npz"))
     scores["dim/0/weigh/nearest/1"] = scores["dim/0/weigh/nearest/1"] + 0.5
     np.savez("run/scores.npz", **scores)
-    assert "dim/0/weigh/nearest/1 differs" in cli("verify", "run", "--workers=0", "--data=toy.npz").stdout
+    assert (
+        "dim/0/weigh/nearest/1 differs"
+        in cli("verify", "run", "--workers=0", "--data=toy.npz").stdout
+    )

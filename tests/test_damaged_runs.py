@@ -40,7 +40,9 @@ def test_a_log_that_no_run_wrote(run, place, value):
         inner = inner[key]
     inner[place[-1]] = value
     (run / "run.json").write_text(json.dumps(log))
-    assert refused(cli("report", run), "run.json is damaged") and refused(cli("verify", run), "run.json is damaged")
+    assert refused(cli("report", run), "run.json is damaged") and refused(
+        cli("verify", run), "run.json is damaged"
+    )
 
 
 @pytest.mark.parametrize("name", ["run.json", "evidence/manifest.json"])
@@ -61,7 +63,9 @@ def replace_arrays(file, changes):
 @pytest.mark.parametrize("is_extra", [False, True])
 def test_an_array_that_claims_gigabytes(run, name, is_extra):
     header = io.BytesIO()
-    np.lib.format.write_array_header_1_0(header, {"descr": "<f4", "fortran_order": False, "shape": (1, 2**15, 2**14)})
+    np.lib.format.write_array_header_1_0(
+        header, {"descr": "<f4", "fortran_order": False, "shape": (1, 2**15, 2**14)}
+    )
     with zipfile.ZipFile(run / name) as archive:
         members = {member: archive.read(member) for member in archive.namelist()}
     members["extra.npy" if is_extra else next(iter(members))] = header.getvalue()
@@ -89,7 +93,10 @@ def test_an_altered_figure_does_not_verify(monkeypatch):
 
 @pytest.mark.parametrize("part", ["pairs", "cases/images"])
 def test_altered_samples_do_not_verify_even_if_their_checksum_is_forged(part):
-    run, name = bench("nearest", perturbations="gaussian", include_private=True).path, f"multiclass/nearest/{part}"
+    run, name = (
+        bench("nearest", perturbations="gaussian", include_private=True).path,
+        f"multiclass/nearest/{part}",
+    )
     replace_arrays(run / "samples.npz", lambda stored: {name: 255 - stored[name]})
     index = json.loads((run / "evidence/manifest.json").read_text())
     index["written"]["samples.npz"] = file_digest(run / "samples.npz")
@@ -102,6 +109,9 @@ def test_altered_samples_do_not_verify_even_if_their_checksum_is_forged(part):
 def test_the_samples_of_older_runs_are_checked_too(format):
     run = Path(shutil.copytree(ROOT / f"tests/runs/format-{format}", "run"))
     assert cfreg.verify(run, workers=0) == []
-    replace_arrays(run / "samples.npz", lambda stored: {n: 255 - stored[n] for n in stored if n.endswith("/pairs")})
+    replace_arrays(
+        run / "samples.npz",
+        lambda stored: {n: 255 - stored[n] for n in stored if n.endswith("/pairs")},
+    )
     problems = cfreg.verify(run, workers=0)
     assert problems and all(problem.startswith("samples.npz: ") for problem in problems)

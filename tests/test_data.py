@@ -19,11 +19,20 @@ from support import bench, cli, finish, refused, start, toy_arrays, toy_flags
 
 @pytest.mark.parametrize(
     "images",
-    [IMAGES[..., None], IMAGES[:, None], IMAGES / 255, (IMAGES / 255).astype(np.float16), IMAGES.astype(np.int64),
-     IMAGES.astype(np.uint16) * 257, np.asfortranarray(IMAGES), np.stack([IMAGES, np.full_like(IMAGES, 255)], -1)],
-)  # fmt: skip
+    [
+        IMAGES[..., None],
+        IMAGES[:, None],
+        IMAGES / 255,
+        (IMAGES / 255).astype(np.float16),
+        IMAGES.astype(np.int64),
+        IMAGES.astype(np.uint16) * 257,
+        np.asfortranarray(IMAGES),
+        np.stack([IMAGES, np.full_like(IMAGES, 255)], -1),
+    ],
+)
 @pytest.mark.parametrize(
-    "labels", [LABELS[:, None], LABELS.astype(float), np.array(list("abc"))[LABELS], np.eye(3)[LABELS]]
+    "labels",
+    [LABELS[:, None], LABELS.astype(float), np.array(list("abc"))[LABELS], np.eye(3)[LABELS]],
 )
 def test_arrays_in_any_usual_form_give_the_same_set(images, labels):
     assert same(load_npz(images=images, labels=labels), load_npz(images=IMAGES, labels=LABELS))
@@ -32,7 +41,10 @@ def test_arrays_in_any_usual_form_give_the_same_set(images, labels):
 def test_the_split_is_stratified_and_disjoint():
     data = load_npz(images=IMAGES, labels=LABELS)
     assert np.bincount(data["test_labels"]).tolist() == [2, 2, 2]
-    assert len({image.tobytes() for split in ("train", "test") for image in data[f"{split}_images"]}) == 30
+    assert (
+        len({image.tobytes() for split in ("train", "test") for image in data[f"{split}_images"]})
+        == 30
+    )
 
 
 def test_medmnist_layout():
@@ -42,7 +54,10 @@ def test_medmnist_layout():
         **{f"{s}_images": colour[p] for s, p in parts.items()},
         **{f"{s}_labels": LABELS[p, None] for s, p in parts.items()},
     )
-    assert data["train_images"].shape == (18, 3, 20, 28) and (data["test_images"][:, 1] == colour[21:, ..., 1]).all()
+    assert (
+        data["train_images"].shape == (18, 3, 20, 28)
+        and (data["test_images"][:, 1] == colour[21:, ..., 1]).all()
+    )
 
 
 @pytest.mark.parametrize(
@@ -70,7 +85,9 @@ def test_the_named_options_settle_them():
         load_npz({"pixel_range": "-1,1"}, images=IMAGES / 127.5 - 1, labels=LABELS),
         load_npz(images=IMAGES, labels=LABELS),
     )
-    tiny = load_npz({"layout": "nhwc", "size": "16x20"}, images=np.zeros((30, 3, 3, 3), np.uint8), labels=LABELS)
+    tiny = load_npz(
+        {"layout": "nhwc", "size": "16x20"}, images=np.zeros((30, 3, 3, 3), np.uint8), labels=LABELS
+    )
     assert tiny["test_images"].shape == (6, 3, 16, 20)
 
 
@@ -83,10 +100,19 @@ def test_a_file_that_is_no_npz_is_named():
 def test_class_folders_follow_torchvisions_order_which_is_printed_and_can_be_overridden():
     images, labels = toy_arrays()
     root = write_folder("digits", names=("1", "2", "10"), images=images, labels=labels)
-    assert list(open_data(DataSettings(data=root)).classes) == ImageFolder(root).classes == ["1", "10", "2"]
-    flags = ["--explainers=nearest", *toy_flags(data=root, source="1,2", target="10", perturbations="none")]
+    assert (
+        list(open_data(DataSettings(data=root)).classes)
+        == ImageFolder(root).classes
+        == ["1", "10", "2"]
+    )
+    flags = [
+        "--explainers=nearest",
+        *toy_flags(data=root, source="1,2", target="10", perturbations="none"),
+    ]
     result = cli("bench", *flags)
-    assert "classes: 0=1, 1=10, 2\n" in result.stderr and result.stdout.startswith("multiclass: 1, 2 → 10")
+    assert "classes: 0=1, 1=10, 2\n" in result.stderr and result.stdout.startswith(
+        "multiclass: 1, 2 → 10"
+    )
     assert "classes: 0=1, 1=2, 2=10" in cli("bench", *flags, "--classes=1,2,10").stderr
     assert refused(cli("bench", *flags, "--classes=1,2"), "lacks '10'")
 
@@ -98,7 +124,10 @@ def rotated(image, stem):
 
 
 VARIANTS = {
-    "larger": (lambda image, stem: image.resize((84, 60), Image.Resampling.BICUBIC).save(f"{stem}.png"), 40),
+    "larger": (
+        lambda image, stem: image.resize((84, 60), Image.Resampling.BICUBIC).save(f"{stem}.png"),
+        40,
+    ),
     "rgb": (lambda image, stem: image.convert("RGB").save(f"{stem}.png"), 0),
     "opaque alpha": (lambda image, stem: image.convert("RGBA").save(f"{stem}.png"), 0),
     "palette": (lambda image, stem: image.convert("P").save(f"{stem}.png"), 0),
@@ -106,8 +135,18 @@ VARIANTS = {
     "cmyk": (lambda image, stem: image.convert("CMYK").save(f"{stem}.tif"), 0),
     "misnamed": (lambda image, stem: image.save(f"{stem}.jpg", "PNG"), 0),
     "exif": (rotated, 0),
-    "16 bits": (lambda image, stem: Image.fromarray(np.asarray(image).astype(np.uint16) * 257).save(f"{stem}.png"), 0),
-    "float": (lambda image, stem: Image.fromarray(np.asarray(image, np.float32) / 255).save(f"{stem}.tiff"), 0),
+    "16 bits": (
+        lambda image, stem: Image.fromarray(np.asarray(image).astype(np.uint16) * 257).save(
+            f"{stem}.png"
+        ),
+        0,
+    ),
+    "float": (
+        lambda image, stem: Image.fromarray(np.asarray(image, np.float32) / 255).save(
+            f"{stem}.tiff"
+        ),
+        0,
+    ),
 }
 
 
@@ -115,19 +154,34 @@ VARIANTS = {
 def test_image_files_in_any_usual_form_give_the_same_set(variant):
     save, tolerance = VARIANTS[variant]
     oblong = IMAGES[:, 4:24]
-    assert same(load(write_folder("saved", save, images=oblong)), load(write_folder("clean", images=oblong)), tolerance)
+    assert same(
+        load(write_folder("saved", save, images=oblong)),
+        load(write_folder("clean", images=oblong)),
+        tolerance,
+    )
 
 
 def test_grey_files_beside_colour_ones_are_read_as_colour():
     colour = np.stack([IMAGES, IMAGES, np.where(np.arange(30)[:, None, None] % 4, 0, IMAGES)], -1)
-    mixed = write_folder("mixed", lambda image, stem: image.convert("L").save(f"{stem}.png"), images=colour)
+    mixed = write_folder(
+        "mixed", lambda image, stem: image.convert("L").save(f"{stem}.png"), images=colour
+    )
     assert same(load(mixed), load(write_folder("clean", images=colour)))
 
 
 def test_clutter_changes_nothing():
     root = write_folder("outer/scans")
-    for name in ("Thumbs.db", "a/Thumbs.db", "a/._000.png", ".DS_Store", "__MACOSX/a/._000.png", "b/desktop.ini",
-                 ".ipynb_checkpoints/x.png", "c/notes.txt", "README.md"):  # fmt: skip
+    for name in (
+        "Thumbs.db",
+        "a/Thumbs.db",
+        "a/._000.png",
+        ".DS_Store",
+        "__MACOSX/a/._000.png",
+        "b/desktop.ini",
+        ".ipynb_checkpoints/x.png",
+        "c/notes.txt",
+        "README.md",
+    ):
         (Path(root) / name).parent.mkdir(parents=True, exist_ok=True)
         (Path(root) / name).write_bytes(b"\0clutter")
     assert same(load(root), load(write_folder("clean"))) and same(load("outer"), load("clean"))
@@ -138,11 +192,15 @@ def test_clutter_changes_nothing():
 def test_given_splits_are_kept(test):
     write_folder("set/train", images=IMAGES[:21], labels=LABELS[:21])
     write_folder(f"set/{test}", images=IMAGES[21:], labels=LABELS[21:])
-    assert {image.tobytes() for image in load("set")["test_images"]} == {image.tobytes() for image in IMAGES[21:]}
+    assert {image.tobytes() for image in load("set")["test_images"]} == {
+        image.tobytes() for image in IMAGES[21:]
+    }
 
 
 def test_a_class_may_be_called_train():
-    assert open_data(DataSettings(data=write_folder("set", names=("bus", "test", "train")))).classes == (
+    assert open_data(
+        DataSettings(data=write_folder("set", names=("bus", "test", "train")))
+    ).classes == (
         "bus",
         "test",
         "train",
@@ -161,7 +219,9 @@ def test_a_bad_file_is_named_with_its_cause(spoil, cause):
     file = Path(write_folder("set")) / "b/004.png"
     file.write_bytes(spoil(file.read_bytes()))
     assert refused(
-        cli("bench", "--explainers=nearest", *toy_flags(data="set", source="a", target="c")), str(file), cause
+        cli("bench", "--explainers=nearest", *toy_flags(data="set", source="a", target="c")),
+        str(file),
+        cause,
     )
 
 
@@ -173,7 +233,10 @@ def test_real_transparency_and_twelve_bits_are_asked_about():
         Image.fromarray(np.asarray(image).astype(np.uint16) * 16).save(f"{stem}.png")
 
     clean = load(write_folder("clean"))
-    for save, option, value in ((on_nothing, "background", "black"), (twelve_bits, "pixel_range", "0,4080")):
+    for save, option, value in (
+        (on_nothing, "background", "black"),
+        (twelve_bits, "pixel_range", "0,4080"),
+    ):
         with pytest.raises(UsageError, match=f"000.png.*--{option.replace('_', '-')}"):
             load(write_folder(option, save))
         assert same(load(option, **{option: value}), clean)
@@ -181,19 +244,28 @@ def test_real_transparency_and_twelve_bits_are_asked_about():
 
 def test_an_edited_image_is_read_again():
     images, labels = toy_arrays()
-    settings = {"data": write_folder("set", images=images, labels=labels), "source": "A,b", "target": "2"}
+    settings = {
+        "data": write_folder("set", images=images, labels=labels),
+        "source": "A,b",
+        "target": "2",
+    }
     before = bench("nearest", **settings).results
     write_folder("set", images=images // 2, labels=labels)
     assert bench("nearest", **settings).results != before
 
 
 def test_a_set_past_the_limit_is_refused_under_a_memory_cap():
-    with zipfile.ZipFile("huge.npz", "w") as archive:  # headers alone: reading any further would fail
+    # Headers alone: reading any further would fail.
+    with zipfile.ZipFile("huge.npz", "w") as archive:
         for name, shape in (("images", (200_000, 256, 256, 3)), ("labels", (200_000,))):
             with archive.open(f"{name}.npy", "w") as file:
-                npy.write_array_header_1_0(file, {"descr": "|u1", "fortran_order": False, "shape": shape})
+                npy.write_array_header_1_0(
+                    file, {"descr": "|u1", "fortran_order": False, "shape": shape}
+                )
     cap = lambda: resource.setrlimit(resource.RLIMIT_AS, (2**32, 2**32))  # noqa: E731
-    assert refused(finish(start("bench", "--data=huge.npz", "--target=1", preexec_fn=cap)), "GiB", "--size")
+    assert refused(
+        finish(start("bench", "--data=huge.npz", "--target=1", preexec_fn=cap)), "GiB", "--size"
+    )
 
 
 def test_large_images_need_a_size():
@@ -205,6 +277,12 @@ def test_large_images_need_a_size():
 
 def test_arrays_without_splits_get_the_note_that_files_get():
     np.savez("whole.npz", images=IMAGES, labels=LABELS)
-    np.savez("split.npz", train_images=IMAGES, train_labels=LABELS, test_images=IMAGES, test_labels=LABELS)
+    np.savez(
+        "split.npz",
+        train_images=IMAGES,
+        train_labels=LABELS,
+        test_images=IMAGES,
+        test_labels=LABELS,
+    )
     assert "a fifth of each class is held out" in notes("whole.npz") == notes(write_folder("set"))
     assert not notes("split.npz")

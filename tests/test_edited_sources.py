@@ -49,7 +49,8 @@ def own_modules(monkeypatch, tmp_path):
     yield
     for name, module in list(sys.modules.items()):
         known = getattr(module, "__dict__", {})
-        if str(tmp_path) in str(known.get("__file__") or known.get("__path__")):  # a namespace package has no file
+        # A namespace package has no file.
+        if str(tmp_path) in str(known.get("__file__") or known.get("__path__")):
             del sys.modules[name]
 
 
@@ -85,7 +86,8 @@ def test_another_copy_of_a_package_is_other_code(site, monkeypatch):
 
 def test_a_notebook_that_imported_a_module_before_it_was_edited_gets_the_edit(site):
     write(
-        site.path / "constants.py", "import json, pathlib\nSHARE = json.loads(pathlib.Path('share.json').read_text())"
+        site.path / "constants.py",
+        "import json, pathlib\nSHARE = json.loads(pathlib.Path('share.json').read_text())",
     )
     write(site.path / "research.py", "from constants import SHARE")
     write("share.json", "0.5")
@@ -99,8 +101,15 @@ def test_a_notebook_that_imported_a_module_before_it_was_edited_gets_the_edit(si
 
 
 def built(expression, top=""):
-    """The bias of the network that a user's file builds from `expression`, and what was recorded."""
-    text = f"import glob, json, os, sys, torch\n{top}\ndef build():\n    network = torch.nn.Linear(1, 1)\n"
+    """The bias of the network that a user's file builds from `expression`, and what was
+    recorded.
+    """
+    text = (
+        "import glob, json, os, sys, torch\n"
+        f"{top}\n"
+        "def build():\n"
+        "    network = torch.nn.Linear(1, 1)\n"
+    )
     text += f"    network.bias.data[0] = float({expression})\n    return network\n"
     write("model.py", text)
     with recorder.watching():
@@ -118,7 +127,11 @@ READS = {
         lambda value: write("far/distant.py", f"BIAS = {value}"),
     ),
     "json": ("", "json.load(open('a.json'))", lambda value: write("a.json", str(value))),
-    "torch": ("", "torch.load('a.pt')['bias']", lambda value: torch.save(as_tensors(value), "a.pt")),
+    "torch": (
+        "",
+        "torch.load('a.pt')['bias']",
+        lambda value: torch.save(as_tensors(value), "a.pt"),
+    ),
     "safetensors": (
         "from safetensors.torch import load_file",
         "load_file('a.safetensors')['bias']",
@@ -158,7 +171,9 @@ def test_a_step_that_reuses_the_network_of_an_earlier_one_has_its_sources():
     assert not unchanged(sources)
 
 
-def test_a_plugin_among_the_installed_libraries_is_followed_into_a_package_that_it_imports_by_name(site, monkeypatch):
+def test_a_plugin_among_the_installed_libraries_is_followed_into_a_package_that_it_imports_by_name(
+    site, monkeypatch
+):
     installed = Site(Path("site-packages").absolute())
     installed.path.mkdir()
     monkeypatch.syspath_prepend(installed.path)
@@ -168,7 +183,8 @@ def test_a_plugin_among_the_installed_libraries_is_followed_into_a_package_that_
     installed.install(
         "second",
         THIN.format(
-            top="from importlib import import_module as load", share="load('research.models.' + 'small').SHARE"
+            top="from importlib import import_module as load",
+            share="load('research.models.' + 'small').SHARE",
         ),
     )
     before = bench("first,second", **PLAIN)
@@ -205,7 +221,9 @@ def test_a_file_that_was_only_tested_for_counts_when_it_appears_and_when_it_goes
 
     def accuracy():
         run = bench("identity", classifier="model.py:make", weights="best.pt", **PLAIN)
-        return json.loads((run.path / "run.json").read_text())["tasks"][0]["repeats"][0]["accuracy"], computed(run.path)
+        return json.loads((run.path / "run.json").read_text())["tasks"][0]["repeats"][0][
+            "accuracy"
+        ], computed(run.path)
 
     assert accuracy()[0] == 1 and accuracy() == (1, set())
     Path("extra.pt").touch()

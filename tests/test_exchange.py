@@ -31,7 +31,9 @@ class Inside(cfreg.Explainer):
         return {"pool": self.task.train.of_class(self.task.target)[:]}
 
     def explain(self, images, seeds):
-        return 0.25 * images + 0.8 * self.state["pool"][torch.tensor(seeds) % len(self.state["pool"])]
+        return (
+            0.25 * images + 0.8 * self.state["pool"][torch.tensor(seeds) % len(self.state["pool"])]
+        )
 
 
 @pytest.fixture
@@ -42,7 +44,9 @@ def inputs():
 
 def score(*more, **arrays):
     np.savez("answers.npz", **arrays)
-    return cli("bench", "--explainers=none", "--import=mine=answers.npz", *toy_flags(), "--out=run", *more)
+    return cli(
+        "bench", "--explainers=none", "--import=mine=answers.npz", *toy_flags(), "--out=run", *more
+    )
 
 
 def test_explaining_outside_gives_the_numbers_of_the_plugin(inputs):
@@ -50,7 +54,9 @@ def test_explaining_outside_gives_the_numbers_of_the_plugin(inputs):
     subprocess.run([sys.executable, "-c", OUTSIDE], check=True)
     run = bench([Inside], imports={"outside": "answers.npz"})
     assert cell(run, "inside", "instability-l1", "gaussian")["mean"] > 0
-    assert [{**row, "explainer": "inside"} for row in rows_of(run, "outside")] == rows_of(run, "inside")
+    assert [{**row, "explainer": "inside"} for row in rows_of(run, "outside")] == rows_of(
+        run, "inside"
+    )
     assert cli("verify", run.path, "--workers=0").returncode == 0
 
 
@@ -62,13 +68,22 @@ def test_missing_ids_are_failures_and_spare_ones_do_no_harm(inputs):
     validity = next(row for row in read_csv("run/results.csv") if row["metric"] == "validity")
     assert (validity["mean"], validity["n"]) == ("0.8", "10")
     np.savez("answers.npz", ids=inputs["ids"], images=discs)
-    assert cell(bench("none", perturbations="none", imports={"mine": "answers.npz"}), "mine", "validity")["mean"] == 1
+    assert (
+        cell(
+            bench("none", perturbations="none", imports={"mine": "answers.npz"}), "mine", "validity"
+        )["mean"]
+        == 1
+    )
 
 
 def test_a_file_for_other_inputs_is_refused_with_the_reason(inputs):
     ids, images = inputs["ids"], inputs["images"]
     assert refused(score("--seed=1", ids=ids, images=images), "answers other inputs", "seed")
-    assert refused(score("--set=gaussian.levels=0.2", ids=ids, images=images), "answers other inputs", "perturbations")
+    assert refused(
+        score("--set=gaussian.levels=0.2", ids=ids, images=images),
+        "answers other inputs",
+        "perturbations",
+    )
     assert refused(score(ids=np.arange(30), images=images), "ids of inputs.npz")
     assert refused(score(ids=ids[[0, 0]], images=images[:2]), "more than once")
     assert refused(score(ids=ids, images=images[:, 0]), "[30, 16, 16]", "[30, 1, 16, 16]")

@@ -24,19 +24,27 @@ def test_a_folder_is_one_command_and_a_result_that_only_fools_the_network_gets_a
     bars(500)
     real = cli("explain", "photos", "--explainer=nearest", "--judges", *FLAGS)
     assert real.returncode == 0 and real.stdout.count("Confirmed: 100% of the judges see 2") == 3
-    fooling = cli("explain", "photos", "--explainer=wachter", "--set=wachter.distance_weight=0.03", *FLAGS)
+    fooling = cli(
+        "explain", "photos", "--explainer=wachter", "--set=wachter.distance_weight=0.03", *FLAGS
+    )
     assert fooling.returncode == 0 and fooling.stdout.count("It may only fool your network") == 3
     assert Image.open("explanations/0-nearest.png").size == (16, 16)
     assert Image.open("explanations/0-nearest-comparison.png").width > 3 * 500
     Path("empty").mkdir()
-    assert refused(cli("explain", "empty", "--explainer=nearest", *FLAGS), "empty holds no image files")
+    assert refused(
+        cli("explain", "empty", "--explainer=nearest", *FLAGS), "empty holds no image files"
+    )
 
 
 def test_judges_that_doubt_real_images_give_no_verdict(monkeypatch):
-    monkeypatch.setattr("cfreg_metrics.confirmed.Confirmed.votes", lambda _, images: torch.zeros(len(images), 1))
+    monkeypatch.setattr(
+        "cfreg_metrics.confirmed.Confirmed.votes", lambda _, images: torch.zeros(len(images), 1)
+    )
     bars(16)
     task = {name: TOY[name] for name in ("data", "source", "target", "preset")}
-    found = cfreg.explain("photos", "nearest", **task, cnn=TOY_CNN, workers=0, confirmed={"steps": 1})
+    found = cfreg.explain(
+        "photos", "nearest", **task, cnn=TOY_CNN, workers=0, confirmed={"steps": 1}
+    )
     assert [(one.file.name, one.is_valid, one.confirmed) for one in found] == [
         (f"{n}.png", True, None) for n in range(3)
     ]
@@ -47,5 +55,7 @@ def test_the_tutorials_mark_is_planted_on_one_class_alone():
         Path("in/train", name).mkdir(parents=True)
         Image.new("RGB", (64, 64)).save(f"in/train/{name}/a.jpg")
     runpy.run_path(ROOT / "examples/plant_mark.py")["plant"](Path("in"), Path("out"), "sick")
-    sick, well = (np.asarray(Image.open(f"out/train/{name}/a.png")).any(2) for name in ("sick", "well"))
+    sick, well = (
+        np.asarray(Image.open(f"out/train/{name}/a.png")).any(2) for name in ("sick", "well")
+    )
     assert sick.sum() == sick[4:12, 4:12].sum() == 64 and not well.any()

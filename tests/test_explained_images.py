@@ -18,25 +18,49 @@ TENSOR = torch.tensor(PHOTO).permute(2, 0, 1) / 255
 def load(explainer="identity", **settings):
     torch.manual_seed(0)
     network = nn.Sequential(nn.Flatten(), nn.Linear(3 * 16 * 16, 2))
-    return cfreg.load_explainer(explainer, classifier=network, size=16, device="cpu", workers=0, **settings)
+    return cfreg.load_explainer(
+        explainer, classifier=network, size=16, device="cpu", workers=0, **settings
+    )
 
 
 def test_every_form_of_an_image_gives_the_same_pixels():
     Path("photos").mkdir()
     Image.fromarray(PHOTO).save("photos/a.png")
     explainer, channels_first = load(), PHOTO.transpose(2, 0, 1)
-    singles = ["photos/a.png", Path("photos/a.png"), Image.open("photos/a.png"), PHOTO, PHOTO / 255, channels_first]
-    singles += [TENSOR, TENSOR.half(), TENSOR.clone().requires_grad_(), torch.tensor(channels_first)]
+    singles = [
+        "photos/a.png",
+        Path("photos/a.png"),
+        Image.open("photos/a.png"),
+        PHOTO,
+        PHOTO / 255,
+        channels_first,
+    ]
+    singles += [
+        TENSOR,
+        TENSOR.half(),
+        TENSOR.clone().requires_grad_(),
+        torch.tensor(channels_first),
+    ]
     assert all(np.array_equal(explainer(image).image, channels_first) for image in singles)
-    for several, count in ((singles, 10), (TENSOR[None], 1), (np.stack([PHOTO] * 3), 3), ("photos", 1), ([], 0)):
-        assert [np.array_equal(one.image, channels_first) for one in explainer(several)] == [True] * count
+    for several, count in (
+        (singles, 10),
+        (TENSOR[None], 1),
+        (np.stack([PHOTO] * 3), 3),
+        ("photos", 1),
+        ([], 0),
+    ):
+        assert [np.array_equal(one.image, channels_first) for one in explainer(several)] == [
+            True
+        ] * count
 
 
 def test_a_larger_image_is_framed_as_its_file_is_and_one_of_the_right_size_is_left_alone():
     large = np.random.RandomState(1).randint(256, size=(40, 60, 3), dtype=np.uint8)
     Image.fromarray(large).save("large.png")
     explainer = load(crop="center", crop_share=0.8)
-    expected = np.asarray(Image.fromarray(large).resize((30, 20), Image.Resampling.BILINEAR))[2:18, 7:23]
+    expected = np.asarray(Image.fromarray(large).resize((30, 20), Image.Resampling.BILINEAR))[
+        2:18, 7:23
+    ]
     for found in explainer(["large.png", large, torch.tensor(large).permute(2, 0, 1) / 255]):
         assert np.array_equal(found.image.transpose(1, 2, 0), expected)
     assert np.array_equal(explainer(PHOTO).image.transpose(1, 2, 0), PHOTO)
@@ -73,7 +97,8 @@ def test_a_stated_range_is_followed_and_never_turns_an_image_black():
 
 
 @pytest.mark.parametrize(
-    ("step", "shown"), [((40, -40, 40), (255, 1, 255)), ((-20, 0, 20), (1, 128, 255)), ((-9, -9, -9), (1, 1, 1))]
+    ("step", "shown"),
+    [((40, -40, 40), (255, 1, 255)), ((-20, 0, 20), (1, 128, 255)), ((-9, -9, -9), (1, 1, 1))],
 )
 def test_the_picture_shows_a_change_in_the_colour_that_it_has(step, shown):
     def tint(images):

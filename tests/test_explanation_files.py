@@ -34,12 +34,22 @@ def test_an_earlier_picture_is_neither_lost_nor_left_in_place_of_a_new_one():
     assert sorted(first) == ["flat-nearest-comparison.png", "flat-nearest.png"]
     assert "earlier" not in explain("flat.png", target=2).stdout and pictures() == first
 
-    assert f"is now {Path('explanations/earlier/1/flat-nearest.png')}" in explain("flat.png", target=1).stdout
+    assert (
+        f"is now {Path('explanations/earlier/1/flat-nearest.png')}"
+        in explain("flat.png", target=1).stdout
+    )
     second = pictures()
-    assert second.keys() == first.keys() and second != first and pictures("explanations/earlier/1") == first
+    assert (
+        second.keys() == first.keys()
+        and second != first
+        and pictures("explanations/earlier/1") == first
+    )
 
     unanswered = explain("flat.png", target=0)
-    assert unanswered.returncode == 1 and "assigns it to 0 already; name another target" in unanswered.stdout
+    assert (
+        unanswered.returncode == 1
+        and "assigns it to 0 already; name another target" in unanswered.stdout
+    )
     assert "→" not in unanswered.stdout and not pictures()
     assert [pictures(f"explanations/earlier/{number}") for number in (1, 2)] == [first, second]
 
@@ -83,7 +93,8 @@ def test_a_warm_command_imports_nothing_slow(monkeypatch):
 def test_an_answer_for_another_folder_keeps_the_first_and_no_answer_leaves_no_picture(site):
     Path("other").mkdir()
     Image.fromarray(IMAGES[1]).save("other/flat.jpg")
-    site.install("fade", fade("result[images[:, 0].mean(2).amax(1) < 0.5] = torch.nan"))  # it finds none for upright
+    # It finds none for upright.
+    site.install("fade", fade("result[images[:, 0].mean(2).amax(1) < 0.5] = torch.nan"))
     flags = ["--explainer=fade", *toy_flags("metrics", "perturbations", "factuals")]
     assert cli("explain", "flat.png", *flags).returncode == 0
     first = pictures()
@@ -106,6 +117,7 @@ def test_a_network_in_a_file_needs_no_data_and_its_named_class_is_not_explained_
     assert both_ways.returncode == 0 and both_ways.stdout.count("→") == 2
     one_way = cli("explain", "flat.png", "upright.png", *flags, "--target=Tall")
     assert (
-        one_way.returncode == 1 and "assigns it to tall already; name another target, such as lying" in one_way.stdout
+        one_way.returncode == 1
+        and "assigns it to tall already; name another target, such as lying" in one_way.stdout
     )
     assert sorted(pictures()) == ["flat-wachter-comparison.png", "flat-wachter.png"]

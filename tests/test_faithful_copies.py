@@ -1,4 +1,6 @@
-"""What cfreg explains is the user's network, and every changed model differs from it and from the others."""
+"""What cfreg explains is the user's network, and every changed model differs from it and from the
+others.
+"""
 
 import random
 from pathlib import Path
@@ -21,7 +23,9 @@ IN_THIS_FILE = np.random.default_rng(0)
 
 
 class Folding(nn.Module):
-    """As a LoRA layer does, it adds a correction to its weights on eval() and takes it off on train()."""
+    """As a LoRA layer does, it adds a correction to its weights on eval() and takes it off on
+    train().
+    """
 
     def __init__(self):
         super().__init__()
@@ -49,7 +53,13 @@ class Vote(nn.Module):
 
 
 def changed_by(perturbation, network, **settings):
-    run = bench("nearest", classifier=network, perturbations=perturbation, metrics="invalidation-rate", **settings)
+    run = bench(
+        "nearest",
+        classifier=network,
+        perturbations=perturbation,
+        metrics="invalidation-rate",
+        **settings,
+    )
     return cell(run, "nearest", "invalidation-rate", perturbation)
 
 
@@ -90,7 +100,9 @@ def test_no_noise_is_accepted_where_none_was_asked_for():
 
 
 def test_a_retrained_network_whose_weights_cannot_be_stored_is_skipped():
-    found = changed_by("retrain", Vote(trained()), train=lambda dataset, seed: Vote(USER["train"](dataset, seed)))
+    found = changed_by(
+        "retrain", Vote(trained()), train=lambda dataset, seed: Vote(USER["train"](dataset, seed))
+    )
     assert found["status"] == "skipped" and "once it is rebuilt" in found["reason"]
 
 
@@ -112,7 +124,11 @@ class RareFlip(nn.Module):
     def __init__(self, source):
         super().__init__()
         self.source = source
-        self.own = {"numpy": np.random.default_rng(1), "torch": torch.Generator(), "python": random.Random(1)}
+        self.own = {
+            "numpy": np.random.default_rng(1),
+            "torch": torch.Generator(),
+            "python": random.Random(1),
+        }
 
     def forward(self, images):
         draw = {
@@ -132,7 +148,9 @@ def wrapping(network, **options):
     return Probe(network, BATCH, None, False, **options).wrapping("auto")
 
 
-@pytest.mark.parametrize("source", ["torch", "numpy", "python", "own torch", "own numpy", "own python", "file"])
+@pytest.mark.parametrize(
+    "source", ["torch", "numpy", "python", "own torch", "own numpy", "own python", "file"]
+)
 def test_a_network_that_is_random_only_rarely_is_refused(source):
     with pytest.raises(UsageError, match="random even in eval mode"):
         wrapping(nn.Sequential(RareFlip(source), trained()))
@@ -155,7 +173,9 @@ def test_the_line_that_supplies_a_second_argument_works():
         def forward(self, images, age, scale=1):
             return self.network(images) + age * scale
 
-    scores = followed_advice(WithAge(trained(), None), "needs age beside the images", age=torch.tensor([0, 0, 1.0]))
+    scores = followed_advice(
+        WithAge(trained(), None), "needs age beside the images", age=torch.tensor([0, 0, 1.0])
+    )
     torch.testing.assert_close(scores, trained().eval()(BATCH) + torch.tensor([0, 0, 1.0]))
 
 
@@ -175,7 +195,10 @@ def test_a_size_that_the_option_allows_is_named():
 
 
 def test_a_call_within_inference_mode_gives_the_same_figures(monkeypatch):
-    settings = {"perturbations": "weight-noise", "metrics": "validity,proximity-l1,invalidation-rate"}
+    settings = {
+        "perturbations": "weight-noise",
+        "metrics": "validity,proximity-l1,invalidation-rate",
+    }
     expected = bench("wachter", classifier=trained(), **settings)
     monkeypatch.setenv("CFREG_CACHE", "another-cache")
     with torch.inference_mode():

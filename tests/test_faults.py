@@ -9,7 +9,19 @@ from pathlib import Path
 import psutil
 import pytest
 
-from support import bench, cli, computed, fade, finish, read_csv, refused, standing, start, toy_flags, wait_until
+from support import (
+    bench,
+    cli,
+    computed,
+    fade,
+    finish,
+    read_csv,
+    refused,
+    standing,
+    start,
+    toy_flags,
+    wait_until,
+)
 
 CRASHES = {
     "raises": ("raise ValueError('out of ideas')", "ValueError: out of ideas"),
@@ -61,7 +73,10 @@ def test_ctrl_c_leaves_no_process_and_no_damage_and_no_port_was_open(site):
     earlier = Path("run/results.csv").read_text()
     Path("cfreg_slow.gate").touch()
     # A shell's background jobs inherit an ignored SIGINT, and the tests may be one.
-    foreground = {"start_new_session": True, "preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
+    foreground = {
+        "start_new_session": True,
+        "preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    }
     process = start("bench", "--explainers=slow", *toy_flags(workers=2), "--out=run", **foreground)
     wait_until(Path("cfreg_slow.reached").exists)
     family = [psutil.Process(process.pid), *psutil.Process(process.pid).children(recursive=True)]
@@ -98,7 +113,9 @@ def test_two_runs_share_one_cache_at_once():
 
 
 def test_a_full_disk_is_a_clear_error_that_leaves_no_half_entry(site):
-    site.install("large", fade().replace('return {"mean"', 'return {"bulk": torch.zeros(10**6), "mean"'))
+    site.install(
+        "large", fade().replace('return {"mean"', 'return {"bulk": torch.zeros(10**6), "mean"')
+    )
     small_disk = lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (10**6, 10**6))  # noqa: E731
     result = finish(start("bench", "--explainers=large", *toy_flags(), preexec_fn=small_disk))
     assert (
@@ -120,7 +137,10 @@ def test_a_full_disk_under_the_run_folder_keeps_the_earlier_run(monkeypatch):
     monkeypatch.setattr("shutil.copyfile", full)
     result = cli("bench", "--explainers=wachter", *toy_flags(), "--out=results/run")
     assert result.returncode == 1 and "No space left on device. The work is cached" in result.stderr
-    assert Path("results/run/results.csv").read_text() == earlier and len(list(Path("results").iterdir())) == 1
+    assert (
+        Path("results/run/results.csv").read_text() == earlier
+        and len(list(Path("results").iterdir())) == 1
+    )
 
 
 @pytest.mark.parametrize("pattern", ["*.safetensors", "*.json"])
@@ -129,7 +149,9 @@ def test_a_truncated_entry_is_a_miss(pattern):
     (file,) = Path("cache/explain").glob(pattern)
     os.truncate(file, file.stat().st_size // 2)
     after = bench("wachter", perturbations="none")
-    assert after.results == before.results and computed(after.path) == {"multiclass/0/explain/wachter/none/0"}
+    assert after.results == before.results and computed(after.path) == {
+        "multiclass/0/explain/wachter/none/0"
+    }
 
 
 def test_out_replaces_only_a_run_and_keeps_what_the_user_put_there(site):

@@ -28,7 +28,8 @@ def write_splits(root, train="train", test="test"):
 
 
 @pytest.mark.parametrize(
-    "names", [("train", "eval"), ("training_set", "test_set"), ("seg_train/seg_train", "seg_test/seg_test")]
+    "names",
+    [("train", "eval"), ("training_set", "test_set"), ("seg_train/seg_train", "seg_test/seg_test")],
 )
 def test_splits_with_usual_names_are_used(names):
     assert same(load(write_splits("set", *names)), load(write_splits("clean"))) and not notes("set")
@@ -36,7 +37,9 @@ def test_splits_with_usual_names_are_used(names):
 
 def test_a_split_with_another_name_is_named_and_both_remedies_work():
     write_splits("set", test="hospital-b")
-    with pytest.raises(UsageError, match=r"set/hospital-b has class folders.*rename it to test.*--data set/train"):
+    with pytest.raises(
+        UsageError, match=r"set/hospital-b has class folders.*rename it to test.*--data set/train"
+    ):
         opened("set")
     assert "a fifth of each class is held out" in notes("set/train")
     Path("set/hospital-b").rename("set/test")
@@ -73,7 +76,9 @@ def test_masks_are_left_out_and_other_subfolders_are_named():
     assert "like masks: a/masks" in notes("set") and ": a/images" in notes("set")
 
 
-@pytest.mark.parametrize(("link", "target"), [("a/self", "."), ("a/up", ".."), ("a/other", "../b"), ("loop", ".")])
+@pytest.mark.parametrize(
+    ("link", "target"), [("a/self", "."), ("a/up", ".."), ("a/other", "../b"), ("loop", ".")]
+)
 def test_a_link_loop_is_read_once(link, target):
     Path(write_folder("set"), link).symlink_to(target)
     assert same(load("set"), load(write_folder("clean"))) and f": {link}" in notes("set")
@@ -109,14 +114,21 @@ def test_sixteen_bit_colour_that_uses_its_range_is_read():
     ("values", "photometric", "settings", "cause"),
     [
         (COLOUR.astype(np.uint16) * 16, "rgb", {}, "16 bits for each colour"),
-        (COLOUR.astype(np.uint16) * 128, "rgb", {"pixel_range": "0,32640"}, "16 bits for each colour"),
+        (
+            COLOUR.astype(np.uint16) * 128,
+            "rgb",
+            {"pixel_range": "0,32640"},
+            "16 bits for each colour",
+        ),
         (OBLONG.astype(np.uint16) * 16, "minisblack", {}, "--pixel-range"),
         (OBLONG.astype(np.uint16) * 257, "miniswhite", {}, "zero is white"),
         (OBLONG.astype(np.int8), "minisblack", {}, "signed 8-bit"),
         (OBLONG / 255, "minisblack", {}, "64-bit floats"),
     ],
 )
-def test_a_tiff_that_would_be_misread_is_refused_with_the_cause(values, photometric, settings, cause):
+def test_a_tiff_that_would_be_misread_is_refused_with_the_cause(
+    values, photometric, settings, cause
+):
     tifffile.imwrite("scan.tif", values, photometric=photometric)
     with pytest.raises(UsageError, match=f"scan.tif.*{cause}"):
         read("scan.tif", **settings)
@@ -128,12 +140,17 @@ def test_a_centre_crop_gives_torchvisions_pixels(shape, resize):
     image = Image.fromarray(np.random.RandomState(0).randint(256, size=(*shape, 3), dtype=np.uint8))
     image.save("photo.png")
     theirs = np.asarray(transforms.CenterCrop(28)(transforms.Resize(resize)(image)))
-    assert (read("photo.png", 3, (28, 28), crop="center", crop_share=28 / resize) == theirs.transpose(2, 0, 1)).all()
+    assert (
+        read("photo.png", 3, (28, 28), crop="center", crop_share=28 / resize)
+        == theirs.transpose(2, 0, 1)
+    ).all()
 
 
 def test_squashing_gets_a_note_that_a_crop_removes():
     root = write_folder("set", images=IMAGES[:, 4:24])
-    assert "--crop center" in notes(root, size=16) and "squashed" not in notes(root, size=16, crop="center")
+    assert "--crop center" in notes(root, size=16) and "squashed" not in notes(
+        root, size=16, crop="center"
+    )
 
 
 @pytest.mark.parametrize("shape", [(30, 28, 28, 28), (30, 1, 28, 28, 28)])

@@ -9,13 +9,21 @@ from support import bench, cli, toy_flags
 
 def test_work_is_shared_among_workers_but_one_step_is_not():
     forecast = Forecast(Path("absent.json"))
-    short, long = ([Step((name, number), None, cost=Cost(name, 10)) for number in range(4)] for name in "ab")
+    short, long = (
+        [Step((name, number), None, cost=Cost(name, 10)) for number in range(4)] for name in "ab"
+    )
     assert (
-        forecast.sentence(short, 2) == "cfreg cannot tell how long this would take: 4 of 4 steps are new to this cache."
+        forecast.sentence(short, 2)
+        == "cfreg cannot tell how long this would take: 4 of 4 steps are new to this cache."
     )
     forecast.learn(short[0], 10)
-    assert forecast.sentence(short, 2) == "This would take about 20 s on 2 workers: going by earlier runs."
-    assert forecast.sentence([*short, long[0]], 1).endswith("The others need about 40 s on 1 worker.")
+    assert (
+        forecast.sentence(short, 2)
+        == "This would take about 20 s on 2 workers: going by earlier runs."
+    )
+    assert forecast.sentence([*short, long[0]], 1).endswith(
+        "The others need about 40 s on 1 worker."
+    )
     forecast.learn(long[0], 90)
     assert forecast.total([*short, long[0]], 2) == 90
 

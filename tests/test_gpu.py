@@ -38,5 +38,8 @@ def test_perturbations_draw_the_same_on_every_device():
     names = ("gaussian", "ball", "masking", "affine")
     runs = [bench("identity", perturbations=names, device=device) for device in ("cpu", "cuda")]
     for name in names:
-        on_cpu, on_gpu = (load_file(run.path / f"evidence/multiclass/0/perturb/{name}/0.safetensors") for run in runs)
+        on_cpu, on_gpu = (
+            load_file(run.path / f"evidence/multiclass/0/perturb/{name}/0.safetensors")
+            for run in runs
+        )
         torch.testing.assert_close(on_cpu["images"], on_gpu["images"])

@@ -1,4 +1,6 @@
-"""What cfreg takes for white, for upright and for the size of an image, and where it refuses to guess."""
+"""What cfreg takes for white, for upright and for the size of an image, and where it refuses to
+guess.
+"""
 
 import struct
 import zlib
@@ -44,12 +46,16 @@ def test_a_white_that_would_crush_the_images_is_asked_for(case, form):
     with pytest.raises(UsageError, match="--pixel-range LOW,HIGH"):
         load(data)
     read = load(data, pixel_range=pixel_range)
-    lower_halves = {image[0, 14:].tobytes() for split in ("train", "test") for image in read[f"{split}_images"]}
+    lower_halves = {
+        image[0, 14:].tobytes() for split in ("train", "test") for image in read[f"{split}_images"]
+    }
     assert lower_halves == {image[14:].tobytes() for image in IMAGES}
 
 
 def test_a_hot_pixel_does_not_hide_twelve_bit_colour():
-    tifffile.imwrite("scan.tif", np.stack([with_corner(WIDE * 16, 65_535)[0]] * 3, -1), photometric="rgb")
+    tifffile.imwrite(
+        "scan.tif", np.stack([with_corner(WIDE * 16, 65_535)[0]] * 3, -1), photometric="rgb"
+    )
     with pytest.raises(UsageError, match="16 bits for each colour"):
         read_image(Path("scan.tif"), 3, (28, 28), DataSettings())
 
@@ -83,7 +89,9 @@ def test_an_orientation_in_xmp_turns_size_and_pixels_alike(suffix, orientation, 
     file = Path(f"photo.{suffix}")
     Image.fromarray(np.rot90(upright, turns)).save(file, **options[suffix])
     assert read_header(file).size == (20, 28)
-    assert np.abs(read_image(file, 1, (20, 28), DataSettings())[0] - upright.astype(int)).max() <= 2 * (suffix == "jpg")
+    assert np.abs(
+        read_image(file, 1, (20, 28), DataSettings())[0] - upright.astype(int)
+    ).max() <= 2 * (suffix == "jpg")
 
 
 @pytest.mark.filterwarnings("error")

@@ -21,13 +21,17 @@ def test_an_npz_file_in_other_units_is_refused_with_the_likely_slip():
 
     def scored(images):
         np.savez("answers.npz", ids=inputs["ids"], images=images)
-        return cli("bench", "--explainers=none", "--import=mine=answers.npz", *toy_flags(), "--out=run")
+        return cli(
+            "bench", "--explainers=none", "--import=mine=answers.npz", *toy_flags(), "--out=run"
+        )
 
     assert refused(scored(2 * honest - 1), "answers.npz", "in [-1, 1]")
     assert refused(scored(1 - honest), "inverted")
     assert refused(scored((honest + 1) / 2), "(x + 1)/2 once too often")
     assert refused(scored((honest - 0.13) / 0.31), "[-1, 1]")
-    assert refused(cli("bench", "--import=mine=task/inputs.npz", *toy_flags()), "cfreg export wrote")
+    assert refused(
+        cli("bench", "--import=mine=task/inputs.npz", *toy_flags()), "cfreg export wrote"
+    )
     assert not Path("run").exists()
     assert scored(honest).returncode == 0
     assert scored(inputs["images"]).returncode == 0
@@ -76,10 +80,17 @@ def test_a_slip_shows_in_a_small_edit_of_colour_images(convert, words):
 
 
 def test_halving_shows_even_if_a_method_replaces_the_whole_image():
-    assert "once too often" in likely_wrong_conversion((colourful(2) + 1) / 2, colourful(0), colourful(1))
+    assert "once too often" in likely_wrong_conversion(
+        (colourful(2) + 1) / 2, colourful(0), colourful(1)
+    )
 
 
 def test_honest_answers_may_be_pale_where_the_target_is():
     dark, pale, other_pale = colourful(0, 0, 0.1), colourful(1, 0.9, 1), colourful(2, 0.9, 1)
-    for answers in (other_pale, (dark + other_pale) / 2, np.zeros_like(dark), np.full_like(dark, 0.5)):
+    for answers in (
+        other_pale,
+        (dark + other_pale) / 2,
+        np.zeros_like(dark),
+        np.full_like(dark, 0.5),
+    ):
         assert likely_wrong_conversion(answers, dark, pale) == ""

@@ -29,5 +29,7 @@ def test_a_cue_and_a_data_set_may_have_the_name_of_an_explainer(site):
 
 def test_a_cue_that_ignores_its_seeds_fails_that_check(site):
     site.install("smudge", STRIPE.format("torch.rand_like(images)"), kind="cue")
-    failed = [line for line in cli("check", "smudge").stdout.splitlines() if line.startswith("failed")]
+    failed = [
+        line for line in cli("check", "smudge").stdout.splitlines() if line.startswith("failed")
+    ]
     assert len(failed) == 1 and "same-seed" in failed[0]

@@ -31,7 +31,9 @@ def as_arrays(labels, has_splits):
         return load_npz(images=IMAGES[order], labels=labels[order])
     rows = {split: order[SPLITS[order] == split] for split in ("train", "test")}
     parts = {"images": IMAGES, "labels": labels}
-    return load_npz(**{f"{split}_{name}": part[rows[split]] for split in rows for name, part in parts.items()})
+    return load_npz(
+        **{f"{split}_{name}": part[rows[split]] for split in rows for name, part in parts.items()}
+    )
 
 
 FORMATS = {
@@ -45,24 +47,44 @@ FORMATS = {
 @given(
     suffix=st.sampled_from(list(FORMATS)),
     folder=st.sampled_from([".", "images", "data/all"]),
-    cell=st.sampled_from(["{folder}/{stem}{suffix}", "{folder}\\{stem}{suffix}", "{stem}{suffix}", "{stem}"]),
-    headings=st.sampled_from([("file", "label", "split"), ("Image ID", "DX", "Set"), ("file_name", "Class", "SUBSET")]),
+    cell=st.sampled_from(
+        ["{folder}/{stem}{suffix}", "{folder}\\{stem}{suffix}", "{stem}{suffix}", "{stem}"]
+    ),
+    headings=st.sampled_from(
+        [("file", "label", "split"), ("Image ID", "DX", "Set"), ("file_name", "Class", "SUBSET")]
+    ),
     names=st.sampled_from([NAMES, ("2", "9", "10"), ("0.0", "1.0", "2.0")]),
     separator=st.sampled_from(",;\t|"),
     line_end=st.sampled_from(["\n", "\r\n", "\r"]),
     encoding=st.sampled_from(["utf-8", "utf-8-sig"]),
-    title=st.sampled_from([[], [["Images"], []], [["Skin study, 2024", "", ""], ["", "", ""]], [["sep=;"]]]),
+    title=st.sampled_from(
+        [[], [["Images"], []], [["Skin study, 2024", "", ""], ["", "", ""]], [["sep=;"]]]
+    ),
     columns=st.permutations(range(3)),
     order=st.permutations(range(32)),
     has_splits=st.booleans(),
 )
 def test_any_way_of_saving_a_table_gives_the_same_set(
-    suffix, folder, cell, headings, names, separator, line_end, encoding, title, columns, order, has_splits
+    suffix,
+    folder,
+    cell,
+    headings,
+    names,
+    separator,
+    line_end,
+    encoding,
+    title,
+    columns,
+    order,
+    has_splits,
 ):
     root = Path(tempfile.mkdtemp(dir="."))
     write_images(root / folder, suffix, FORMATS[suffix])
     files = [cell.format(folder=folder, stem=f"{number:03}", suffix=suffix) for number in range(30)]
-    rows = [(file, f"{names[label]} ", split.title()) for file, label, split in zip(files, LABELS, SPLITS, strict=True)]
+    rows = [
+        (file, f"{names[label]} ", split.title())
+        for file, label, split in zip(files, LABELS, SPLITS, strict=True)
+    ]
     rows = [headings, *([*rows, ("", "", ""), (" ", "", "")][place] for place in order)]
     with (root / "labels.csv").open("w", encoding=encoding, newline="") as file:
         kept = [[row[column] for column in columns if has_splits or column < 2] for row in rows]
@@ -72,7 +94,9 @@ def test_any_way_of_saving_a_table_gives_the_same_set(
 
 @given(
     suffix=st.sampled_from(list(FORMATS)),
-    layout=st.sampled_from(["{name}", "scans/{name}", "{name}/images", "{split}/{name}", "{name}/{split}"]),
+    layout=st.sampled_from(
+        ["{name}", "scans/{name}", "{name}/images", "{split}/{name}", "{name}/{split}"]
+    ),
     splits=st.sampled_from([("train", "test"), ("Training", "Validation"), ("train_set", "eval")]),
     names=st.permutations(NAMES),
 )
@@ -98,8 +122,16 @@ def table(header="file,label", row=lambda number: "abc"[LABELS[number]], more=""
     [
         ({"header": "scan,label"}, "--file-column", {"file_column": "Scan"}),
         ({"header": "file,grade"}, "--label-column", {"label_column": "grade"}),
-        ({"header": "file,label,class"}, "'label' and 'class'.*--label-column", {"label_column": "label"}),
-        ({"header": "file,label,set"}, "line 2: set is ''.*--split-column none", {"split_column": "none"}),
+        (
+            {"header": "file,label,class"},
+            "'label' and 'class'.*--label-column",
+            {"label_column": "label"},
+        ),
+        (
+            {"header": "file,label,set"},
+            "line 2: set is ''.*--split-column none",
+            {"split_column": "none"},
+        ),
         ({"encoding": "utf-16"}, "CSV UTF-8", None),
         ({"header": "file,label,âge", "encoding": "cp1252"}, "CSV UTF-8", None),
         ({"more": "Total,30"}, "line 32: there is no image 'Total'", None),
@@ -133,7 +165,10 @@ def test_a_name_that_two_folders_hold_goes_with_the_tables_split():
     ("header", "row"),
     [
         ("file,Edema,Mass,Nodule", lambda n: ",".join(map(str, FINDINGS[n]))),
-        ("file,age,Edema,Mass,Nodule", lambda n: ",".join(map(str, [40 + n, *(2.0 * FINDINGS[n] - 1)]))),
+        (
+            "file,age,Edema,Mass,Nodule",
+            lambda n: ",".join(map(str, [40 + n, *(2.0 * FINDINGS[n] - 1)])),
+        ),
         (
             "Image Index,Finding Labels",
             lambda n: "|".join(np.array(["Edema", "Mass", "Nodule"])[FINDINGS[n] == 1]) or "Other",
@@ -146,11 +181,16 @@ def test_one_of_several_labels_in_a_table_is_a_binary_set(header, row):
     data = opened("labels.csv", label="mass")
     assert data.classes == ("not Mass", "Mass") and data.outputs.label == 1
     assert same(data.load(), as_arrays(FINDINGS[:, 1], has_splits=False))
-    assert opened("labels.csv", label="mass", classes=("Mass", "Nodule", "Edema")).outputs.label == 0
+    assert (
+        opened("labels.csv", label="mass", classes=("Mass", "Nodule", "Edema")).outputs.label == 0
+    )
 
 
 def test_a_slip_in_another_column_shifts_no_output():
-    data = opened(table("file,Edema,Mass", lambda number: f"{1 if number else '?'},{number % 2}"), label="Mass")
+    data = opened(
+        table("file,Edema,Mass", lambda number: f"{1 if number else '?'},{number % 2}"),
+        label="Mass",
+    )
     assert (data.outputs.label, data.outputs.count) == (1, 2)
 
 

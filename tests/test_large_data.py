@@ -56,5 +56,9 @@ def test_the_file_is_the_one_that_safetensors_writes():
 def test_an_array_is_read_in_parts_in_either_order(order, monkeypatch):
     monkeypatch.setattr("cfreg.data.npz.PART_BYTES", 4 * 28 * 28 * 8)
     images = np.asarray(IMAGES / 255, order=order)
-    arrays = load_npz(train_images=images, train_labels=LABELS, test_images=images[:7], test_labels=LABELS[:7])
-    assert (arrays["train_images"][:, 0] == IMAGES).all() and (arrays["test_images"][:, 0] == IMAGES[:7]).all()
+    arrays = load_npz(
+        train_images=images, train_labels=LABELS, test_images=images[:7], test_labels=LABELS[:7]
+    )
+    assert (arrays["train_images"][:, 0] == IMAGES).all() and (
+        arrays["test_images"][:, 0] == IMAGES[:7]
+    ).all()

@@ -34,4 +34,9 @@ def test_such_names_compile():
     Path("names.tex").write_text(
         rf"\documentclass{{article}}\begin{{document}}{escape_latex('≥ β 猫 кот')}\end{{document}}"
     )
-    assert subprocess.run(["pdflatex", "-interaction=nonstopmode", "names"], capture_output=True).returncode == 0
+    assert (
+        subprocess.run(
+            ["pdflatex", "-interaction=nonstopmode", "names"], capture_output=True
+        ).returncode
+        == 0
+    )

@@ -21,11 +21,15 @@ HERE = {"workers": 0, "device": "cpu", "quiet": True}
 
 
 def without_data(explainer="wachter", network=None, **settings):
-    return cfreg.load_explainer(explainer, classifier=network or trained(), size=16, **HERE | settings)
+    return cfreg.load_explainer(
+        explainer, classifier=network or trained(), size=16, **HERE | settings
+    )
 
 
 def with_data(explainer="nearest", **settings):
-    return cfreg.load_explainer(explainer, **{"classifier": trained(), "data": "toy.npz", **HERE, **settings})
+    return cfreg.load_explainer(
+        explainer, **{"classifier": trained(), "data": "toy.npz", **HERE, **settings}
+    )
 
 
 def own_probabilities(network, pixels):
@@ -40,27 +44,43 @@ def test_a_method_that_does_not_train_needs_no_data_and_reports_the_networks_own
     explainer = without_data()
     found = explainer(IMAGES[0], target=2)
     assert explainer.classes == ("0", "1", "2") and found.is_valid and found.file is None
-    assert list(found.before.values()) == pytest.approx(own_probabilities(trained(), IMAGES[:1]), abs=1e-6)
-    assert list(found.after.values()) == pytest.approx(own_probabilities(trained(), found.counterfactual), abs=1e-6)
+    assert list(found.before.values()) == pytest.approx(
+        own_probabilities(trained(), IMAGES[:1]), abs=1e-6
+    )
+    assert list(found.after.values()) == pytest.approx(
+        own_probabilities(trained(), found.counterfactual), abs=1e-6
+    )
     assert found.confirmed is None
 
 
 @pytest.mark.parametrize(
     ("classes", "expected"),
-    [("flat,upright,disc", ("flat", "upright", "disc")), ("2=disc", ("output 0", "output 1", "disc"))],
+    [
+        ("flat,upright,disc", ("flat", "upright", "disc")),
+        ("2=disc", ("output 0", "output 1", "disc")),
+    ],
 )
 def test_a_target_is_a_name_or_an_index_at_loading_or_in_the_call(classes, expected):
     explainer = without_data(classes=classes)
-    answers = [explainer(IMAGES[0], target) for target in ("disc", 2, np.int64(2), torch.tensor([2]))]
+    answers = [
+        explainer(IMAGES[0], target) for target in ("disc", 2, np.int64(2), torch.tensor([2]))
+    ]
     answers.append(without_data(classes=classes, target="disc")(IMAGES[0]))
     assert explainer.classes == expected and {one.target for one in answers} == {"disc"}
     assert len({one.counterfactual.tobytes() for one in answers}) == 1
-    for target, words in ((None, "name one target"), ("dsic", "none of the classes"), (3, "none"), ([2], "not list")):
+    for target, words in (
+        (None, "name one target"),
+        ("dsic", "none of the classes"),
+        (3, "none"),
+        ([2], "not list"),
+    ):
         with pytest.raises(cfreg.UsageError, match=words):
             explainer(IMAGES[0], target)
 
 
-@pytest.mark.parametrize("explainer", ["nearest", "retouch", {"mean": lambda images, train: train[:1]}])
+@pytest.mark.parametrize(
+    "explainer", ["nearest", "retouch", {"mean": lambda images, train: train[:1]}]
+)
 def test_a_method_that_needs_data_says_so(explainer):
     with pytest.raises(cfreg.UsageError, match="learns from data, and none was given"):
         without_data(explainer)(IMAGES[0], 2)
@@ -78,14 +98,22 @@ def test_a_method_that_prepares_itself_without_reading_data_needs_none():
 
 
 def test_a_network_without_data_or_size_is_told_of_both():
-    with pytest.raises(cfreg.UsageError, match=r"The data is mnist-5k, since none was given.*--size"):
+    with pytest.raises(
+        cfreg.UsageError, match=r"The data is mnist-5k, since none was given.*--size"
+    ):
         cfreg.load_explainer("wachter", classifier=trained(), **HERE)
 
 
 def test_with_two_classes_each_image_goes_to_the_other():
     np.savez("two.npz", images=IMAGES[LABELS < 2], labels=LABELS[LABELS < 2])
-    for explainer in (without_data(network=trained(2)), with_data(classifier=trained(2), data="two.npz")):
-        assert [(one.target, one.is_valid) for one in explainer(IMAGES[:2, None])] == [("1", True), ("0", True)]
+    for explainer in (
+        without_data(network=trained(2)),
+        with_data(classifier=trained(2), data="two.npz"),
+    ):
+        assert [(one.target, one.is_valid) for one in explainer(IMAGES[:2, None])] == [
+            ("1", True),
+            ("0", True),
+        ]
 
 
 def test_an_image_that_is_in_the_target_class_gets_no_counterfactual_and_spoils_no_other():
@@ -98,7 +126,9 @@ def test_an_image_that_is_in_the_target_class_gets_no_counterfactual_and_spoils_
 
 def test_an_image_has_one_answer_whatever_is_in_its_batch():
     def noisy(images):
-        return (images + 0.1 * torch.randn_like(images) + images.mean(0) - images.mean()).clamp(0, 1)
+        return (images + 0.1 * torch.randn_like(images) + images.mean(0) - images.mean()).clamp(
+            0, 1
+        )
 
     explainer = without_data(noisy, target=2)
     alone = explainer(IMAGES[0]).counterfactual
@@ -120,9 +150,13 @@ def test_training_is_in_a_worker_and_answers_are_in_the_callers_process():
             return {"pid": torch.tensor(os.getpid())}
 
         def explain(self, images, seeds):
-            raise ValueError(f"trained apart: {self.state['pid'] != os.getpid()}; answered in {os.getpid()}")
+            raise ValueError(
+                f"trained apart: {self.state['pid'] != os.getpid()}; answered in {os.getpid()}"
+            )
 
-    with pytest.raises(RunError, match=f"local failed: ValueError: trained apart: True; answered in {os.getpid()}"):
+    with pytest.raises(
+        RunError, match=f"local failed: ValueError: trained apart: True; answered in {os.getpid()}"
+    ):
         with_data(Local, workers=1, target=2)(IMAGES[0])
 
 
@@ -143,11 +177,17 @@ def test_judges_are_trained_when_their_verdict_is_read_and_not_before():
 
 def global_state():
     randoms = random.getstate(), repr(np.random.get_state()), torch.get_rng_state().tolist()
-    modes = torch.is_grad_enabled(), torch.is_inference_mode_enabled(), torch.is_autocast_enabled("cpu")
+    modes = (
+        torch.is_grad_enabled(),
+        torch.is_inference_mode_enabled(),
+        torch.is_autocast_enabled("cpu"),
+    )
     return randoms, modes, torch.get_num_threads(), torch.get_default_dtype()
 
 
-@pytest.mark.parametrize("mode", [nullcontext, torch.no_grad, torch.inference_mode, lambda: torch.autocast("cpu")])
+@pytest.mark.parametrize(
+    "mode", [nullcontext, torch.no_grad, torch.inference_mode, lambda: torch.autocast("cpu")]
+)
 def test_the_callers_network_and_state_are_left_as_they_were(mode, request):
     expected = with_data("wachter", target=2)(IMAGES[0])
     network = trained().double().train()
@@ -157,12 +197,19 @@ def test_the_callers_network_and_state_are_left_as_they_were(mode, request):
     torch.set_num_threads(3)
     with mode():
         state = global_state()
-        found = with_data("wachter", classifier=network, **QUICK_JUDGES)(torch.tensor(IMAGES[:1]) / 255, 2)
+        found = with_data("wachter", classifier=network, **QUICK_JUDGES)(
+            torch.tensor(IMAGES[:1]) / 255, 2
+        )
         _ = found.confirmed
         assert global_state() == state and entries("pretrain") == 1
-    assert np.array_equal(found.counterfactual, expected.counterfactual) and found.after == expected.after
+    assert (
+        np.array_equal(found.counterfactual, expected.counterfactual)
+        and found.after == expected.after
+    )
     torch.testing.assert_close(network.state_dict(), weights, rtol=0, atol=0)
-    assert all(layer.training for layer in network.modules()) and all(p.requires_grad for p in network.parameters())
+    assert all(layer.training for layer in network.modules()) and all(
+        p.requires_grad for p in network.parameters()
+    )
     assert network[0].weight.grad is gradient and gradient.eq(1).all()
 
 
@@ -201,9 +248,13 @@ def test_a_target_in_the_call_has_the_sources_that_it_would_have_at_loading(sour
 
 def test_one_label_of_several_is_explained_without_data():
     network = Then(trained(), torch.sigmoid)
-    found = without_data(network=network, outputs="multilabel", classes="flat,upright,disc", label="disc")(IMAGES[0])
+    found = without_data(
+        network=network, outputs="multilabel", classes="flat,upright,disc", label="disc"
+    )(IMAGES[0])
     own = network.eval()(torch.tensor(found.counterfactual[None]) / 255)[0, 2].item()
-    assert found.is_valid and found.after == pytest.approx({"not disc": 1 - own, "disc": own}, abs=1e-6)
+    assert found.is_valid and found.after == pytest.approx(
+        {"not disc": 1 - own, "disc": own}, abs=1e-6
+    )
 
 
 def test_a_network_of_imagenet_without_data_needs_its_normalisation_stated():
@@ -212,6 +263,10 @@ def test_a_network_of_imagenet_without_data_needs_its_normalisation_stated():
         without_data(network=network)
     assert without_data(network=network, normalize="none").classes[999] == "999"
     image = torch.full((3, 16, 16), 0.2)
-    found = without_data(network=network, normalize="imagenet", classes="imagenet")(image, "goldfish")
+    found = without_data(network=network, normalize="imagenet", classes="imagenet")(
+        image, "goldfish"
+    )
     mean, std = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]]).view(2, 1, 3, 1, 1)
-    assert found.before["goldfish"] == pytest.approx(network((image - mean) / std).softmax(1)[0, 1].item(), rel=1e-4)
+    assert found.before["goldfish"] == pytest.approx(
+        network((image - mean) / std).softmax(1)[0, 1].item(), rel=1e-4
+    )

@@ -22,7 +22,9 @@ APART = {
 @pytest.fixture
 def board(monkeypatch):
     """The best of three rows is marked."""
-    monkeypatch.setattr("cfreg.commands.open_run.BoardImages.with_pictures", lambda self, report: report)
+    monkeypatch.setattr(
+        "cfreg.commands.open_run.BoardImages.with_pictures", lambda self, report: report
+    )
     for row, share in {"nearest": 0.9, "revise": 0, "identity": 0}.items():
         submission = json.loads((PUBLISHED / f"{row}.json").read_text())
         submission["disputed"] = dict.fromkeys(submission["score"], share)
@@ -40,4 +42,5 @@ def test_it_comes_last_with_its_reason_whatever_the_order(board):
 def test_no_chart_shows_it(board):
     drawn = _figures(board._report.boards, {})
     chart = next(figure for name, figure in drawn if name == "binary-faithfulness")
-    assert {text.get_text() for text in chart.axes[0].texts} - {""} == {"revise"}  # identity has no valid answer
+    # Identity has no valid answer.
+    assert {text.get_text() for text in chart.axes[0].texts} - {""} == {"revise"}

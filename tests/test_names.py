@@ -25,16 +25,25 @@ QUICK = {"perturbations": "none", "metrics": "validity,proximity-l1"}
 
 def install_metric(site, name):
     site.install(
-        name, SEVEN, kind="metric", spec="sites=('none',), better='lower', counts='all'", distribution="theirs"
+        name,
+        SEVEN,
+        kind="metric",
+        spec="sites=('none',), better='lower', counts='all'",
+        distribution="theirs",
     )
 
 
 def test_the_plain_name_is_the_strangers_and_the_qualified_one_is_ours(site):
     site.install("identity", fade(), distribution="theirs")
     run = bench("identity,cfreg-identity", **QUICK)
-    assert cell(run, "identity", "validity")["mean"] == 1 and cell(run, "cfreg-identity", "validity")["mean"] == 0
+    assert (
+        cell(run, "identity", "validity")["mean"] == 1
+        and cell(run, "cfreg-identity", "validity")["mean"] == 0
+    )
     listing = json.loads(cli("list", "--json").stdout)
-    assert not listing["broken"] and {"identity", "cfreg-identity"} <= {one["name"] for one in listing["explainers"]}
+    assert not listing["broken"] and {"identity", "cfreg-identity"} <= {
+        one["name"] for one in listing["explainers"]
+    }
 
 
 def test_without_a_stranger_the_qualified_name_gives_the_usual_row():
@@ -57,7 +66,13 @@ def test_a_built_in_plugin_uses_the_built_in_prior(site):
 
 def test_all_still_holds_every_part_of_the_score(site):
     install_metric(site, "closeness")
-    result = cli("bench", "--explainers=nearest", *toy_flags(metrics="all"), "--sort=cfreg-closeness", "--dry-run")
+    result = cli(
+        "bench",
+        "--explainers=nearest",
+        *toy_flags(metrics="all"),
+        "--sort=cfreg-closeness",
+        "--dry-run",
+    )
     assert result.returncode == 0, result.stderr
 
 
@@ -65,7 +80,10 @@ def test_a_pinned_name_is_never_answered_by_another_distribution(site):
     install_metric(site, "closeness")
     registry = Registry()
     registry.pin({"closeness": "cfreg-metrics", "steadiness": "absent"})
-    assert (registry.find("closeness").distribution, registry.find("closeness").name) == ("cfreg-metrics", "closeness")
+    assert (registry.find("closeness").distribution, registry.find("closeness").name) == (
+        "cfreg-metrics",
+        "closeness",
+    )
     with pytest.raises(cfreg.UsageError, match="that of absent, which is not installed"):
         registry.find("steadiness", "metric")
 
@@ -84,7 +102,10 @@ def test_two_strangers_still_collide(site):
 def test_a_strangers_alias_also_keeps_its_meaning(site):
     site.install("mine", fade(), spec="aliases=('identity',)")
     run = bench("identity,cfreg-identity", **QUICK)
-    assert cell(run, "mine", "validity")["mean"] == 1 and cell(run, "cfreg-identity", "validity")["mean"] == 0
+    assert (
+        cell(run, "mine", "validity")["mean"] == 1
+        and cell(run, "cfreg-identity", "validity")["mean"] == 0
+    )
 
 
 def test_a_run_verifies_with_the_metrics_that_it_had(site):
@@ -92,5 +113,8 @@ def test_a_run_verifies_with_the_metrics_that_it_had(site):
     install_metric(site, "proximity-l1")
     both = bench("nearest", perturbations="none", metrics="proximity-l1,cfreg-proximity-l1")
     assert cell(both, "nearest", "proximity-l1")["mean"] == 7
-    assert cell(both, "nearest", "cfreg-proximity-l1")["mean"] == cell(before, "nearest", "proximity-l1")["mean"]
+    assert (
+        cell(both, "nearest", "cfreg-proximity-l1")["mean"]
+        == cell(before, "nearest", "proximity-l1")["mean"]
+    )
     assert cfreg.verify(before.path, workers=0) == cfreg.verify(both.path, workers=0) == []

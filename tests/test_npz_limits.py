@@ -32,7 +32,9 @@ def test_a_header_that_claims_what_is_not_there_is_refused(shape, descr, cause):
 
 
 def test_the_limit_counts_all_arrays_together():
-    np.savez_compressed("file.npz", first=np.zeros(2**20, np.uint8), second=np.ones(2**18, np.float32))
+    np.savez_compressed(
+        "file.npz", first=np.zeros(2**20, np.uint8), second=np.ones(2**18, np.float32)
+    )
     file = NpzFile(Path("file.npz"))
     assert file.read_all(2**21)["second"].sum() == 2**18
     with pytest.raises(UsageError, match="would unpack to 2 MiB, and the limit for it is 1 MiB"):

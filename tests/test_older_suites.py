@@ -32,7 +32,9 @@ def kept_suite(toy_data, site):
     images, labels = toy_arrays()
     splits = {"train": slice(0, 120), "test": slice(90, 150)}
     arrays = {f"{split}_images": images[rows] for split, rows in splits.items()}
-    np.savez("toy.npz", **arrays, **{f"{split}_labels": labels[rows] for split, rows in splits.items()})
+    np.savez(
+        "toy.npz", **arrays, **{f"{split}_labels": labels[rows] for split, rows in splits.items()}
+    )
     install_suite(site, KEPT / "format-1", json.loads(SUBMISSION.read_text())["checksum"])
 
 
@@ -41,7 +43,9 @@ def assert_scores_as_kept():
     kept, found = json.loads(SUBMISSION.read_text())["scores"], submission("nearest")["scores"]
     assert found.keys() == kept.keys()
     for name in kept:
-        np.testing.assert_allclose(np.array(found[name], float), np.array(kept[name], float), atol=1e-4)
+        np.testing.assert_allclose(
+            np.array(found[name], float), np.array(kept[name], float), atol=1e-4
+        )
 
 
 def test_a_suite_of_format_1_and_its_submission_keep_their_scores():
@@ -51,9 +55,14 @@ def test_a_suite_of_format_1_and_its_submission_keep_their_scores():
 
 
 def test_a_suite_gets_its_own_metric_beside_a_strangers_of_that_name(site):
-    site.install("closeness", OTHER_CLOSENESS, kind="metric", spec="sites=('none',), better='higher'")
+    site.install(
+        "closeness", OTHER_CLOSENESS, kind="metric", spec="sites=('none',), better='higher'"
+    )
     assert_scores_as_kept()
-    assert json.loads(Path("run/run.json").read_text())["plugins"]["closeness"]["distribution"] == "cfreg-metrics"
+    assert (
+        json.loads(Path("run/run.json").read_text())["plugins"]["closeness"]["distribution"]
+        == "cfreg-metrics"
+    )
 
 
 class AsFrozen(DataSettings):
@@ -61,11 +70,15 @@ class AsFrozen(DataSettings):
 
 
 def test_a_table_whose_slips_are_now_refused_is_read_as_its_suite_read_it():
-    """Its paths name splits, two classes differ by a full stop, a quote swallows a row, and its images are crushed."""
+    """Its paths name splits, two classes differ by a full stop, a quote swallows a row, and its
+    images are crushed.
+    """
     deep, names = IMAGES.astype(np.uint16) * 8 + 31_744, ("a", "a.", "c")
     rows = []
     for number, (image, label) in enumerate(zip(deep, LABELS, strict=True)):
-        file = Path("train" if number < 20 else "test" if number < 25 else "more", f"{number:02}.png")
+        file = Path(
+            "train" if number < 20 else "test" if number < 25 else "more", f"{number:02}.png"
+        )
         file.parent.mkdir(exist_ok=True)
         Image.fromarray(image).save(file)
         rows.append(f"{file},{names[label]}," + '"open' * (number == 28))
@@ -74,7 +87,10 @@ def test_a_table_whose_slips_are_now_refused_is_read_as_its_suite_read_it():
         load("labels.csv")
     data = open_data(AsFrozen(data="labels.csv"))
     arrays = data.load()
-    assert data.classes == names and (len(arrays["train_labels"]), len(arrays["test_labels"])) == (23, 6)
+    assert data.classes == names and (len(arrays["train_labels"]), len(arrays["test_labels"])) == (
+        23,
+        6,
+    )
     assert arrays["train_images"].min() == round(31_744 / 257)
 
 

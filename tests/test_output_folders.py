@@ -17,7 +17,11 @@ from toy_networks import FACTORY, trained
 
 
 def content(folder):
-    return {str(file.relative_to(folder)): file.read_text() for file in Path(folder).rglob("*") if file.is_file()}
+    return {
+        str(file.relative_to(folder)): file.read_text()
+        for file in Path(folder).rglob("*")
+        if file.is_file()
+    }
 
 
 def test_earlier_files_make_way_together_and_others_stay():
@@ -62,11 +66,14 @@ def test_writers_at_once_lose_nothing():
 
 
 @pytest.mark.parametrize(
-    "command", [["audit"], ["bench"], ["export"], ["freeze"], ["explain", "image.png", "--explainer=nearest"]]
+    "command",
+    [["audit"], ["bench"], ["export"], ["freeze"], ["explain", "image.png", "--explainer=nearest"]],
 )
 def test_a_folder_that_cannot_be_written_is_refused_before_any_work(command):
     Image.fromarray(toy_arrays()[0][0]).save("image.png")
-    assert refused(cli(*command, "--data=toy.npz", "--target=2", "--out=/proc/results"), "cannot write")
+    assert refused(
+        cli(*command, "--data=toy.npz", "--target=2", "--out=/proc/results"), "cannot write"
+    )
     assert not Path("cache/classifier").exists()
 
 
@@ -79,7 +86,12 @@ def test_a_tilde_is_the_home_folder_in_every_path(monkeypatch):
     (home / "task.toml").write_text("workers = 0")
     torch.save(trained().state_dict(), home / "best.pt")
     Image.fromarray(toy_arrays()[0][0]).save(home / "image.png")
-    own = {"data": "~/toy.npz", "classifier": "~/model.py:build", "weights": "~/best.pt", "config": "~/task.toml"}
+    own = {
+        "data": "~/toy.npz",
+        "classifier": "~/model.py:build",
+        "weights": "~/best.pt",
+        "config": "~/task.toml",
+    }
 
     bench("identity", **own, perturbations="none", metrics="validity", out="~/run")
     cfreg.score("~/run", metrics="sparsity", out="~/scored", workers=0)
@@ -89,7 +101,11 @@ def test_a_tilde_is_the_home_folder_in_every_path(monkeypatch):
     cfreg.audit(**own, **NO_REGIONS, against="~/best.pt", explainer="none", out="~/audit")
     assert cfreg.explain("~/image.png", "nearest", **own, target=2)[0].is_valid
     assert cli("report", "~/run").returncode == 0
-    assert (home / "task/inputs.npz").exists() and (home / "audit/report.html").exists() and not Path("~").exists()
+    assert (
+        (home / "task/inputs.npz").exists()
+        and (home / "audit/report.html").exists()
+        and not Path("~").exists()
+    )
 
 
 def public_calls(seed):
@@ -108,7 +124,10 @@ def test_the_callers_modes_change_no_result(mode, monkeypatch):
     calls = public_calls(seed=2**70)
     expected = calls()
     monkeypatch.setenv("CFREG_CACHE", "another-cache")
-    with torch.autocast("cpu", enabled=mode == "autocast"), torch.inference_mode(mode == "inference"):
+    with (
+        torch.autocast("cpu", enabled=mode == "autocast"),
+        torch.inference_mode(mode == "inference"),
+    ):
         torch.set_default_dtype(torch.float64 if mode == "float64" else torch.float32)
         try:
             assert calls() == expected

@@ -46,9 +46,22 @@ def reports(tmp_path_factory):
         np.savez("toy.npz", images=images, labels=labels)
         np.savez("<u>named.npz", images=images, labels=np.array(CLASSES)[labels])
         images, labels = toy_arrays(450, 40)
-        np.savez("colour.npz", images=np.stack([images, images // 2, 100 - images // 3], -1), labels=labels)
-        named = {"data": "<u>named.npz", "source": CLASSES[:2], "target": CLASSES[2], "factuals": 12, **SCORED}
-        named |= {"perturbations": "gaussian,weight-noise,execution-noise,checkpoints", "min_specificity": 0.6}
+        np.savez(
+            "colour.npz",
+            images=np.stack([images, images // 2, 100 - images // 3], -1),
+            labels=labels,
+        )
+        named = {
+            "data": "<u>named.npz",
+            "source": CLASSES[:2],
+            "target": CLASSES[2],
+            "factuals": 12,
+            **SCORED,
+        }
+        named |= {
+            "perturbations": "gaussian,weight-noise,execution-noise,checkpoints",
+            "min_specificity": 0.6,
+        }
         bench(
             f"nearest,identity,constant,{LONG_NAME}=wachter",
             repeats=2,
@@ -56,7 +69,13 @@ def reports(tmp_path_factory):
             include_private=True,
             out=folder / "repeats",
         )
-        bench("nearest,random", data="colour.npz", factuals=56, include_private=True, out=folder / "photographs")
+        bench(
+            "nearest,random",
+            data="colour.npz",
+            factuals=56,
+            include_private=True,
+            out=folder / "photographs",
+        )
         bench(["nearest", broken, shy], include_private=True, out=folder / "failed")
         bench("wachter", out=folder / "other")
         runs = {kind: cfreg.load_run(folder / kind) for kind in KINDS[:3]}
@@ -92,7 +111,10 @@ def shown_image(page):
 
 def shown_pixels(page, selector):
     sources = page.locator(selector).evaluate_all("images => images.map((image) => image.src)")
-    return [np.asarray(Image.open(io.BytesIO(base64.b64decode(one.partition(",")[2]))), float) for one in sources]
+    return [
+        np.asarray(Image.open(io.BytesIO(base64.b64decode(one.partition(",")[2]))), float)
+        for one in sources
+    ]
 
 
 def evidence(run, name, key="images"):
@@ -110,7 +132,9 @@ def test_every_kind_of_report_sorts_browses_and_compares_on_a_phone(browser, rep
         table = page.locator(".leaderboard table")
         assert names(table) == order
         table.get_by_role("button", name="explainer").click()
-        assert names(table) == sorted(order, key=lambda name: (standing(run, name)["rank"] is None, name))
+        assert names(table) == sorted(
+            order, key=lambda name: (standing(run, name)["rank"] is None, name)
+        )
 
         choose(page, "cases", method="nearest")
         press(page, "Worst")
@@ -119,29 +143,49 @@ def test_every_kind_of_report_sorts_browses_and_compares_on_a_phone(browser, rep
             press(page, "Next")
             seen.append(shown_image(page))
         assert len(seen) == len(set(seen)) >= 5
-        assert page.locator("#case img").evaluate_all("all => all.map((one) => one.naturalWidth > 0)") == [True] * 6
+        assert (
+            page.locator("#case img").evaluate_all("all => all.map((one) => one.naturalWidth > 0)")
+            == [True] * 6
+        )
 
         choose(page, "comparison", method=order[-1], against="nearest")
         assert f"{order[-1]} is not ranked" in page.inner_text("#compared .finding")
-        validities = page.locator("#compared tr", has_text="validity").locator("td").all_inner_texts()
+        validities = (
+            page.locator("#compared tr", has_text="validity").locator("td").all_inner_texts()
+        )
         expected = [cell(run, name, "validity")["mean"] for name in (order[-1], "nearest")]
         for shown, mean in zip(validities, expected, strict=True):
             assert shown.startswith("failed" if mean is None else f"{mean:.2f}")
 
         page.evaluate("document.querySelectorAll('details').forEach((one) => { one.open = true })")
-        assert cut_off(page) == [] and too_small_to_touch(page) == [] and broken_words(page, ".name") == []
+        assert (
+            cut_off(page) == []
+            and too_small_to_touch(page) == []
+            and broken_words(page, ".name") == []
+        )
 
 
-def test_the_first_screen_gives_the_verdict_and_every_heading_leads_to_its_meaning(browser, reports):
+def test_the_first_screen_gives_the_verdict_and_every_heading_leads_to_its_meaning(
+    browser, reports
+):
     run, file = reports["repeats"]
     with opened(browser, file) as page:
         verdict, leader = page.locator(".verdict"), run.ranking[0]
-        assert f"{leader['explainer']} leads, with a score of {leader['score']:.1f}" in verdict.inner_text()
+        assert (
+            f"{leader['explainer']} leads, with a score of {leader['score']:.1f}"
+            in verdict.inner_text()
+        )
         assert f"{leader['low']:.1f} to {leader['high']:.1f}" in verdict.inner_text()
         assert verdict.bounding_box()["y"] + verdict.bounding_box()["height"] < 844
-        links = page.locator(".leaderboard th a").evaluate_all("links => links.map((link) => link.hash)")
-        assert len(links) == 10 and all(page.locator(f'[id="{link[1:]}"] + dd').inner_text() for link in links)
-        assert "checkpoints" not in page.inner_text("#leaderboards") and "checkpoints" in page.inner_text("#run")
+        links = page.locator(".leaderboard th a").evaluate_all(
+            "links => links.map((link) => link.hash)"
+        )
+        assert len(links) == 10 and all(
+            page.locator(f'[id="{link[1:]}"] + dd').inner_text() for link in links
+        )
+        assert "checkpoints" not in page.inner_text(
+            "#leaderboards"
+        ) and "checkpoints" in page.inner_text("#run")
         assert "2 repeats" in page.inner_text("#trust") and cut_off(page) == []
 
 
@@ -149,9 +193,16 @@ def test_the_verdict_names_the_most_robust_method_and_each_site_has_an_interval(
     run, file = reports["repeats"]
 
     def robustness(name):
-        rows = [row for row in run.results if (row["explainer"], row["metric"]) == (name, "steadiness")]
+        rows = [
+            row for row in run.results if (row["explainer"], row["metric"]) == (name, "steadiness")
+        ]
         sites = ("gaussian", "weight-noise", "execution-noise")
-        return np.mean([np.mean([row["mean"] for row in rows if row["perturbation"] == site]) for site in sites])
+        return np.mean(
+            [
+                np.mean([row["mean"] for row in rows if row["perturbation"] == site])
+                for site in sites
+            ]
+        )
 
     best = max((row["explainer"] for row in run.ranking if row["rank"]), key=robustness)
     with opened(browser, file) as page:
@@ -160,7 +211,11 @@ def test_the_verdict_names_the_most_robust_method_and_each_site_has_an_interval(
             page.inner_text(".verdict"),
         )
         mean, low, high = map(float, said.groups()[1:])
-        assert said[1] == best and mean == pytest.approx(robustness(best), abs=0.01) and low < mean < high
+        assert (
+            said[1] == best
+            and mean == pytest.approx(robustness(best), abs=0.01)
+            and low < mean < high
+        )
         for site in ("input", "model", "execution"):
             figure = page.inner_text(f".leaderboard [data-name=nearest] [data-label^={site}]")
             assert re.fullmatch(r"\S+\s+\[\S+, \S+\]", figure)
@@ -173,7 +228,9 @@ def test_sorting_puts_the_best_first_and_keeps_the_unranked_last(browser, report
             table.get_by_role("button", name="proximity-l1").click()
             assert names(table)[:2] == expected
             arrow = "(button) => getComputedStyle(button, '::before').content"
-            assert ("▲" if expected[0] == "wachter" else "▼") in table.locator("[aria-sort] button").evaluate(arrow)
+            assert ("▲" if expected[0] == "wachter" else "▼") in table.locator(
+                "[aria-sort] button"
+            ).evaluate(arrow)
         page.go_back()
         assert names(table)[:2] == ["wachter", "nearest"]
     run, file = reports["repeats"]
@@ -182,7 +239,10 @@ def test_sorting_puts_the_best_first_and_keeps_the_unranked_last(browser, report
         closeness = {name: cell(run, name, "closeness")["mean"] for name in names(table)}
         for expected in ([LONG_NAME, "nearest"], ["nearest", LONG_NAME]):
             table.get_by_role("button", name="closeness").click()
-            assert names(table)[:2] == expected and closeness[LONG_NAME] > closeness["nearest"] > closeness["constant"]
+            assert (
+                names(table)[:2] == expected
+                and closeness[LONG_NAME] > closeness["nearest"] > closeness["constant"]
+            )
 
 
 def test_the_worst_typical_and_best_cases_are_those_of_the_scores(browser, reports):
@@ -197,21 +257,31 @@ def test_the_worst_typical_and_best_cases_are_those_of_the_scores(browser, repor
             press(page, group)
             assert scores[shown_image(page)] == ordered[place]
             assert page.inner_text("#case .figures dd") == f"{ordered[place]:.1f}"
-            assert ("the judges confirm it" in page.inner_text("#case")) == (confirmed[shown_image(page)] == 1)
+            assert ("the judges confirm it" in page.inner_text("#case")) == (
+                confirmed[shown_image(page)] == 1
+            )
         choose(page, "cases", method=LONG_NAME, view="gaussian 0.0316")
         key = (LONG_NAME, "gaussian", 0.0316, "steadiness", shown_image(page))
         steadiness = next(row["value"] for row in run.per_image() if BY_CASE(row) == key)
         assert f"steadiness ↑ {steadiness:.2f}" in page.inner_text("#case .scene:last-child")
         choose(page, "cases", method="identity")
-        assert "not valid" in page.inner_text("#case") and "no visible change" in page.inner_text("#case")
+        assert "not valid" in page.inner_text("#case") and "no visible change" in page.inner_text(
+            "#case"
+        )
 
 
 @pytest.mark.parametrize(("kind", "tolerance"), [("repeats", 0.3), ("photographs", 12)])
 def test_a_case_shows_the_images_that_were_scored(browser, reports, kind, tolerance):
     run, file = reports[kind]
     ids, factuals = evidence(run, "factuals", "ids").tolist(), evidence(run, "factuals") / 255
-    answers, copies = evidence(run, "explain/nearest/none"), evidence(run, "perturb/nearest/execution-noise")
-    noisy, noisy_answers = evidence(run, "perturb/gaussian"), evidence(run, "explain/nearest/gaussian")
+    answers, copies = (
+        evidence(run, "explain/nearest/none"),
+        evidence(run, "perturb/nearest/execution-noise"),
+    )
+    noisy, noisy_answers = (
+        evidence(run, "perturb/gaussian"),
+        evidence(run, "explain/nearest/gaussian"),
+    )
 
     def check(page, before, after, scene):
         shown = shown_pixels(page, f"#case .scene:nth-child({scene}) img")
@@ -220,7 +290,9 @@ def test_a_case_shows_the_images_that_were_scored(browser, reports, kind, tolera
         change = (after - before).transpose(1, 2, 0)
         for channel, in_page in zip(change.T, np.atleast_3d(shown[2]).T, strict=True):
             assert (np.sign(in_page - 128) * channel).sum() > 0.5 * abs(channel).sum()
-        reach = re.search(r"largest change (\S+)", page.inner_text(f"#case .scene:nth-child({scene})"))[1]
+        reach = re.search(
+            r"largest change (\S+)", page.inner_text(f"#case .scene:nth-child({scene})")
+        )[1]
         assert float(reach) == pytest.approx(abs(change).max(), abs=0.005)
 
     with opened(browser, file) as page:
@@ -241,13 +313,18 @@ def test_a_case_shows_the_images_that_were_scored(browser, reports, kind, tolera
 def test_a_case_shows_the_probabilities_that_the_classifier_gives_its_images(browser, reports):
     run, file = reports["repeats"]
     network = StudyCNN((1, 16, 16), 3, False).eval()
-    network.load_state_dict({name: torch.tensor(one) for name, one in load_file(run.path / CLASSIFIER).items()})
+    network.load_state_dict(
+        {name: torch.tensor(one) for name, one in load_file(run.path / CLASSIFIER).items()}
+    )
     with opened(browser, file) as page:
         choose(page, "cases", method=LONG_NAME, view="gaussian 0.1")
         tiles = page.locator("#case .tile:not(:has(.difference))").all_inner_texts()
         row = evidence(run, "factuals", "ids").tolist().index(shown_image(page))
     steps = (f"explain/{LONG_NAME}/none", "perturb/gaussian", f"explain/{LONG_NAME}/gaussian")
-    images = [evidence(run, "factuals")[row] / 255, *(evidence(run, step)[row, -1, 0] for step in steps)]
+    images = [
+        evidence(run, "factuals")[row] / 255,
+        *(evidence(run, step)[row, -1, 0] for step in steps),
+    ]
     expected = network(torch.tensor(np.stack(images)).float()).softmax(1)[:, 2].tolist()
     shown = [float(re.search(rf"p\({re.escape(CLASSES[2])}\) = (\S+)", tile)[1]) for tile in tiles]
     assert shown == pytest.approx(expected, abs=0.001)
@@ -256,23 +333,40 @@ def test_a_case_shows_the_probabilities_that_the_classifier_gives_its_images(bro
 def test_the_least_steady_cases_and_a_contact_sheet_of_all_are_offered(browser, reports):
     run, file = reports["repeats"]
     rows = [row for row in run.per_image() if (row["explainer"], row["repeat"]) == (LONG_NAME, 0)]
-    valid = {row["image"] for row in rows if (row["metric"], row["perturbation"], row["value"]) == VALID}
-    noisy = [row for row in rows if (row["metric"], row["perturbation"]) == ("steadiness", "gaussian")]
-    steadiness = {image: np.mean([row["value"] for row in noisy if row["image"] == image]) for image in valid}
+    valid = {
+        row["image"] for row in rows if (row["metric"], row["perturbation"], row["value"]) == VALID
+    }
+    noisy = [
+        row for row in rows if (row["metric"], row["perturbation"]) == ("steadiness", "gaussian")
+    ]
+    steadiness = {
+        image: np.mean([row["value"] for row in noisy if row["image"] == image]) for image in valid
+    }
     with opened(browser, file) as page:
         choose(page, "cases", method=LONG_NAME)
-        for button, expected in zip(("Least steady", "Next"), sorted(steadiness.values()), strict=False):
+        for button, expected in zip(
+            ("Least steady", "Next"), sorted(steadiness.values()), strict=False
+        ):
             press(page, button)
             assert steadiness[shown_image(page)] == expected
 
         page.click("#sheet summary")
-        captions, ids = page.locator("#sheet figcaption").all_inner_texts(), evidence(run, "factuals", "ids").tolist()
+        captions, ids = (
+            page.locator("#sheet figcaption").all_inner_texts(),
+            evidence(run, "factuals", "ids").tolist(),
+        )
         scores = {row["image"]: row["value"] for row in rows if row["metric"] == "score"}
         listed = [int(caption.split()[2]) for caption in captions]
-        assert sorted(listed) == sorted(ids) and [scores[image] for image in listed] == sorted(scores.values())
-        shown = Image.open(io.BytesIO(page.locator("#sheet .answer").first.screenshot())).convert("L")
+        assert sorted(listed) == sorted(ids) and [scores[image] for image in listed] == sorted(
+            scores.values()
+        )
+        shown = Image.open(io.BytesIO(page.locator("#sheet .answer").first.screenshot())).convert(
+            "L"
+        )
         answers = 255 * evidence(run, f"explain/{LONG_NAME}/none")[:, 0, 0, 0]
-        distances = abs(answers - np.asarray(shown.resize((16, 16), Image.Resampling.NEAREST))).sum((1, 2))
+        distances = abs(answers - np.asarray(shown.resize((16, 16), Image.Resampling.NEAREST))).sum(
+            (1, 2)
+        )
         assert ids[distances.argmin()] == listed[0]
         page.locator("#sheet a").last.click()
         assert shown_image(page) == listed[-1]
@@ -281,12 +375,21 @@ def test_the_least_steady_cases_and_a_contact_sheet_of_all_are_offered(browser, 
 def test_every_choice_is_in_the_address_and_back_undoes_it(browser, reports):
     def seen(page):
         pickers = page.locator("select").evaluate_all("all => all.map((one) => one.value)")
-        return pickers, page.inner_text(".row:visible h3"), page.inner_text("#case h3"), page.inner_text("#compared")
+        return (
+            pickers,
+            page.inner_text(".row:visible h3"),
+            page.inner_text("#case h3"),
+            page.inner_text("#compared"),
+        )
 
     with opened(browser, reports["repeats"][1]) as page:
         views = [seen(page)]
         page.click(".leaderboard .name:text-is('identity')")
-        assert page.input_value("#cases [name=method]") == page.input_value("#comparison [name=method]") == "identity"
+        assert (
+            page.input_value("#cases [name=method]")
+            == page.input_value("#comparison [name=method]")
+            == "identity"
+        )
         views.append(seen(page))
         choose(page, "comparison", method=LONG_NAME)
         views.append(seen(page))
@@ -304,12 +407,16 @@ def test_every_choice_is_in_the_address_and_back_undoes_it(browser, reports):
 
 def test_an_undefined_figure_leads_to_its_meaning(browser, reports):
     with opened(browser, reports["failed"][1]) as page:
-        page.locator(".leaderboard [data-name=shy]").get_by_role("link", name="undefined").first.click()
+        page.locator(".leaderboard [data-name=shy]").get_by_role(
+            "link", name="undefined"
+        ).first.click()
         assert page.inner_text("dt.target + dd").startswith("No image counts")
 
 
 def test_a_sweep_names_its_setting_and_sorts_by_value(browser, tmp_path):
-    (tmp_path / "page.html").write_text(cfreg.load_run(ROOT / "docs/runs/sweep").render("html"), encoding="utf-8")
+    (tmp_path / "page.html").write_text(
+        cfreg.load_run(ROOT / "docs/runs/sweep").render("html"), encoding="utf-8"
+    )
     with opened(browser, tmp_path / "page.html") as page:
         table = page.locator(".sweep table").first
         for is_descending in (False, True):
@@ -317,14 +424,22 @@ def test_a_sweep_names_its_setting_and_sorts_by_value(browser, tmp_path):
             values = table.locator("td:first-child").all_inner_texts()
             assert len(values) > 2 and values == sorted(values, key=float, reverse=is_descending)
         assert re.search(r"\[\S+, \S+\]", table.locator("td").last.inner_text())
-        assert all(f"distance_weight = {value}" in page.inner_text(".leaderboard table") for value in values)
+        assert all(
+            f"distance_weight = {value}" in page.inner_text(".leaderboard table")
+            for value in values
+        )
 
 
 def test_a_failure_and_a_missing_answer_are_shown_as_such(browser, reports):
     with opened(browser, reports["failed"][1]) as page:
-        assert "broken failed" in page.inner_text(".verdict") and "<i>no luck</i>" in page.inner_text(".notes")
+        assert "broken failed" in page.inner_text(
+            ".verdict"
+        ) and "<i>no luck</i>" in page.inner_text(".notes")
         choose(page, "cases", method="shy")
-        assert page.inner_text("#case").count("no answer") == 2 and page.locator("#case img").count() == 2
+        assert (
+            page.inner_text("#case").count("no answer") == 2
+            and page.locator("#case img").count() == 2
+        )
 
 
 def test_the_comparison_states_the_paired_lead_and_shows_both_on_the_same_images(browser, reports):
@@ -332,14 +447,19 @@ def test_the_comparison_states_the_paired_lead_and_shows_both_on_the_same_images
     first, second = run.ranking[:2]
     with opened(browser, file) as page:
         choose(page, "comparison", method=second["explainer"], against=first["explainer"])
-        lead = f"{first['explainer']} leads {second['explainer']} by {first['score'] - second['score']:.1f} points"
+        lead = (
+            f"{first['explainer']} leads {second['explainer']} by "
+            f"{first['score'] - second['score']:.1f} points"
+        )
         assert page.inner_text("#compared .finding").startswith(lead)
         choose(page, "comparison", method="identity", against="nearest")
         factual, same, nearest = shown_pixels(page, "#compared .tiles:nth-child(2) img")
         assert (factual == same).all() and (factual == evidence(run, "factuals")[1, 0]).all()
         assert abs(nearest - 255 * evidence(run, "explain/nearest/none")[1, 0, 0, 0]).max() < 1
         page.click("#all-compared summary")
-        row = page.locator("#all-compared table", has_text="gaussian").locator("tr", has_text="steadiness, level 0.1")
+        row = page.locator("#all-compared table", has_text="gaussian").locator(
+            "tr", has_text="steadiness, level 0.1"
+        )
         assert (
             row.locator("td")
             .last.inner_text()
@@ -361,7 +481,10 @@ def test_all_results_are_filtered_by_perturbation_and_metric(browser, reports):
 def test_names_stay_text_and_the_files_can_be_saved(browser, reports):
     run, file = reports["repeats"]
     with opened(browser, file) as page:
-        assert all(name in page.inner_text(".verdict") for name in CLASSES) and "<u>named.npz" in page.title()
+        assert (
+            all(name in page.inner_text(".verdict") for name in CLASSES)
+            and "<u>named.npz" in page.title()
+        )
         assert page.locator("u, [onload], img[src=x], b:text-is('a')").count() == 0
         for name in ("results.csv", "ranking.csv", "leaderboard.tex", "cfreg.bib"):
             with page.expect_download() as saving:
@@ -380,10 +503,15 @@ def test_a_run_without_its_samples_still_compares_figures(browser, reports, tmp_
 
 
 def test_the_page_turns_dark_on_screen_and_prints_light_and_whole(browser, reports):
-    with opened(browser, reports["repeats"][1], 680, color_scheme="dark") as page:  # A4, less its margins
+    # A4, less its margins.
+    with opened(browser, reports["repeats"][1], 680, color_scheme="dark") as page:
 
         def brightness():
-            return int(re.search(r"\d+", page.evaluate("getComputedStyle(document.body).backgroundColor"))[0])
+            return int(
+                re.search(r"\d+", page.evaluate("getComputedStyle(document.body).backgroundColor"))[
+                    0
+                ]
+            )
 
         assert brightness() < 50
         page.emulate_media(media="print")

@@ -1,4 +1,6 @@
-"""The test behind `--against`, beside scipy and statsmodels, and on rows that differ only by chance."""
+"""The test behind `--against`, beside scipy and statsmodels, and on rows that differ only by
+chance.
+"""
 
 import runpy
 
@@ -65,8 +67,13 @@ def test_the_correction_is_statsmodels_holm():
     assert holm(p_values) == pytest.approx(multipletests(p_values, method="holm")[1].tolist())
 
 
-@pytest.mark.parametrize("case", ["normal, 10 factuals", "shares, 50 factuals", "3 changed models that matter"])
+@pytest.mark.parametrize(
+    "case", ["normal, 10 factuals", "shares, 50 factuals", "3 changed models that matter"]
+)
 def test_at_most_one_table_in_twenty_marks_what_is_chance(case):
     tables = 300
     error = (0.05 * 0.95 / tables) ** 0.5
-    assert SIMULATION["share_marked"](SIMULATION["CASES"][case], tables, rows=3, columns=2) <= 0.05 + 2 * error
+    assert (
+        SIMULATION["share_marked"](SIMULATION["CASES"][case], tables, rows=3, columns=2)
+        <= 0.05 + 2 * error
+    )

@@ -1,4 +1,6 @@
-"""Tables for a paper: chosen rows and columns, bold, marks, and runs on different data side by side."""
+"""Tables for a paper: chosen rows and columns, bold, marks, and runs on different data side by
+side.
+"""
 
 import csv
 import io
@@ -34,7 +36,10 @@ def on_leaves(row):
 def first_table(markdown):
     """Its lines of cells, without their small print."""
     header, _, *lines = re.search(r"(^\|.*\n)+", markdown, re.MULTILINE)[0].splitlines()
-    return [[cell.partition("<br>")[0].strip() for cell in line.split("|")[1:-1]] for line in (header, *lines)]
+    return [
+        [cell.partition("<br>")[0].strip() for cell in line.split("|")[1:-1]]
+        for line in (header, *lines)
+    ]
 
 
 def records(text):
@@ -65,7 +70,10 @@ def test_the_choice_holds_in_every_format():
         text = report(*chosen, f"--format={format}")
         assert "retouch" not in text and text.index("wachter") < text.index("nearest")
     page = report(*chosen, "--format=html")
-    assert re.findall(r'<tr data-name="(\w+)"', page)[:2] == ["wachter", "nearest"] and '-name="retouch"' not in page
+    assert (
+        re.findall(r'<tr data-name="(\w+)"', page)[:2] == ["wachter", "nearest"]
+        and '-name="retouch"' not in page
+    )
     content, run = json.loads(report(*chosen, "--format=json")), cfreg.load_run(LEAVES)
     whole = {row["explainer"]: row for row in run.ranking}
     assert content["ranking"] == [whole["wachter"], whole["nearest"]]
@@ -102,25 +110,40 @@ def test_marks_and_the_file_of_differences_agree_with_scipy_and_statsmodels():
         value = float("nan") if one["value"] is None else one["value"]
         values.setdefault((one["explainer"], one["metric"]), []).append(value)
     tests = [
-        ttest_rel(values[row["explainer"], row["metric"]], values["nearest", row["metric"]], nan_policy="omit")
+        ttest_rel(
+            values[row["explainer"], row["metric"]],
+            values["nearest", row["metric"]],
+            nan_policy="omit",
+        )
         for row in found
     ]
     p_values = [float(test.pvalue) for test in tests]
     is_sure, corrected, *_ = multipletests(p_values, method="holm")
     assert [float(row["p"]) for row in found] == pytest.approx(p_values, rel=1e-5, abs=0)
-    assert [float(row["p_holm"]) for row in found] == pytest.approx(corrected.tolist(), rel=1e-5, abs=0)
+    assert [float(row["p_holm"]) for row in found] == pytest.approx(
+        corrected.tolist(), rel=1e-5, abs=0
+    )
 
     markdown = report(*options)
     header, *lines = first_table(markdown)
     assert "Holm's correction for the 6 comparisons" in markdown and is_sure.any()
     for row, test, sure in zip(found, tests, is_sure, strict=True):
-        cell = next(line for line in lines if line[1] == row["explainer"])[header.index(f"{row['metric']} ↑")]
-        assert cell.strip("*.0123456789") == ("" if not sure else "◦" if test.statistic > 0 else "•")
+        cell = next(line for line in lines if line[1] == row["explainer"])[
+            header.index(f"{row['metric']} ↑")
+        ]
+        assert cell.strip("*.0123456789") == (
+            "" if not sure else "◦" if test.statistic > 0 else "•"
+        )
 
 
 def test_a_lower_distance_is_marked_as_better():
     table = first_table(
-        report("--suite=mnist-1", "--rows=nearest,revise", "--columns=proximity-l1", "--against=nearest")
+        report(
+            "--suite=mnist-1",
+            "--rows=nearest,revise",
+            "--columns=proximity-l1",
+            "--against=nearest",
+        )
     )
     assert [line[2] for line in table[1:]] == ["40.2", "**32.4**◦"]
 
@@ -129,8 +152,12 @@ def test_a_new_row_of_a_board_goes_by_its_plain_name():
     board = read_report(LEAVES)
     text = board.log.model_dump_json().replace('"retouch"', '"mine (new)"')
     log = type(board.log).model_validate_json(text)
-    renamed = type(board)(log, {key.replace("retouch", "mine (new)"): one for key, one in board.scores.items()}, {})
-    table = first_table(render(renamed, "markdown", rows=["nearest", "mine"], columns="score", against="mine"))
+    renamed = type(board)(
+        log, {key.replace("retouch", "mine (new)"): one for key, one in board.scores.items()}, {}
+    )
+    table = first_table(
+        render(renamed, "markdown", rows=["nearest", "mine"], columns="score", against="mine")
+    )
     assert [line[1:] for line in table[1:]] == [
         ["nearest", f"{on_leaves('nearest')}•"],
         ["mine (new)", f"**{on_leaves('retouch')}**"],
@@ -145,7 +172,11 @@ def test_runs_on_different_data_stand_side_by_side_and_are_not_pooled():
         ["retouch", "–", "–", f"**{on_leaves('retouch')}**"],
     ]
     alone = {"mnist": SWEEP, "leaves": LEAVES}
-    expected = [{"data": data, **row} for data, run in alone.items() for row in records(report(run, "--format=csv"))]
+    expected = [
+        {"data": data, **row}
+        for data, run in alone.items()
+        for row in records(report(run, "--format=csv"))
+    ]
     assert records(report(SWEEP, LEAVES, "--format=csv")) == expected
     assert "leaves: score" in report(SWEEP, LEAVES, "--format=html")
 
@@ -153,10 +184,14 @@ def test_runs_on_different_data_stand_side_by_side_and_are_not_pooled():
 @pytest.mark.figures
 def test_figures_show_the_choice(monkeypatch):
     written = []
-    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda figure, *_, **__: written.extend(texts(figure)))
+    monkeypatch.setattr(
+        "matplotlib.figure.Figure.savefig", lambda figure, *_, **__: written.extend(texts(figure))
+    )
 
     def texts(figure):
-        return [one.get_text() for one in figure.findobj(lambda artist: hasattr(artist, "get_text"))]
+        return [
+            one.get_text() for one in figure.findobj(lambda artist: hasattr(artist, "get_text"))
+        ]
 
     report(LEAVES, "--rows=wachter,nearest", "--columns=input", "--figures=paper")
     assert Path("paper/columns.pdf").exists() and {"input ↑", "wachter"} <= set(written)
@@ -181,13 +216,20 @@ def test_a_runs_own_figures_are_not_replaced():
                 "--against=revise",
             ],
         ),
-        ("booktabs,graphicx", [WRAPPERS, LEAVES, "--columns=score,input,proximity-l1", "--against=nearest"]),
+        (
+            "booktabs,graphicx",
+            [WRAPPERS, LEAVES, "--columns=score,input,proximity-l1", "--against=nearest"],
+        ),
         ("booktabs,graphicx", [SWEEP]),
     ],
 )
 def test_tables_compile_and_fit_a_column_of_a_two_column_paper(packages, options):
     tables = report(*options, "--format=latex")
     preamble = rf"\documentclass[twocolumn]{{article}}\usepackage{{{packages}}}"
-    Path("paper.tex").write_text("\n".join([preamble, r"\begin{document}", tables, r"\end{document}"]))
-    result = subprocess.run(["pdflatex", "-interaction=nonstopmode", "paper"], capture_output=True, text=True)
+    Path("paper.tex").write_text(
+        "\n".join([preamble, r"\begin{document}", tables, r"\end{document}"])
+    )
+    result = subprocess.run(
+        ["pdflatex", "-interaction=nonstopmode", "paper"], capture_output=True, text=True
+    )
     assert result.returncode == 0 and "Overfull" not in result.stdout, result.stdout

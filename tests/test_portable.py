@@ -34,7 +34,9 @@ def test_the_program_holds_no_path_and_no_line_of_source():
     Path("telling_folder").mkdir()
     Path("telling_folder/telling_file.py").write_text(SOURCE)
     network = call_for_network(f"{Path('telling_folder/telling_file.py').absolute()}:Net")
-    with zipfile.ZipFile(io.BytesIO(exported_program(Classifier(network, SHAPE), SHAPE))) as archive:
+    with zipfile.ZipFile(
+        io.BytesIO(exported_program(Classifier(network, SHAPE), SHAPE))
+    ) as archive:
         content = b"".join(name.encode() + archive.read(name) for name in archive.namelist())
     for text in ("telling", ".py", "flatten(1)", str(Path.cwd()), "site-packages"):
         assert text.encode() not in content
@@ -51,7 +53,10 @@ def test_the_program_gives_the_scores_and_runs_under_autocast_and_on_another_dev
 
 
 def test_the_plain_module_gives_the_scores_and_is_python_3_7():
-    cnn, images = StudyCNN((3, 18, 21), 4).eval().to(memory_format=torch.channels_last), torch.rand(5, 3, 18, 21)
+    cnn, images = (
+        StudyCNN((3, 18, 21), 4).eval().to(memory_format=torch.channels_last),
+        torch.rand(5, 3, 18, 21),
+    )
     for name, content in plain_files(cnn).items():
         Path(name).write_bytes(content)
     ast.parse(Path("classifier.py").read_text(), feature_version=(3, 7))

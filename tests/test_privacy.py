@@ -55,7 +55,10 @@ class Plugin(cfreg.Explainer):
 
 @pytest.fixture
 def home(tmp_path, monkeypatch, site):
-    """A folder with a telling name. It holds images, their classes, a network with its weights, and the plugins."""
+    """A folder with a telling name.
+
+    It holds images, their classes, a network with its weights, and the plugins.
+    """
     home = tmp_path / TELLING
     for number, (image, label) in enumerate(zip(*toy_arrays(), strict=True)):
         (home / "images" / str(label)).mkdir(parents=True, exist_ok=True)
@@ -108,8 +111,14 @@ def leaks(folder, home):
 
 
 def own_files(home, classifier):
-    files = {"data": home / "images", "weights": home / "weights.pt", "classes": home / "classes.txt"}
-    return toy_flags("metrics", classifier=classifier, source="0", perturbations="masking,weight-noise", **files)
+    files = {
+        "data": home / "images",
+        "weights": home / "weights.pt",
+        "classes": home / "classes.txt",
+    }
+    return toy_flags(
+        "metrics", classifier=classifier, source="0", perturbations="masking,weight-noise", **files
+    )
 
 
 def settings_of(plugin, home):
@@ -123,16 +132,29 @@ def test_the_search_finds_a_text_in_an_array_in_an_archive(tmp_path):
 
 
 def test_a_run_holds_no_folder_and_no_secret(home):
-    rows = ["--explainers=remote,broken", *settings_of("remote", home), *settings_of("broken", home)]
+    rows = [
+        "--explainers=remote,broken",
+        *settings_of("remote", home),
+        *settings_of("broken", home),
+    ]
     flags = own_files(home, f"{home / 'network.py'}:build")
     result = cli("bench", *rows, *flags, "--metrics=validity", f"--out={home / 'run'}")
-    assert result.returncode == 1 and "cannot open" in result.stdout and "wrong login" not in result.stdout
+    assert (
+        result.returncode == 1
+        and "cannot open" in result.stdout
+        and "wrong login" not in result.stdout
+    )
     assert any(Path("run/errors").iterdir())
     assert leaks("run", home) == []
 
 
 def test_an_export_holds_no_folder(home):
-    assert cli("export", *own_files(home, f"{home / 'network.py'}:build"), f"--out={home / 'task'}").returncode == 0
+    assert (
+        cli(
+            "export", *own_files(home, f"{home / 'network.py'}:build"), f"--out={home / 'task'}"
+        ).returncode
+        == 0
+    )
     assert Path("task/classifier.pt2").exists()
     assert leaks("task", home) == []
 
@@ -145,7 +167,11 @@ def test_a_suite_and_its_submissions_hold_no_folder_and_no_secret(home, site):
     install_suite(site, "toy-1", frozen.stdout.split()[-1])
     Path("classes.txt").rename("table.txt")  # the suite's users lack it
     on_suite = ["--suite=toy-1", f"--data={home / 'images'}", "--workers=0", login]
-    row = ["--explainers=remote", f"--set=remote.login={SECRET}", f"--set=remote.table={home / 'table.txt'}"]
+    row = [
+        "--explainers=remote",
+        f"--set=remote.login={SECRET}",
+        f"--set=remote.table={home / 'table.txt'}",
+    ]
     result = cli("bench", *on_suite, *row, "--out=run")
     assert result.returncode == 0, result.stdout + result.stderr
     assert Path("run/submissions/remote.json").exists()

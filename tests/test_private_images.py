@@ -1,4 +1,6 @@
-"""What is written for others names no image file and shows no training image, unless the owner asks."""
+"""What is written for others names no image file and shows no training image, unless the owner
+asks.
+"""
 
 import base64
 import lzma
@@ -15,12 +17,19 @@ import cfreg
 from support import bench, cli, fade, read_csv
 
 suite = toy_suite.suite
-FEW = {"data": "scans", "perturbations": "gaussian,execution-noise", "metrics": "validity,proximity-l1,steadiness"}
+FEW = {
+    "data": "scans",
+    "perturbations": "gaussian,execution-noise",
+    "metrics": "validity,proximity-l1,steadiness",
+}
 
 
 @pytest.fixture
 def training_images():
-    """Scans that are named after patients. Each is noise of its own, with the class as a bright line."""
+    """Scans that are named after patients.
+
+    Each is noise of its own, with the class as a bright line.
+    """
     labels = np.arange(120) % 3
     images = np.random.RandomState(0).randint(0, 150, (120, 16, 16), np.uint8)
     images[np.arange(120), 5 * labels] = 255
@@ -33,10 +42,18 @@ def training_images():
 
 
 def copies_in(folder, training_images):
-    arrays = [array for file in Path(folder).rglob("*.safetensors") for array in load_file(file).values()]
+    arrays = [
+        array for file in Path(folder).rglob("*.safetensors") for array in load_file(file).values()
+    ]
     arrays += np.load(Path(folder, "samples.npz")).values()
-    images = [a.reshape(-1, 256) / (255 if a.dtype == np.uint8 else 1) for a in arrays if a.shape[-2:] == (16, 16)]
-    return sum(np.abs(training_images - image).mean(1).min() < 0.1 for image in np.concatenate(images))
+    images = [
+        a.reshape(-1, 256) / (255 if a.dtype == np.uint8 else 1)
+        for a in arrays
+        if a.shape[-2:] == (16, 16)
+    ]
+    return sum(
+        np.abs(training_images - image).mean(1).min() < 0.1 for image in np.concatenate(images)
+    )
 
 
 def files_with_names(folder):
@@ -49,7 +66,9 @@ def test_names_stand_only_in_the_owners_file(training_images):
     run = bench("identity", **FEW)
     assert files_with_names(run.path) == ["private-file-names.csv"]
     assert "ignored files that are no images" in (run.path / "report.html").read_text()
-    for row, factual in zip(read_csv(run.path / "private-file-names.csv"), run.images("identity")[0], strict=True):
+    for row, factual in zip(
+        read_csv(run.path / "private-file-names.csv"), run.images("identity")[0], strict=True
+    ):
         (file,) = Path("scans/test").rglob(row["file"])
         assert np.array_equal(Image.open(file), (255 * factual[0]).round())
 
@@ -75,13 +94,17 @@ def test_a_row_that_copies_is_sealed_and_the_data_opens_it(training_images):
 
     shutil.rmtree("cache")
     scored = cfreg.score(run.path, metrics="sparsity", data="scans", workers=0, quiet=True)
-    assert copies_in(scored.path, training_images) == 0 and cfreg.verify(scored.path, workers=0) == []
+    assert (
+        copies_in(scored.path, training_images) == 0 and cfreg.verify(scored.path, workers=0) == []
+    )
 
 
 def test_a_strangers_method_that_blends_a_training_image_is_sealed_too(training_images, site):
     site.install("blend", fade().replace("[:].mean(0)", "[3]"))
     run = bench("blend", **FEW)
-    assert copies_in(run.path, training_images) == 0 and "blend answers with private training images" in str(run)
+    assert copies_in(
+        run.path, training_images
+    ) == 0 and "blend answers with private training images" in str(run)
 
 
 def test_the_owner_may_ask_for_both(training_images):
@@ -92,7 +115,8 @@ def test_the_owner_may_ask_for_both(training_images):
 def test_a_submission_on_private_data_is_sealed_if_it_copies(suite):
     toy_suite.run_on_suite("--explainers=nearest,fade")
     packed = {
-        row: base64.b64decode(toy_suite.submission(row)["answers"]["binary"]["packed"]) for row in ("nearest", "fade")
+        row: base64.b64decode(toy_suite.submission(row)["answers"]["binary"]["packed"])
+        for row in ("nearest", "fade")
     }
     assert len(lzma.decompress(packed["fade"])) == 30 * 256
     with pytest.raises(lzma.LZMAError):

@@ -36,7 +36,7 @@ class Plugin(cfreg.{base}):
 
     def score(self, record):
         return record.valid.float()
-"""
+"""  # noqa: E501
 KEEPS_FLAT_IMAGES = """
 import torch, cfreg
 
@@ -54,7 +54,10 @@ def contents(folder):
         yield file, unquote(file.read_bytes().decode(errors="ignore"))
         if zipfile.is_zipfile(file):
             with zipfile.ZipFile(file) as archive:
-                yield from ((file, archive.read(name).decode(errors="ignore")) for name in archive.namelist())
+                yield from (
+                    (file, archive.read(name).decode(errors="ignore"))
+                    for name in archive.namelist()
+                )
 
 
 def test_no_file_holds_a_folders_name_or_a_secret(site):
@@ -64,7 +67,12 @@ def test_no_file_holds_a_folders_name_or_a_secret(site):
     (folder / "table.csv").write_text("a,b")
     site.install("talker", TALKATIVE.format(base="Explainer"))
     site.install("absent", TALKATIVE.format(base="Explainer"))
-    site.install("gauge", TALKATIVE.format(base="Metric"), kind="metric", spec="sites=('none',), better='lower'")
+    site.install(
+        "gauge",
+        TALKATIVE.format(base="Metric"),
+        kind="metric",
+        spec="sites=('none',), better='lower'",
+    )
     given = {
         "table": folder / "table.csv",
         "source": "Acme merger/table.csv",
@@ -79,10 +87,13 @@ def test_no_file_holds_a_folders_name_or_a_secret(site):
         **dict.fromkeys(("talker", "gauge", "absent"), given),
     )
     private = ("Acme", "hunter2", "zebra9", Path.cwd().name, "site-packages")
-    assert [(file, word) for file, text in contents(run.path) for word in private if word in text] == []
+    assert [
+        (file, word) for file, text in contents(run.path) for word in private if word in text
+    ] == []
     (error,) = (run.path / "errors").rglob("*.txt")
     assert (
-        "********** cannot open table.csv from FOLDER" in error.read_text() and '"code.py", line' in error.read_text()
+        "********** cannot open table.csv from FOLDER" in error.read_text()
+        and '"code.py", line' in error.read_text()
     )
     assert "--data toy.npz" in (run.path / "report.html").read_text()
 
@@ -94,9 +105,21 @@ def test_a_network_its_weights_and_a_folder_of_images_leave_no_trace_of_where_th
         Image.fromarray(image).save(folder / "scans" / str(label) / f"{number}.png")
     (folder / "model.py").write_text(FACTORY)
     torch.save(trained().state_dict(), folder / "best.pt")
-    files = {"data": folder / "scans", "classifier": "clinic-ann/model.py:build", "weights": folder / "best.pt"}
-    run = bench("identity", **files, train=f"{folder}/model.py:train", perturbations="gaussian", metrics="validity")
-    assert [file for file, text in contents(run.path) if "clinic-ann" in text or Path.cwd().name in text] == []
+    files = {
+        "data": folder / "scans",
+        "classifier": "clinic-ann/model.py:build",
+        "weights": folder / "best.pt",
+    }
+    run = bench(
+        "identity",
+        **files,
+        train=f"{folder}/model.py:train",
+        perturbations="gaussian",
+        metrics="validity",
+    )
+    assert [
+        file for file, text in contents(run.path) if "clinic-ann" in text or Path.cwd().name in text
+    ] == []
     page = (run.path / "report.html").read_text()
     assert "--data FOLDER" in page and "--weights best.pt" in page and "normalize=none" in page
 
@@ -112,10 +135,18 @@ def test_what_the_terminal_says_of_the_data_is_in_the_log_and_the_reports():
 def training_images_in(folder):
     images, labels = toy_arrays()
     private = {image.tobytes() for image in images[~test_rows(labels)]}
-    arrays = [array for file in Path(folder).rglob("*.safetensors") for array in load_file(file).values()]
-    candidates = [a if a.dtype == np.uint8 else (255 * a).round().clip(0, 255) for a in arrays if a.size % 256 == 0]
+    arrays = [
+        array for file in Path(folder).rglob("*.safetensors") for array in load_file(file).values()
+    ]
+    candidates = [
+        a if a.dtype == np.uint8 else (255 * a).round().clip(0, 255)
+        for a in arrays
+        if a.size % 256 == 0
+    ]
     return sum(
-        row.tobytes() in private for a in candidates for row in np.nan_to_num(a).astype(np.uint8).reshape(-1, 256)
+        row.tobytes() in private
+        for a in candidates
+        for row in np.nan_to_num(a).astype(np.uint8).reshape(-1, 256)
     )
 
 
@@ -136,7 +167,9 @@ def test_private_training_images_stay_out_and_the_data_brings_them_back(site, me
 
 
 def test_public_training_images_stay_in(monkeypatch):
-    monkeypatch.setattr("cfreg.run.request.open_data", lambda *given: replace(open_data(*given), public=True))
+    monkeypatch.setattr(
+        "cfreg.run.request.open_data", lambda *given: replace(open_data(*given), public=True)
+    )
     run = bench("wachter", perturbations="none", metrics="validity,closeness").path
     shutil.rmtree("cache")
     assert training_images_in(run) == 40 and cfreg.verify(run, workers=0) == []

@@ -16,12 +16,16 @@ from cfreg.plugin.code import core_digest
 from support import ROOT, bench, cell, cli, read_csv
 
 PUBLIC = {
-    "cfreg": "Classifier CommandSpec Cue CueSpec Dataset DatasetSpec Explainer ExplainerSpec Images Metric MetricSpec "
-    "OutputFolder Perturbation PerturbationSettings PerturbationSpec PresetSpec Prior PriorSpec Record Run Settings "
-    "Skip SuiteSpec Task UsageError bench explain export hookimpl load_explainer load_run load_task score task_options "
-    "verify",
-    "cfreg.nn": "VAE Decoder Encoder Optimizer UNet discriminator_loss frozen log_odds lost_detail mixed_precision "
-    "inpainted randn usual_log_odds",
+    "cfreg": (
+        "Classifier CommandSpec Cue CueSpec Dataset DatasetSpec Explainer ExplainerSpec Images "
+        "Metric MetricSpec OutputFolder Perturbation PerturbationSettings PerturbationSpec "
+        "PresetSpec Prior PriorSpec Record Run Settings Skip SuiteSpec Task UsageError bench "
+        "explain export hookimpl load_explainer load_run load_task score task_options verify"
+    ),
+    "cfreg.nn": (
+        "VAE Decoder Encoder Optimizer UNet discriminator_loss frozen log_odds lost_detail "
+        "mixed_precision inpainted randn usual_log_odds"
+    ),
     "cfreg.testing": "check_plugin fitted",
 }
 
@@ -30,12 +34,16 @@ PUBLIC = {
 def test_the_public_names_exist_and_are_documented(name):
     module, manual = importlib.import_module(name), (ROOT / "docs/python.md").read_text()
     assert sorted(module.__all__) == sorted(PUBLIC[name].split())
-    assert all(getattr(module, public) and re.search(rf"`{public}\b", manual) for public in module.__all__)
+    assert all(
+        getattr(module, public) and re.search(rf"`{public}\b", manual) for public in module.__all__
+    )
 
 
 def test_pip_can_install_all_that_lies_in_the_plugins_folder():
     """The manual says `pip install . plugins/*`."""
-    assert [path.name for path in ROOT.glob("plugins/[!.]*") if not (path / "pyproject.toml").is_file()] == []
+    assert [
+        path.name for path in ROOT.glob("plugins/[!.]*") if not (path / "pyproject.toml").is_file()
+    ] == []
 
 
 def test_plugins_import_only_the_public_api_and_never_each_other():
@@ -43,7 +51,11 @@ def test_plugins_import_only_the_public_api_and_never_each_other():
         for node in ast.walk(ast.parse(file.read_text())):
             modules = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
             for module in [node.module] if isinstance(node, ast.ImportFrom) else modules:
-                assert not module.startswith("cfreg") or module in PUBLIC or module.startswith(file.parent.name), file
+                assert (
+                    not module.startswith("cfreg")
+                    or module in PUBLIC
+                    or module.startswith(file.parent.name)
+                ), file
 
 
 @pytest.mark.parametrize("format", range(1, FORMAT + 1))
@@ -54,9 +66,12 @@ def test_a_run_of_every_format_opens_whole_and_verifies(format):
     assert [row["mean"] for row in run.results] == pytest.approx(
         [float(row["mean"]) if row["mean"] else None for row in written]
     )
-    assert [str(row["rank"] or "") for row in run.ranking] == [row["rank"] for row in read_csv(folder / "ranking.csv")]
+    assert [str(row["rank"] or "") for row in run.ranking] == [
+        row["rank"] for row in read_csv(folder / "ranking.csv")
+    ]
     assert all(run.render(format) for format in ("text", "markdown", "json", "latex", "html"))
-    private = ["--data=toy.npz"] if format >= 3 else []  # from then on, a run holds no private training images
+    # From then on, a run holds no private training images.
+    private = ["--data=toy.npz"] if format >= 3 else []
     assert cli("verify", folder, "--workers=0", *private).returncode == 0
 
 
@@ -66,17 +81,25 @@ def test_a_run_of_format_1_is_shown_by_todays_rules_and_verified_by_its_own():
     assert cell(run, "nearest", "validity")["low"] < 1 and "format 1" in str(run)
     assert "weight-noise" in json.loads(run.render("json"))["tasks"][0]["repeats"][0]["weights"]
     table = folder / "results.csv"
-    table.write_text(table.read_text().replace("nearest,none,,validity,1,1,", "nearest,none,,validity,1,0.9,"))
+    table.write_text(
+        table.read_text().replace("nearest,none,,validity,1,1,", "nearest,none,,validity,1,0.9,")
+    )
     assert "low is 0.9, but the evidence gives 1" in cli("verify", folder, "--workers=0").stdout
 
 
 def test_the_cache_key_covers_every_module_that_a_step_runs(tmp_path, monkeypatch):
-    monkeypatch.setattr("cfreg.plugin.code._CORE", shutil.copytree(ROOT / "cfreg", tmp_path / "cfreg"))
-    imported = grimp.build_graph("cfreg", cache_dir=None).find_upstream_modules("cfreg.steps.execute")
+    monkeypatch.setattr(
+        "cfreg.plugin.code._CORE", shutil.copytree(ROOT / "cfreg", tmp_path / "cfreg")
+    )
+    imported = grimp.build_graph("cfreg", cache_dir=None).find_upstream_modules(
+        "cfreg.steps.execute"
+    )
     carriers = {"cfreg.engine.job", "cfreg.engine.store"}  # they compute nothing
     for module in {"cfreg.steps.execute", *imported} - carriers:
         file, before = tmp_path.joinpath(*module.split(".")), core_digest()
-        with (file / "__init__.py" if file.is_dir() else file.with_suffix(".py")).open("a") as source:
+        with (file / "__init__.py" if file.is_dir() else file.with_suffix(".py")).open(
+            "a"
+        ) as source:
             source.write("# edited\n")
         assert core_digest() != before, module
 
@@ -96,5 +119,8 @@ def test_an_older_plugin_keeps_the_names_that_later_releases_took():
 
 
 def test_no_distribution_allows_a_pillow_that_turns_images_wrongly():
-    texts = [file.read_text() for file in (ROOT / "pyproject.toml", *ROOT.glob("plugins/*/pyproject.toml"))]
+    texts = [
+        file.read_text()
+        for file in (ROOT / "pyproject.toml", *ROOT.glob("plugins/*/pyproject.toml"))
+    ]
     assert set(re.findall(r'"pillow(.*?)"', "".join(texts))) == {">=11.2.1"}

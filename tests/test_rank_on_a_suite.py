@@ -25,11 +25,15 @@ def published(suite):
     return suite
 
 
-def test_every_file_has_the_boards_rank_and_verifies_after_the_board_has_grown(published, site, monkeypatch):
+def test_every_file_has_the_boards_rank_and_verifies_after_the_board_has_grown(
+    published, site, monkeypatch
+):
     # Whether the screen disputes this artificial row depends on how the judges' training rounds.
     monkeypatch.setattr("cfreg.results.task.MOST_DISPUTED", 1)
     site.install("far", fade(FAR))
-    run = cfreg.bench(suite="toy-1", data="toy.npz", explainers="far", workers=0, quiet=True, out="run")
+    run = cfreg.bench(
+        suite="toy-1", data="toy.npz", explainers="far", workers=0, quiet=True, out="run"
+    )
     board = json.loads(cli("report", "--suite=toy-1", "run", "--format=json").stdout)["ranking"]
     ranks = {row["task"]: row["rank"] for row in board if row["explainer"] == "far (new)"}
     assert max(rank or 0 for rank in ranks.values()) > 1
@@ -37,13 +41,19 @@ def test_every_file_has_the_boards_rank_and_verifies_after_the_board_has_grown(p
         assert {(row["task"], row["explainer"], row["rank"]) for row in ranking} == {
             (t, "far", ranks[t]) for t in ranks
         }
-    assert {row["task"]: int(row["rank"] or 0) or None for row in read_csv("run/ranking.csv")} == ranks
+    assert {
+        row["task"]: int(row["rank"] or 0) or None for row in read_csv("run/ranking.csv")
+    } == ranks
     for format, file in (("markdown", "leaderboard.md"), ("latex", "leaderboard.tex")):
         written = Path("run", file).read_text()
         assert written == cli("report", "run", f"--format={format}").stdout
         assert written == cli("report", "--suite=toy-1", "run", f"--format={format}").stdout
     page = Path("run/report.html").read_text()
-    assert "only ranked" not in page and '"far (new)":{"views"' in page and "--explainers far --suite toy-1" in page
+    assert (
+        "only ranked" not in page
+        and '"far (new)":{"views"' in page
+        and "--explainers far --suite toy-1" in page
+    )
 
     run_on_suite("--explainers=wachter", out="run")
     publish(published, "run/submissions/wachter.json")
@@ -60,7 +70,11 @@ def test_a_run_that_flatters_itself_on_its_board_does_not_verify():
 
 def test_a_row_that_failed_is_on_the_board_with_its_reason(published, site):
     site.install("faulty", fade("1 / 0"))
-    run = cfreg.bench(suite="toy-1", data="toy.npz", explainers="faulty,fade", workers=0, quiet=True)
+    run = cfreg.bench(
+        suite="toy-1", data="toy.npz", explainers="faulty,fade", workers=0, quiet=True
+    )
     faulty = [row for row in run.ranking if row["explainer"] == "faulty"]
-    assert len(faulty) == 2 and all(not row["rank"] and "ZeroDivisionError" in row["reason"] for row in faulty)
+    assert len(faulty) == 2 and all(
+        not row["rank"] and "ZeroDivisionError" in row["reason"] for row in faulty
+    )
     assert "faulty (new)" in str(run) and cfreg.verify(run.path, workers=0) == []

@@ -16,11 +16,15 @@ def hashed(monkeypatch):
     """The files that were read."""
     (cache_folder() / "digests").mkdir(parents=True)
     files, original = [], file_digest
-    monkeypatch.setattr("cfreg.files.file_digest", lambda path: files.append(path) or original(path))
+    monkeypatch.setattr(
+        "cfreg.files.file_digest", lambda path: files.append(path) or original(path)
+    )
     return files
 
 
-def test_a_later_command_reads_only_a_file_that_changed_even_with_its_size_and_time_kept(hashed, monkeypatch):
+def test_a_later_command_reads_only_a_file_that_changed_even_with_its_size_and_time_kept(
+    hashed, monkeypatch
+):
     monkeypatch.setattr("cfreg.files.SETTLED_SECONDS", 0)
     file = Path("image")
     file.write_bytes(b"one")

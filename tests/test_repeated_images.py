@@ -13,7 +13,10 @@ from support import cli, refused, toy_flags
 def save_with_test_rows(rows):
     splits = {"train": slice(21), "test": rows}
     parts = {"images": IMAGES, "labels": LABELS}
-    np.savez("set.npz", **{f"{split}_{name}": parts[name][at] for split, at in splits.items() for name in parts})
+    np.savez(
+        "set.npz",
+        **{f"{split}_{name}": parts[name][at] for split, at in splits.items() for name in parts},
+    )
     return "set.npz"
 
 
@@ -32,16 +35,27 @@ def test_a_copy_under_another_name_format_or_class_is_one_too():
     shutil.copy("set/train/a/000.png", "set/test/b/copy.png")
     Image.open("set/train/c/002.png").save("set/test/c/again.bmp")
     kept = stored("set")[0].arrays()["test_images"]
-    assert sorted(image.tobytes() for image in kept) == sorted(image.tobytes() for image in IMAGES[21:])
+    assert sorted(image.tobytes() for image in kept) == sorted(
+        image.tobytes() for image in IMAGES[21:]
+    )
 
 
 def test_a_split_that_cfreg_makes_has_no_copy_on_both_sides():
-    write_folder("set", images=np.concatenate([IMAGES, IMAGES[:24]]), labels=np.concatenate([LABELS, LABELS[:24]]))
+    write_folder(
+        "set",
+        images=np.concatenate([IMAGES, IMAGES[:24]]),
+        labels=np.concatenate([LABELS, LABELS[:24]]),
+    )
     entry, notes = stored(Path("set"))
-    train, test = ({image.tobytes() for image in entry.arrays()[f"{split}_images"]} for split in ("train", "test"))
+    train, test = (
+        {image.tobytes() for image in entry.arrays()[f"{split}_images"]}
+        for split in ("train", "test")
+    )
     assert test and not train & test and "also training images" in notes[-1]
 
 
 def test_a_test_split_of_nothing_else_stops_the_run():
     flags = toy_flags(data=save_with_test_rows(slice(9)))
-    assert refused(cli("bench", "--explainers=nearest", *flags), "all 9 test images", "also training images")
+    assert refused(
+        cli("bench", "--explainers=nearest", *flags), "all 9 test images", "also training images"
+    )

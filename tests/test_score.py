@@ -12,7 +12,18 @@ from safetensors.numpy import load_file
 
 import cfreg
 from cfreg.data.dataset import test_rows
-from support import SCORED, bench, cell, cli, computed, read_csv, refused, standing, toy_arrays, toy_flags
+from support import (
+    SCORED,
+    bench,
+    cell,
+    cli,
+    computed,
+    read_csv,
+    refused,
+    standing,
+    toy_arrays,
+    toy_flags,
+)
 
 
 def scored(explainers, **settings):
@@ -41,12 +52,19 @@ def test_the_score_is_the_formula_worked_out_from_the_images():
     x, c = evidence("factuals")[:, 0] / 255, evidence("explain/nearest/none/0")[:, 0, 0, 0]
     images, labels = toy_arrays()
     real = images[~test_rows(labels) & (labels == 2)] / 255
-    closeness = [1 - abs(c[i] - x[i]).sum() / np.mean([abs(one - x[i]).sum() for one in real]) for i in range(10)]
+    closeness = [
+        1 - abs(c[i] - x[i]).sum() / np.mean([abs(one - x[i]).sum() for one in real])
+        for i in range(10)
+    ]
     execution = (part("execution-noise").mean((0, 2)) + part("jpeg").mean((0, 2))) / 2
-    robustness = (np.nanmean(part("gaussian"), (0, 2)) + part("retrain").mean((0, 2)) + execution) / 3
+    robustness = (
+        np.nanmean(part("gaussian"), (0, 2)) + part("retrain").mean((0, 2)) + execution
+    ) / 3
     expected = 100 * np.mean(part("none", "confirmed").ravel() * closeness * robustness)
     assert 0 < expected == pytest.approx(standing(run, "nearest")["score"], rel=1e-4)
-    assert float(read_csv(run.path / "ranking.csv")[0]["score"]) == pytest.approx(expected, rel=1e-4)
+    assert float(read_csv(run.path / "ranking.csv")[0]["score"]) == pytest.approx(
+        expected, rel=1e-4
+    )
     assert "input: gaussian; model: retrain; execution: execution-noise and jpeg" in text(run)
 
 
@@ -54,17 +72,28 @@ def test_a_score_is_the_same_alone_beside_others_and_with_a_strangers_plugins(si
     def score(explainers, cache):
         monkeypatch.setenv("CFREG_CACHE", cache)
         row = standing(
-            scored(explainers, perturbations="all", metrics=[*SCORED["metrics"].split(","), *more]), "nearest"
+            scored(explainers, perturbations="all", metrics=[*SCORED["metrics"].split(","), *more]),
+            "nearest",
         )
         return row["score"], row["low"], row["high"]
 
     more = []
     alone = score("nearest", "first")
     assert alone[0] > 0 and score("nearest,wachter,random", "second") == alone
-    dim = "import cfreg\nclass Plugin(cfreg.Perturbation):\n    def perturb(self, x, level, seeds): return x * 0.5"
-    ink = "import cfreg\nclass Plugin(cfreg.Metric):\n    def score(self, r): return r.counterfactuals.sum((1, 2, 3))"
+    dim = (
+        "import cfreg\n"
+        "class Plugin(cfreg.Perturbation):\n"
+        "    def perturb(self, x, level, seeds): return x * 0.5"
+    )
+    ink = (
+        "import cfreg\n"
+        "class Plugin(cfreg.Metric):\n"
+        "    def score(self, r): return r.counterfactuals.sum((1, 2, 3))"
+    )
     site.install("a-dim", dim, kind="perturbation", spec="site='input', headline=True")
-    site.install("a-ink", ink, kind="metric", spec="sites=('none', 'input'), better='lower', role='headline'")
+    site.install(
+        "a-ink", ink, kind="metric", spec="sites=('none', 'input'), better='lower', role='headline'"
+    )
     more = ["a-ink"]
     assert score("nearest", "second") == alone
 
@@ -90,12 +119,19 @@ def test_the_terminal_shows_the_verdict_and_the_headline_unless_asked_for_all():
         *toy_flags(metrics=SCORED["metrics"]),
         "--set=confirmed.steps=60",
     ]
-    short, full = cli("bench", *flags, "--out=run").stdout, cli("bench", *flags, "--full", "--out=run").stdout
+    short, full = (
+        cli("bench", *flags, "--out=run").stdout,
+        cli("bench", *flags, "--full", "--out=run").stdout,
+    )
     assert re.match(r"(nearest|again) leads with a score of \d+\.\d", short.splitlines()[1])
     assert re.search(
-        "rank +explainer +score ↑ +validity ↑ +confirmed ↑ +closeness ↑ +input ↑ +model ↑ +execution ↑", short
+        "rank +explainer +score ↑ +validity ↑ +confirmed ↑ +closeness ↑ +input ↑ +model ↑ "
+        "+execution ↑",
+        short,
     )
-    assert len(short.splitlines()) < 20 and full.startswith(short) and "pairwise differences" in full
+    assert (
+        len(short.splitlines()) < 20 and full.startswith(short) and "pairwise differences" in full
+    )
     assert cli("verify", "run", "--workers=0").returncode == 0
     table = Path("run/ranking.csv")
     table.write_text(table.read_text().replace(read_csv(table)[0]["score"], "99"))
@@ -117,8 +153,12 @@ def test_weak_judges_are_named_and_not_ranked_on():
         def score(self, record):
             return torch.full((len(record.valid),), 0.79)
 
-    doubts = cfreg.MetricSpec("doubts", Doubts, sites=("none",), better="higher", counts="all", role="confirmed")
-    run = scored("nearest,wachter", metrics=["validity", "specificity", "closeness", "steadiness", doubts])
+    doubts = cfreg.MetricSpec(
+        "doubts", Doubts, sites=("none",), better="higher", counts="all", role="confirmed"
+    )
+    run = scored(
+        "nearest,wachter", metrics=["validity", "specificity", "closeness", "steadiness", doubts]
+    )
     assert "There is no verdict: the judges are weak: they confirm 0.79" in text(run)
     assert "leads with" not in text(run) and "leads by" not in text(run)
     assert all(row["rank"] is None and row["score"] > 0 for row in run.ranking)
@@ -130,9 +170,16 @@ def test_judges_that_fail_leave_no_rank_for_junk_to_win():
         def score(self, record):
             raise ValueError("no")
 
-    crashes = cfreg.MetricSpec("crashes", Crashes, sites=("none",), better="higher", counts="all", role="confirmed")
-    run = scored("nearest,wachter", metrics=["validity", "specificity", "closeness", "steadiness", crashes])
-    assert [row["rank"] for row in run.ranking] == [None, None] and "crashes gave no figures" in text(run)
+    crashes = cfreg.MetricSpec(
+        "crashes", Crashes, sites=("none",), better="higher", counts="all", role="confirmed"
+    )
+    run = scored(
+        "nearest,wachter", metrics=["validity", "specificity", "closeness", "steadiness", crashes]
+    )
+    assert [row["rank"] for row in run.ranking] == [
+        None,
+        None,
+    ] and "crashes gave no figures" in text(run)
 
 
 @pytest.mark.parametrize("ranking", ["score", "mean-rank"])
@@ -154,9 +201,14 @@ class Swap(cfreg.Perturbation):
 def test_a_perturbation_that_most_inputs_do_not_survive_decides_no_rank():
     swap = cfreg.PerturbationSpec("swap", Swap, site="input", scored=1)
     others = ["weight-noise", "execution-noise"]
-    without, beside = (scored("nearest", perturbations=["gaussian", *others, *more]) for more in ([], [swap]))
+    without, beside = (
+        scored("nearest", perturbations=["gaussian", *others, *more]) for more in ([], [swap])
+    )
     assert standing(beside, "nearest")["score"] == standing(without, "nearest")["score"]
-    assert "under swap 1 only 2 of 10 inputs kept their class, so its figures decide no rank" in text(beside)
+    assert (
+        "under swap 1 only 2 of 10 inputs kept their class, so its figures decide no rank"
+        in text(beside)
+    )
     alone = scored("nearest", perturbations=[swap, *others])
     assert standing(alone, "nearest")["rank"] is None and "only 2 of 10" in text(alone)
 
@@ -166,7 +218,9 @@ def test_a_score_of_0_has_no_rank():
         def score(self, record):
             return torch.zeros(len(record.valid))
 
-    nothing = cfreg.MetricSpec("nothing", Nothing, sites=("none",), better="higher", counts="all", role="closeness")
+    nothing = cfreg.MetricSpec(
+        "nothing", Nothing, sites=("none",), better="higher", counts="all", role="closeness"
+    )
     run = scored("nearest", metrics=["validity", "confirmed", "steadiness", nothing])
     assert (run.ranking[0]["rank"], run.ranking[0]["reason"]) == (None, "its score is 0")
 
@@ -178,7 +232,10 @@ def test_the_judges_know_every_class_in_a_binary_task_and_are_trained_once():
     run = scored(["nearest", vertical_bar], source="0", tasks="both", perturbations="none")
     assert sum("pretrain/confirmed" in step for step in computed(run.path)) == 1
     rows = {(row["task"], row["explainer"], row["metric"]): row["mean"] for row in run.results}
-    assert rows["binary", "nearest", "confirmed"] > 0.8 and rows["binary", "vertical_bar", "confirmed"] == 0
+    assert (
+        rows["binary", "nearest", "confirmed"] > 0.8
+        and rows["binary", "vertical_bar", "confirmed"] == 0
+    )
 
 
 class Wreck(cfreg.Perturbation):
@@ -194,7 +251,10 @@ def test_a_model_that_lost_over_five_points_is_shown_and_counts_in_no_figure():
     wreck = cfreg.PerturbationSpec("wreck", Wreck, site="model")
     run = bench("nearest", perturbations=[wreck], wreck={"draws": 3})
     assert cell(run, "nearest", "invalidation-rate", "wreck")["mean"] == 0
-    assert "2 of the 3 models of wreck lost more than 5 points of accuracy, and count in no figure" in text(run)
+    assert (
+        "2 of the 3 models of wreck lost more than 5 points of accuracy, and count in no figure"
+        in text(run)
+    )
     assert run.render().count("33.3% (left out)") == 2
 
 
@@ -204,11 +264,15 @@ def test_the_next_in_line_is_scored_where_a_perturbation_cannot_run():
             return super().change(level, 1, seed)
 
     useless = cfreg.PerturbationSpec("useless", Useless, site="model", scored=1)
-    run = scored("nearest", perturbations=["gaussian", "jpeg", "checkpoints", "weight-noise", useless])
+    run = scored(
+        "nearest", perturbations=["gaussian", "jpeg", "checkpoints", "weight-noise", useless]
+    )
     assert "model: weight-noise;" in text(run)
 
 
-@pytest.mark.parametrize(("plugin", "words"), [("weight-noise", "changed models"), ("confirmed", "judges")])
+@pytest.mark.parametrize(
+    ("plugin", "words"), [("weight-noise", "changed models"), ("confirmed", "judges")]
+)
 def test_runs_with_other_changed_models_or_judges_do_not_merge(plugin, words):
     scored("nearest", out="first")
     scored("wachter", out="second")
@@ -243,6 +307,8 @@ def test_no_two_plugins_share_a_random_stream():
 
         return Spy
 
-    metric = cfreg.MetricSpec("b", spy(cfreg.Metric, "b"), sites=("none",), better="lower", counts="all")
+    metric = cfreg.MetricSpec(
+        "b", spy(cfreg.Metric, "b"), sites=("none",), better="lower", counts="all"
+    )
     bench({"a": spy(cfreg.Explainer, "a")}, metrics=[metric], perturbations="none")
     assert len(set(seen.values())) == 4

@@ -13,7 +13,8 @@ import support
 from cfreg.files import file_digest
 from support import ROOT, cell, cli, fade, read_csv, refused, toy_arrays
 
-bench = partial(support.bench, include_private=True)  # else the answers of `nearest` would need the data
+# Else the answers of `nearest` would need the data.
+bench = partial(support.bench, include_private=True)
 METRIC = """
 import cfreg
 
@@ -46,7 +47,7 @@ def build():
             torch.nn.functional.cross_entropy(network(images / 255), labels).backward()
             optimizer.step()
     return network
-"""
+"""  # noqa: E501
 
 
 @pytest.fixture(autouse=True)
@@ -82,7 +83,9 @@ def test_a_metric_gives_what_it_would_have_given_in_the_run_without_explainer_ca
     run = scored("run", "--metrics=worst")
     assert checksums("run") == before
     expected = [row for row in whole.results if row["metric"] == "worst"]
-    assert [row for row in run.results if row["metric"] == "worst"] == expected and len(expected) > 2
+    assert [row for row in run.results if row["metric"] == "worst"] == expected and len(
+        expected
+    ) > 2
     assert [row for row in run.results if row["metric"] != "worst"] == cfreg.load_run("run").results
     assert cfreg.verify("extra", workers=0) == []
 
@@ -92,11 +95,15 @@ def test_a_run_of_an_earlier_release_is_scored_and_keeps_its_figures(name):
     source = ROOT / "tests/runs" / name
     run = scored(source, "--metrics=worst,proximity-l1")
     means = {
-        tuple(row[key] for key in ("task", "explainer", "perturbation", "level", "metric")): row["mean"]
+        tuple(row[key] for key in ("task", "explainer", "perturbation", "level", "metric")): row[
+            "mean"
+        ]
         for row in read_csv("extra/results.csv")
     }
     for row in read_csv(source / "results.csv"):
-        found = means[tuple(row[key] for key in ("task", "explainer", "perturbation", "level", "metric"))]
+        found = means[
+            tuple(row[key] for key in ("task", "explainer", "perturbation", "level", "metric"))
+        ]
         assert found == row["mean"] or float(found) == pytest.approx(float(row["mean"]), rel=1e-5)
     assert any(row["mean"] for row in run.results if row["metric"] == "worst")
     assert cfreg.verify("extra", workers=0) == []
@@ -110,8 +117,14 @@ def test_the_figure_is_that_of_the_stored_pixels_and_two_runs_are_merged():
         (trial,) = Path(folder, "evidence").glob("*/0")
         factuals = load_file(trial / "factuals.safetensors")["images"] / 255
         answers = load_file(trial / f"explain/{row}/none/0.safetensors")["images"][:, 0, 0]
-        valid = [one["value"] == 1 for one in run.per_image() if (one["explainer"], one["metric"]) == (row, "validity")]
-        assert cell(run, row, "worst")["mean"] == pytest.approx(np.abs(answers - factuals).max((1, 2, 3))[valid].mean())
+        valid = [
+            one["value"] == 1
+            for one in run.per_image()
+            if (one["explainer"], one["metric"]) == (row, "validity")
+        ]
+        assert cell(run, row, "worst")["mean"] == pytest.approx(
+            np.abs(answers - factuals).max((1, 2, 3))[valid].mean()
+        )
     assert cfreg.verify("extra", workers=0) == []
 
 
@@ -121,7 +134,9 @@ def test_data_and_a_network_are_asked_for_only_by_a_metric_that_needs_them():
     whole = bench("nearest", metrics="validity,worst,trains,asks", **own)
     bench("nearest", metrics="validity,specificity", out="run", **own)
     shutil.rmtree("cache")
-    assert cell(scored("run", "--metrics=worst"), "nearest", "worst") == cell(whole, "nearest", "worst")
+    assert cell(scored("run", "--metrics=worst"), "nearest", "worst") == cell(
+        whole, "nearest", "worst"
+    )
     assert refused(score("run", "--metrics=asks"), "asks needs your network", "--classifier")
     assert refused(score("run", "--metrics=trains"), "trains learns from", "--data")
     stored = np.load("toy.npz")
@@ -136,14 +151,18 @@ def test_data_and_a_network_are_asked_for_only_by_a_metric_that_needs_them():
 def test_a_row_that_failed_stays_failed_and_a_failing_metric_fails_alone(site):
     site.install("faulty", fade("1 / 0"))
     site.install(
-        "broken", METRIC.replace("return (", "return 1 / 0  # ("), kind="metric", spec="sites=('none',), better='lower'"
+        "broken",
+        METRIC.replace("return (", "return 1 / 0  # ("),
+        kind="metric",
+        spec="sites=('none',), better='lower'",
     )
     bench("faulty,nearest", out="run", perturbations="none")
     result = score("run", "--metrics=worst,broken")
     run = cfreg.load_run("extra")
     assert result.returncode == 1 and "broken failed" in result.stderr
     assert [
-        cell(run, *pair)["status"] for pair in (("faulty", "worst"), ("nearest", "broken"), ("nearest", "worst"))
+        cell(run, *pair)["status"]
+        for pair in (("faulty", "worst"), ("nearest", "broken"), ("nearest", "worst"))
     ] == ["failed", "failed", "ok"]
     assert list(Path("extra/errors").rglob("broken.txt"))
 

@@ -28,7 +28,7 @@ class Plugin(cfreg.Explainer):
             gain = sum(network(found).log_softmax(1)[:, target].clamp(max=-0.01).sum() for network, target in victims)
             found = (found + 0.04 * torch.autograd.grad(gain, found)[0].sign()).clamp(0, 1).detach()
         return found
-"""
+"""  # noqa: E501
 
 
 @pytest.fixture
@@ -53,7 +53,9 @@ def test_an_attack_is_marked_and_real_images_are_not(shown, verify):
     assert "\nwarning: attack is marked" in f"\n{attack.stderr}" and "warning:" not in honest.stderr
     for row in standings("run"):
         is_attack = row["explainer"].startswith("attack")
-        assert row["score"] is not None and (row["rank"] is None) == is_attack == ("attack" in row["reason"])
+        assert row["score"] is not None and (row["rank"] is None) == is_attack == (
+            "attack" in row["reason"]
+        )
     for format in ("text", "markdown", "latex", "html"):
         assert "may be an attack" in " ".join(
             cli("report", "--suite=toy-1", "run", f"--format={format}").stdout.split()
@@ -65,13 +67,20 @@ def test_changed_figures_are_refused(shown, verify):
     for share in (0.1, None):
         result = verify(edited("attack", disputed={"binary": share, "multiclass": share}))
         assert result.returncode == 1 and "the share disputed in binary" in result.stdout
-    assert refused(cli("report", "--suite=toy-1", edited("attack", disputed={"binary": 0})), "must cover the tasks")
-    assert refused(cli("report", "--suite=toy-1", edited("attack", disputed={"binary": -1})), "disputed.binary")
+    assert refused(
+        cli("report", "--suite=toy-1", edited("attack", disputed={"binary": 0})),
+        "must cover the tasks",
+    )
+    assert refused(
+        cli("report", "--suite=toy-1", edited("attack", disputed={"binary": -1})), "disputed.binary"
+    )
 
 
 def test_a_submission_without_figures_has_no_rank_until_it_is_screened(shown, verify, suite):
     files = [edited(row, disputed={}) for row in ("attack", "nearest")]
-    assert all(row["rank"] is None and "not screened" in row["reason"] for row in standings(files[1]))
+    assert all(
+        row["rank"] is None and "not screened" in row["reason"] for row in standings(files[1])
+    )
     with_data = cfreg.load_run(*files, suite="toy-1", data="toy.npz").ranking
     assert with_data == cfreg.load_run("run", suite="toy-1").ranking
 
@@ -87,4 +96,7 @@ def test_a_submission_without_figures_has_no_rank_until_it_is_screened(shown, ve
 def test_the_screen_runs_elsewhere_only_if_it_is_named(toy_data):
     assert "subspace" not in choose_plugins(resolve_config(None, {}), Registry(), ())
     run = bench("nearest,identity", metrics="subspace", perturbations="none")
-    assert {row["explainer"]: round(row["mean"]) for row in run.results} == {"nearest": 1, "identity": 0}
+    assert {row["explainer"]: round(row["mean"]) for row in run.results} == {
+        "nearest": 1,
+        "identity": 0,
+    }

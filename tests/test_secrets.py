@@ -67,7 +67,11 @@ def files_with(text=SECRET[:8]):
     ("fields", "read", "given"),
     [
         ("login: SecretStr", "login.get_secret_value()", {"login": SECRET}),
-        ("login: SecretStr | None = None", "login.get_secret_value()", {"login": SecretStr(SECRET)}),
+        (
+            "login: SecretStr | None = None",
+            "login.get_secret_value()",
+            {"login": SecretStr(SECRET)},
+        ),
         ("hf_token: str = ''", "hf_token", {"hf_token": SECRET}),
         ("headers: dict[str, str] = {}", "headers['api_key']", {"headers": {"api_key": SECRET}}),
         ("password: str = Field(default_factory=lambda: os.environ['EXPECTED'])", "password", {}),
@@ -81,15 +85,28 @@ def test_a_secret_arrives_whole_and_is_written_nowhere(site, fields, read, given
 
 def test_a_secret_that_a_plugin_hands_to_its_prior(site):
     site.install("service", PRIOR, kind="prior")
-    uses = "uses = property(lambda self: {'s': ('service', {'address': 'service/' + self.settings.token})})"
+    uses = (
+        "uses = property(lambda self: {'s': ('service', {'address': 'service/' + "
+        "self.settings.token})})"
+    )
     install(site, "token: str", "assert self.used['s'].pretrained['length'] == 20", uses)
     assert not bench("remote", **QUICK, remote={"token": SECRET}).failed and files_with() == []
 
 
 @pytest.mark.parametrize("padding", [0, 390])
 def test_an_error_that_quotes_a_secret(site, padding):
-    install(site, "login: SecretStr", f"raise OSError('x' * {padding} + self.settings.login.get_secret_value())")
-    result = cli("bench", "--explainers=remote", *toy_flags(**QUICK), f"--set=remote.login={SECRET}", "--out=run")
+    install(
+        site,
+        "login: SecretStr",
+        f"raise OSError('x' * {padding} + self.settings.login.get_secret_value())",
+    )
+    result = cli(
+        "bench",
+        "--explainers=remote",
+        *toy_flags(**QUICK),
+        f"--set=remote.login={SECRET}",
+        "--out=run",
+    )
     assert result.returncode == 1 and SECRET[:8] not in result.stdout + result.stderr
     assert files_with("OSError") and files_with() == []
 
@@ -99,10 +116,14 @@ def test_the_secret_of_a_plugin_that_has_no_row(site):
     assert not bench("identity", **QUICK, remote={"login": SECRET}).failed and files_with() == []
 
 
-@pytest.mark.parametrize("fields", ["login: SecretStr = Field(min_length=30)", "login: SecretStr; other: int"])
+@pytest.mark.parametrize(
+    "fields", ["login: SecretStr = Field(min_length=30)", "login: SecretStr; other: int"]
+)
 def test_a_refused_setting_does_not_show_the_secret(site, fields):
     install(site, fields)
-    result = cli("bench", "--explainers=remote", *toy_flags(**QUICK), f"--set=remote.login={SECRET}")
+    result = cli(
+        "bench", "--explainers=remote", *toy_flags(**QUICK), f"--set=remote.login={SECRET}"
+    )
     assert refused(result, "remote.") and SECRET[:8] not in result.stderr
 
 
@@ -114,12 +135,18 @@ def test_a_secret_cannot_be_swept(site):
 
 def test_a_setting_that_only_has_the_name_of_a_secret_still_decides_the_result(site):
     install(
-        site, "class_token: str = ''; max_tokens: int = 7", "images = images * (self.settings.class_token == 'same')"
+        site,
+        "class_token: str = ''; max_tokens: int = 7",
+        "images = images * (self.settings.class_token == 'same')",
     )
-    runs = [bench("remote", **QUICK, remote={"class_token": word}) for word in ("same", "black", "same")]
+    runs = [
+        bench("remote", **QUICK, remote={"class_token": word}) for word in ("same", "black", "same")
+    ]
     assert [cell(run, "remote", "validity")["status"] for run in runs] == ["ok"] * 3
     explained = [any("/explain/" in step for step in computed(run.path)) for run in runs]
-    assert explained == [True, True, False] and files_with('"max_tokens": 7') + files_with('"max_tokens":7')
+    assert explained == [True, True, False] and files_with('"max_tokens": 7') + files_with(
+        '"max_tokens":7'
+    )
 
 
 PERTURBATION = """

@@ -17,13 +17,21 @@ def test_cases_are_found_across_blocks_of_files_and_arrays(tmp_path):
     images = (100 * case + 10 * level + draw)[..., None, None, None]
     save_file({"images": images[:3].copy()}, tmp_path / "first")
     outputs = {
-        StepId("factuals", trial): {"images": np.array([0, 51, 102, 153, 255], np.uint8).reshape(5, 1, 1, 1)},
-        StepId("explain", trial, "row", "gaussian", numbers=(0,)): Entry(tmp_path / "first", "", {}),
+        StepId("factuals", trial): {
+            "images": np.array([0, 51, 102, 153, 255], np.uint8).reshape(5, 1, 1, 1)
+        },
+        StepId("explain", trial, "row", "gaussian", numbers=(0,)): Entry(
+            tmp_path / "first", "", {}
+        ),
         StepId("explain", trial, "row", "gaussian", numbers=(1,)): {"images": images[3:]},
         StepId("perturb", trial, plugin="gaussian", numbers=(0,)): {"images": -images},
     }
     reader = TrialImages(outputs.get, log, "multiclass")
-    assert reader.answers("row", "gaussian", [4, 0, 2], level=1, draw=2).ravel().tolist() == [412, 12, 212]
+    assert reader.answers("row", "gaussian", [4, 0, 2], level=1, draw=2).ravel().tolist() == [
+        412,
+        12,
+        212,
+    ]
     assert reader.inputs("row", "gaussian", [3], level=1).ravel().tolist() == [-310]
     assert reader.inputs("row", "none", [4, 0]).ravel().tolist() == [1, 0]
     assert reader.verdicts("row", "gaussian") is None

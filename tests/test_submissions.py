@@ -39,7 +39,10 @@ def test_the_same_images_are_one_row_however_they_were_packed():
             pixels = lzma.decompress(base64.b64decode(answers["packed"]))
             answers["packed"] = base64.b64encode(lzma.compress(pixels, preset=0)).decode()
 
-    expected = [(task, "revise (also theirs)" if row == "revise" else row, *rest) for task, row, *rest in board()]
+    expected = [
+        (task, "revise (also theirs)" if row == "revise" else row, *rest)
+        for task, row, *rest in board()
+    ]
     assert board(altered("revise", packed_again)) == expected
 
 
@@ -58,7 +61,9 @@ def test_an_impossible_figure_is_refused(name, figure, words):
     def change(fields):
         fields["scores"][name][0][3][0] = figure
 
-    assert refused(cli("report", "--suite=mnist-1", altered("nearest", change)), "altered.json", words)
+    assert refused(
+        cli("report", "--suite=mnist-1", altered("nearest", change)), "altered.json", words
+    )
 
 
 @pytest.mark.parametrize(
@@ -89,7 +94,10 @@ def test_a_published_name_is_refused_and_an_edited_citation_is_said(suite, verif
     fields = submission("fade")
     Path("mine.json").write_text(json.dumps(fields | {"row": "nearest"}))
     assert refused(verify("mine.json"), "published row of that name")
-    fields["plugin"] |= {"citation": "Ours 2027", "bibtex": "@misc{x, author = {Theirs, A.}, year = {2019}}"}
+    fields["plugin"] |= {
+        "citation": "Ours 2027",
+        "bibtex": "@misc{x, author = {Theirs, A.}, year = {2019}}",
+    }
     Path("mine.json").write_text(json.dumps(fields))
     result = verify("mine.json")
     assert result.returncode == 0 and "'Ours 2027' does not match the bibtex" in result.stderr
@@ -98,5 +106,7 @@ def test_a_published_name_is_refused_and_an_edited_citation_is_said(suite, verif
 
 
 def test_a_citation_that_goes_with_its_bibtex_is_not_doubted():
-    accented = PluginLog(kind="explainer", citation="Müller et al. (2020)", bibtex=r"@misc{m, M{\"u}ller, 2020}")
+    accented = PluginLog(
+        kind="explainer", citation="Müller et al. (2020)", bibtex=r"@misc{m, M{\"u}ller, 2020}"
+    )
     assert not any(map(unused_citation, [accented, *(offer.spec for offer in Registry().offers)]))

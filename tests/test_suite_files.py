@@ -26,7 +26,9 @@ def test_masked_pixels_cannot_be_read_from_a_suite_but_come_back_exactly_with_th
     sealed = [file.read_bytes() for file in Path("toy-1").glob("*") if file.name != "suite.json"]
     assert len(sealed) == 2
     for content in sealed:
-        assert not any(pixels.tobytes() in content for image in factuals for pixels in (image, -image))
+        assert not any(
+            pixels.tobytes() in content for image in factuals for pixels in (image, -image)
+        )
         with pytest.raises(SafetensorError):
             load(content)
 
@@ -34,7 +36,12 @@ def test_masked_pixels_cannot_be_read_from_a_suite_but_come_back_exactly_with_th
 def test_two_suites_of_one_data_set_share_no_key_stream():
     """The difference of their files would else be that of their offsets."""
     for level in ("0", "1"):
-        cli("freeze", f"--out={level}", *toy_flags(**QUICK, source="0"), f"--set=masking.levels={level}")
+        cli(
+            "freeze",
+            f"--out={level}",
+            *toy_flags(**QUICK, source="0"),
+            f"--set=masking.levels={level}",
+        )
     first, second = (np.fromfile(f"{level}/binary-0-masking.sealed", np.uint8) for level in "01")
     assert (first[:64] == second[:64]).sum() < 8
 
@@ -53,7 +60,11 @@ def test_a_failed_write_leaves_nothing_and_can_be_repeated(command, failing, las
 
     with mock.patch(failing, disk_is_full):
         result = cli(*command, "--out=out")
-    assert result.returncode == 1 and "No space left" in result.stderr and "Traceback" not in result.stderr
+    assert (
+        result.returncode == 1
+        and "No space left" in result.stderr
+        and "Traceback" not in result.stderr
+    )
     assert not Path("out").exists()
     Path("out/.cfreg-new-killed").mkdir(parents=True)
     assert cli(*command, "--out=out").returncode == 0

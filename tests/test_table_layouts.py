@@ -1,4 +1,6 @@
-"""Tables as other tools export them, and the slips in tables that would change the data in silence."""
+"""Tables as other tools export them, and the slips in tables that would change the data in
+silence.
+"""
 
 import shutil
 from pathlib import Path
@@ -46,12 +48,18 @@ def with_given_splits():
     ],
 )
 def test_folders_that_name_splits_are_the_tables_splits(pattern, cell):
-    table = write("set/labels.csv", "file,label", [f"{cell(path)},{name}" for path, name, _ in lay_out(pattern)])
+    table = write(
+        "set/labels.csv",
+        "file,label",
+        [f"{cell(path)},{name}" for path, name, _ in lay_out(pattern)],
+    )
     assert same(load(table), with_given_splits()) and not notes(table)
     assert len(load(table, split_column="none")["test_labels"]) == 6
 
 
-@pytest.mark.parametrize(("pattern", "held_out"), [("{name}/{number}.png", 6), ("{split}/{name}/{number}.png", 9)])
+@pytest.mark.parametrize(
+    ("pattern", "held_out"), [("{name}/{number}.png", 6), ("{split}/{name}/{number}.png", 9)]
+)
 def test_a_class_called_train_is_no_split(pattern, held_out):
     rows = lay_out(pattern, names=("bus", "test", "train"))
     table = write("set/labels.csv", "file,label", [f"{path},{name}" for path, name, _ in rows])
@@ -61,7 +69,9 @@ def test_a_class_called_train_is_no_split(pattern, held_out):
 def test_an_image_outside_the_folders_of_the_splits_is_refused():
     rows = lay_out("{split}/{number}.png", splits=[*SPLITS[:-1], "extra"])
     table = write("set/labels.csv", "file,label", [f"{path},{name}" for path, name, _ in rows])
-    with pytest.raises(UsageError, match=r"line 31: set/extra/029\.png lies in no folder of a split"):
+    with pytest.raises(
+        UsageError, match=r"line 31: set/extra/029\.png lies in no folder of a split"
+    ):
         opened(table)
 
 
@@ -84,14 +94,26 @@ def test_a_table_for_each_split_is_read(pattern, table, header, label):
 
 def test_the_tables_of_splits_are_matched_by_their_headings():
     rows = lay_out("{split}/{number}.png")
-    write("set/train/_classes.csv", "file,a,b,c", [f"{path.name},{ONE_HOT[name]}" for path, name, _ in rows[:21]])
-    write("set/test/_classes.csv", "C,B,A,File", [f"{ONE_HOT[name][::-1]},{path.name}" for path, name, _ in rows[21:]])
+    write(
+        "set/train/_classes.csv",
+        "file,a,b,c",
+        [f"{path.name},{ONE_HOT[name]}" for path, name, _ in rows[:21]],
+    )
+    write(
+        "set/test/_classes.csv",
+        "C,B,A,File",
+        [f"{ONE_HOT[name][::-1]},{path.name}" for path, name, _ in rows[21:]],
+    )
     assert same(load("set"), with_given_splits())
 
 
 def test_advice_on_a_lone_table_names_one_that_works():
     rows = lay_out("{split}/{number}.png")
-    table = write("set/train/metadata.csv", "file,label", [f"{path.name},{name}" for path, name, _ in rows[:21]])
+    table = write(
+        "set/train/metadata.csv",
+        "file,label",
+        [f"{path.name},{name}" for path, name, _ in rows[:21]],
+    )
     with pytest.raises(UsageError, match=f"--data {table}$"):
         opened("set")
     assert opened(table).classes == ("a", "b", "c")
@@ -110,7 +132,9 @@ def with_notes(written):
     return write("set/labels.csv", "file,label,notes", lines)
 
 
-@pytest.mark.parametrize("written", [{4: '"blurred'}, {4: '"blurred', 9: 'about 5"'}, {4: '"dim', 5: '"a, b"'}])
+@pytest.mark.parametrize(
+    "written", [{4: '"blurred'}, {4: '"blurred', 9: 'about 5"'}, {4: '"dim', 5: '"a, b"'}]
+)
 def test_a_quotation_mark_that_swallows_rows_is_refused_with_its_line(written):
     with pytest.raises(UsageError, match=r"labels\.csv, line 6: "):
         opened(with_notes(written))
@@ -123,12 +147,20 @@ def test_a_note_may_run_over_several_lines():
 
 @pytest.mark.parametrize(
     "names",
-    [("cat", "dog", "cat."), ("cat", "dog", "\uff43\uff41\uff54"), ("猫", "犬", "猫。"), ("1", "2", "\uff11"),
-     ("St. Bernard", "pug", "St Bernard"), ("Mass|Edema", "Edema", "Mass.")],
-)  # fmt: skip
+    [
+        ("cat", "dog", "cat."),
+        ("cat", "dog", "\uff43\uff41\uff54"),
+        ("猫", "犬", "猫。"),
+        ("1", "2", "\uff11"),
+        ("St. Bernard", "pug", "St Bernard"),
+        ("Mass|Edema", "Edema", "Mass."),
+    ],
+)
 def test_a_class_that_is_spelled_in_two_ways_is_refused(names):
     table = write(
-        "set/labels.csv", "file,label", [f"{path},{name}" for path, name, _ in lay_out("{number}.png", names)]
+        "set/labels.csv",
+        "file,label",
+        [f"{path},{name}" for path, name, _ in lay_out("{number}.png", names)],
     )
     with pytest.raises(UsageError, match=r"line 4: the class .* is also spelled"):
         opened(table)
@@ -137,32 +169,46 @@ def test_a_class_that_is_spelled_in_two_ways_is_refused(names):
 @pytest.mark.parametrize("names", [("-1", "1", "15"), ("1.5", "15", "2"), ("+", "-", ".")])
 def test_signs_and_decimal_points_tell_classes_apart(names):
     table = write(
-        "set/labels.csv", "file,label", [f"{path},{name}" for path, name, _ in lay_out("{number}.png", names)]
+        "set/labels.csv",
+        "file,label",
+        [f"{path},{name}" for path, name, _ in lay_out("{number}.png", names)],
     )
     assert opened(table).classes == names
 
 
 def test_numbers_as_numpy_writes_them_go_by_value_and_a_spreadsheets_error_is_no_class():
     rows = lay_out("{number}.png", [f"{number:.18e}" for number in (0, 2, 10)])
-    table = write("set/labels.csv", "file,label", [*(f"{path},{name}" for path, name, _ in rows), "030.png,#REF!"])
+    table = write(
+        "set/labels.csv",
+        "file,label",
+        [*(f"{path},{name}" for path, name, _ in rows), "030.png,#REF!"],
+    )
     assert opened(table).classes == ("0", "2", "10") and "no label, on lines 32" in notes(table)
 
 
 @pytest.mark.parametrize("cell", ["case{number}/image.png", "case{number}/scan/image"])
 def test_files_of_one_name_are_found_with_work_that_grows_as_the_rows_do(cell, monkeypatch):
     rows = lay_out(f"images/{cell.removesuffix('.png')}.png")
-    lines = [f"{cell.format(number=f'{number:03}')},{name}" for number, (_, name, _) in enumerate(rows)]
+    lines = [
+        f"{cell.format(number=f'{number:03}')},{name}" for number, (_, name, _) in enumerate(rows)
+    ]
     folded, compared = _folded, []
-    monkeypatch.setattr("cfreg.data.labels_table._folded", lambda parts: compared.append(parts) or folded(parts))
+    monkeypatch.setattr(
+        "cfreg.data.labels_table._folded", lambda parts: compared.append(parts) or folded(parts)
+    )
     assert same(load(write("set/labels.csv", "file,label", lines)), load(write_folder("clean")))
     assert len(compared) <= 3 * len(rows)
 
 
 @pytest.mark.parametrize(
     ("name", "cause"),
-    [("set.zip", "an archive; unpack it"), ("set.tar.gz", "an archive"), ("train.parquet", "Parquet"),
-     ("metadata.jsonl", "JSON; save it as a CSV")],
-)  # fmt: skip
+    [
+        ("set.zip", "an archive; unpack it"),
+        ("set.tar.gz", "an archive"),
+        ("train.parquet", "Parquet"),
+        ("metadata.jsonl", "JSON; save it as a CSV"),
+    ],
+)
 def test_a_file_of_another_kind_is_called_what_it_is(name, cause):
     Path("set/data").mkdir(parents=True)
     Path("set/data", name).write_bytes(b"content")
@@ -171,10 +217,14 @@ def test_a_file_of_another_kind_is_called_what_it_is(name, cause):
             opened(given)
 
 
-@pytest.mark.parametrize(("file", "given"), [("set.npz", "set.npz"), ("set.csv", "set.csv"), ("set/a/000.png", "set")])
+@pytest.mark.parametrize(
+    ("file", "given"), [("set.npz", "set.npz"), ("set.csv", "set.csv"), ("set/a/000.png", "set")]
+)
 def test_a_git_lfs_pointer_is_called_one(file, given):
     write_folder("set")
-    Path(file).write_text(f"version https://git-lfs.github.com/spec/v1\noid sha256:{'ab' * 32}\nsize 4170669\n")
+    Path(file).write_text(
+        f"version https://git-lfs.github.com/spec/v1\noid sha256:{'ab' * 32}\nsize 4170669\n"
+    )
     with pytest.raises(UsageError, match=f"{file} is a Git LFS pointer.*git lfs pull"):
         opened(given)
 
@@ -195,10 +245,18 @@ def test_a_stated_test_split_is_never_dropped_from_arrays():
 def test_notes_do_not_say_where_the_data_lies():
     rows = lay_out("{name}/{number}.png")
     Path("set/a/readme.txt").touch()
-    write("set/labels.csv", "file,label", [f"{path},{name * (name != 'c')}" for path, name, _ in rows[1:]])
+    write(
+        "set/labels.csv",
+        "file,label",
+        [f"{path},{name * (name != 'c')}" for path, name, _ in rows[1:]],
+    )
     splits = {"train_images": IMAGES[::2], "train_labels": LABELS[::2], "test_images": IMAGES[1::2]}
     np.savez("set/arrays.npz", **splits, test_labels=LABELS[1::2], val_images=IMAGES)
     root = Path(shutil.move("set", "clinic/patients")).absolute()
-    for given, said in (("", ": a/readme.txt"), ("labels.csv", ": a/000.png"), ("arrays.npz", "val_images")):
+    for given, said in (
+        ("", ": a/readme.txt"),
+        ("labels.csv", ": a/000.png"),
+        ("arrays.npz", "val_images"),
+    ):
         text = notes(root / given)
         assert said in text and "clinic" not in text and "patients" not in text

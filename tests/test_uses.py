@@ -72,7 +72,9 @@ def test_editing_a_wrapped_plugin_recomputes_its_wrapper_and_nothing_else(plugin
     assert not computed(bench("wrap,nearest").path)
     plugins.install("fade", fade("result = result * 0.99"))
     again = computed(bench("wrap,nearest").path)
-    assert "multiclass/0/explain/wrap/none/0" in again and not any("nearest" in step for step in again)
+    assert "multiclass/0/explain/wrap/none/0" in again and not any(
+        "nearest" in step for step in again
+    )
 
 
 def test_a_prior_is_trained_once_for_all_its_users_and_again_for_other_settings(plugins):
@@ -80,17 +82,27 @@ def test_a_prior_is_trained_once_for_all_its_users_and_again_for_other_settings(
         uses = {"prior": ("discs", {"count": 1})}
 
     run = bench({"one": Disc, "two": Disc, "own": Own})
-    trained = {step.removeprefix("multiclass/0/pretrain/") for step in computed(run.path) if "/pretrain/" in step}
+    trained = {
+        step.removeprefix("multiclass/0/pretrain/")
+        for step in computed(run.path)
+        if "/pretrain/" in step
+    }
     assert trained == {"discs", "own/prior"}
     distances = {row: cell(run, row, "proximity-l1")["mean"] for row in ("one", "two", "own")}
     assert distances["one"] == distances["two"] != distances["own"]
-    assert cell(bench({"one": Disc}, discs={"count": 1}), "one", "proximity-l1")["mean"] == distances["own"]
+    assert (
+        cell(bench({"one": Disc}, discs={"count": 1}), "one", "proximity-l1")["mean"]
+        == distances["own"]
+    )
 
 
 def test_a_metric_that_uses_a_prior_verifies(plugins):
     source = (
-        "import cfreg\nclass Plugin(cfreg.Metric):\n    uses = {'p': 'discs'}\n"
-        "    def score(self, r): return (r.counterfactuals * self.used['p'].pretrained['discs'][0]).sum((1, 2, 3))"
+        "import cfreg\n"
+        "class Plugin(cfreg.Metric):\n"
+        "    uses = {'p': 'discs'}\n"
+        "    def score(self, r): return (r.counterfactuals * "
+        "self.used['p'].pretrained['discs'][0]).sum((1, 2, 3))"
     )
     plugins.install("overlap", source, kind="metric", spec="sites=('none',), better='higher'")
     run = bench("nearest", metrics="overlap")
@@ -99,14 +111,21 @@ def test_a_metric_that_uses_a_prior_verifies(plugins):
 
 def test_trouble_in_what_is_used_is_named(plugins):
     def attempt(*settings):
-        return cli("bench", "--explainers=wrap,other=wrap", *toy_flags(), *(f"--set={one}" for one in settings))
+        return cli(
+            "bench",
+            "--explainers=wrap,other=wrap",
+            *toy_flags(),
+            *(f"--set={one}" for one in settings),
+        )
 
     assert refused(attempt("wrap.inner=wachtr"), "uses wachtr", "did you mean 'wachter'")
     assert refused(attempt("wrap.inner=other", "other.inner=wrap"), "would use itself")
     plugins.install("fade", "raise ImportError('no such library')")
     assert "it uses fade: ImportError: no such library" in standing(bench("wrap"), "wrap")["reason"]
     plugins.install("wrap", WRAPPER.replace('"fade"', '"absent"'))
-    assert standing(bench("wrap"), "wrap")["reason"].startswith("skipped: it uses the plugin absent")
+    assert standing(bench("wrap"), "wrap")["reason"].startswith(
+        "skipped: it uses the plugin absent"
+    )
 
 
 def test_the_checks_cover_wrappers_and_priors(plugins):
@@ -156,7 +175,10 @@ def test_worst_case_is_skipped_for_an_imported_row_which_is_ranked_all_the_same(
     disc = np.load("toy.npz")["images"][2] / 255
     np.savez("answers.npz", ids=inputs["ids"], images=0.2 * inputs["images"] + 0.8 * disc)
     run = bench("nearest", imports={"mine": "answers.npz"}, perturbations="gaussian,worst-case")
-    assert [cell(run, row, "validity", "worst-case")["status"] for row in ("mine", "nearest")] == ["skipped", "ok"]
+    assert [cell(run, row, "validity", "worst-case")["status"] for row in ("mine", "nearest")] == [
+        "skipped",
+        "ok",
+    ]
     assert standing(run, "mine")["rank"] and not run.failed
 
 
@@ -170,4 +192,12 @@ def test_a_plain_function_reads_the_training_images_and_keeps_a_flag_of_its_own(
         return lookup(images, task.train, task.target)
 
     run = bench(["nearest", lookup, through_task])
-    assert len({cell(run, row, "proximity-l1")["mean"] for row in ("nearest", "lookup", "through_task")}) == 1
+    assert (
+        len(
+            {
+                cell(run, row, "proximity-l1")["mean"]
+                for row in ("nearest", "lookup", "through_task")
+            }
+        )
+        == 1
+    )

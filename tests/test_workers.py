@@ -62,6 +62,11 @@ def train(data, seed):
 
 def test_the_users_training_may_load_its_data_with_workers_of_its_own():
     Path("own.py").write_text(TRAINING)
-    own = {"classifier": "own.py:build", "train": "own.py:train", "min_accuracy": 0, "retrain": {"draws": 1}}
+    own = {
+        "classifier": "own.py:build",
+        "train": "own.py:train",
+        "min_accuracy": 0,
+        "retrain": {"draws": 1},
+    }
     run = bench("nearest", workers=1, perturbations="retrain", metrics="invalidation-rate", **own)
     assert not run.failed and Path("seen").read_text() == "True\n"

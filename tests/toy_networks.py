@@ -26,8 +26,9 @@ def train(dataset, seed, classes=3):
         nn.functional.cross_entropy(network(images), labels).backward()
         optimizer.step()
     return network
-"""
-QUICK_JUDGES = {"confirmed": {"judges": 1, "steps": 1}}  # `explain` would else train them for minutes
+"""  # noqa: E501
+# `explain` would else train them for minutes.
+QUICK_JUDGES = {"confirmed": {"judges": 1, "steps": 1}}
 USER = {}
 exec(FACTORY, USER)
 
@@ -54,7 +55,11 @@ class Then(nn.Module):
 
 
 def figures(network, **settings):
-    settings = {"perturbations": "gaussian", "metrics": "validity,proximity-l1,relaxed-stability,cout", **settings}
+    settings = {
+        "perturbations": "gaussian",
+        "metrics": "validity,proximity-l1,relaxed-stability,cout",
+        **settings,
+    }
     run = bench("wachter,nearest", classifier=network, **settings)
     assert {row["status"] for row in run.results} == {"ok"}
     return [row["mean"] for row in run.results]

@@ -84,4 +84,7 @@ def answer_with_fade(task="task", answers="answers", save=lambda image, file: im
         for row in csv.DictReader((folder / "inputs.csv").read_text().splitlines()):
             mean = (train["images"][train["labels"] == int(row["target"])] / 255).mean(0)[0]
             result = 0.1 * np.asarray(Image.open(folder / row["file"])) / 255 + 0.9 * mean
-            save(Image.fromarray((result * 255).round().astype(np.uint8)), Path(answers) / Path(row["file"]).name)
+            save(
+                Image.fromarray((result * 255).round().astype(np.uint8)),
+                Path(answers) / Path(row["file"]).name,
+            )

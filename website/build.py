@@ -1,4 +1,6 @@
-"""Writes the static site: a front page, a page for each installed suite, and the code and manual that they link to."""
+"""Writes the static site: a front page, a page for each installed suite, and the code and manual
+that they link to.
+"""
 
 import io
 from collections.abc import Iterator, Mapping
@@ -57,7 +59,9 @@ def open_board(name: str, registry: Registry, data: str | None) -> Board | None:
     report = board_of(suite, suite.published)
     images = BoardImages(suite, report.log, suite.published, data)
     submissions = images.files if suite.is_public or data else {}
-    return Board(suite, registry.find(name, "suite").spec.summary, images.with_pictures(report), submissions)
+    return Board(
+        suite, registry.find(name, "suite").spec.summary, images.with_pictures(report), submissions
+    )
 
 
 def own_readme(row: str, plugin: PluginLog, registry: Registry) -> Path | None:
@@ -82,21 +86,38 @@ def picture_of_cues(report: Report) -> str:
 class Website:
     def __init__(self, boards: list[Board], registry: Registry) -> None:
         # A board with cues knows the true answer, so it says most about a method.
-        self._boards = sorted(boards, key=lambda one: (not one.has_cues, -len(one.suite.published), one.suite.name))
-        self._registry, self._templates, self._repository = registry, jinja_environment(HERE), RepositoryPages()
+        self._boards = sorted(
+            boards, key=lambda one: (not one.has_cues, -len(one.suite.published), one.suite.name)
+        )
+        self._registry, self._templates, self._repository = (
+            registry,
+            jinja_environment(HERE),
+            RepositoryPages(),
+        )
         self._join = self._repository.address(ROOT / "CONTRIBUTING.md")
-        self._menu = {"cfreg": "index.html", **{board.suite.name: board.page for board in self._boards}}
+        self._menu = {
+            "cfreg": "index.html",
+            **{board.suite.name: board.page for board in self._boards},
+        }
         self._menu |= {"Join": self._join, "Manual": self._repository.address(ROOT / "README.md")}
 
     def _site(self, board: Board, top: str) -> SiteLinks:
         """`top` leads from a page to the site's own folder."""
         plugins = board.report.log.plugins
-        readmes = {row: own_readme(row, plugins[row], self._registry) for row in board.report.log.tasks[0].explainers}
+        readmes = {
+            row: own_readme(row, plugins[row], self._registry)
+            for row in board.report.log.tasks[0].explainers
+        }
         return SiteLinks(
             menu={text: top + address for text, address in self._menu.items()},
             how_to_join=top + self._join,
-            code={row: top + self._repository.address(file) for row, file in readmes.items() if file},
-            submissions={row: quote(f"{board.suite.name}/{file.name}") for row, file in board.submissions.items()},
+            code={
+                row: top + self._repository.address(file) for row, file in readmes.items() if file
+            },
+            submissions={
+                row: quote(f"{board.suite.name}/{file.name}")
+                for row, file in board.submissions.items()
+            },
         )
 
     def _on_the_front_page(self, board: Board) -> dict[str, object]:
@@ -109,9 +130,14 @@ class Website:
         return {
             "board": board,
             "verdict": next(one for one in verdicts(report) if one.task == name),
-            "table": replace(table, headers=table.headers[:3], rows=[row[:3] for row in table.rows]),
+            "table": replace(
+                table, headers=table.headers[:3], rows=[row[:3] for row in table.rows]
+            ),
             "unranked": {one.explainer: one.reason for one in source.standings if not one.rank},
-            "rows": {label: replace(row, address=board.page + row.address) for label, row in described.items()},
+            "rows": {
+                label: replace(row, address=board.page + row.address)
+                for label, row in described.items()
+            },
             "chart": data_uri("image/png", chart) if chart else "",
             "picture": picture_of_cues(report) if board.has_cues else "",
         }
@@ -119,42 +145,70 @@ class Website:
     def _page(self, template: str, path: str, **content: object) -> str:
         style = Markup("".join(file.read_text("utf-8") for file in (STYLE, HERE / "site.css")))
         top = "../" * path.count("/")
-        return self._templates.get_template(template).render(content, menu=self._menu, top=top, style=style)
+        return self._templates.get_template(template).render(
+            content, menu=self._menu, top=top, style=style
+        )
 
     def files(self) -> Iterator[tuple[str, str | bytes]]:
-        yield ".nojekyll", ""  # or GitHub Pages would leave out files whose names begin with an underscore
+        # Or GitHub Pages would leave out files whose names begin with an underscore.
+        yield ".nojekyll", ""
         for board in self._boards:
-            yield board.page, render_page(board.report, None, with_results=True, site=self._site(board, "../"))
+            yield (
+                board.page,
+                render_page(board.report, None, with_results=True, site=self._site(board, "../")),
+            )
             for file in board.submissions.values():
                 yield f"boards/{board.suite.name}/{file.name}", file.read_bytes()
         shown = list(map(self._on_the_front_page, self._boards))
-        yield "index.html", self._page("front.html.jinja", "index.html", boards=shown, join=self._join)
+        yield (
+            "index.html",
+            self._page("front.html.jinja", "index.html", boards=shown, join=self._join),
+        )
         for path, content in self._repository.linked():
-            yield path, content if isinstance(content, bytes) else self._page("text.html.jinja", path, page=content)
+            yield (
+                path,
+                content
+                if isinstance(content, bytes)
+                else self._page("text.html.jinja", path, page=content),
+            )
 
 
 def write(files: Mapping[str, str | bytes], out: Path) -> None:
     record = out / WRITTEN
     if out.exists() and any(out.iterdir()) and not record.is_file():
-        raise UsageError(f"{out} holds files, and is no site that this command wrote; name another folder")
+        raise UsageError(
+            f"{out} holds files, and is no site that this command wrote; name another folder"
+        )
     earlier = record.read_text("utf-8").splitlines() if record.is_file() else []
     out.mkdir(parents=True, exist_ok=True)
     for name in set(earlier) - files.keys():
         (out / name).unlink(missing_ok=True)
     for name, content in {WRITTEN: "\n".join(files), **files}.items():
         (out / name).parent.mkdir(parents=True, exist_ok=True)
-        (out / name).write_bytes(content if isinstance(content, bytes) else content.encode(errors="backslashreplace"))
+        (out / name).write_bytes(
+            content if isinstance(content, bytes) else content.encode(errors="backslashreplace")
+        )
 
 
 @click.command(help=__doc__)
 @click.argument("out", type=click.Path(file_okay=False, path_type=Path))
-@click.option("--suite", "names", metavar="NAME", multiple=True, help="Only this suite. It may be repeated.")
-@click.option("--data", nargs=2, metavar="SUITE PATH", multiple=True, help="Publish the images of a private suite.")
+@click.option(
+    "--suite", "names", metavar="NAME", multiple=True, help="Only this suite. It may be repeated."
+)
+@click.option(
+    "--data",
+    nargs=2,
+    metavar="SUITE PATH",
+    multiple=True,
+    help="Publish the images of a private suite.",
+)
 def main(out: Path, names: tuple[str, ...], data: tuple[tuple[str, str], ...]) -> None:
     registry = Registry()
     try:
         names = names or tuple(offer.name for offer in registry.of_kind("suite"))
-        boards = [board for name in names if (board := open_board(name, registry, dict(data).get(name)))]
+        boards = [
+            board for name in names if (board := open_board(name, registry, dict(data).get(name)))
+        ]
         write(dict(Website(boards, registry).files()), out)
     except UsageError as error:
         raise click.ClickException(str(error)) from None

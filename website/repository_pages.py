@@ -1,4 +1,7 @@
-"""The repository's Markdown files as pages of the site, with all that they link to. A plugin's page has its source."""
+"""The repository's Markdown files as pages of the site, with all that they link to.
+
+A plugin's page has its source.
+"""
 
 import os
 import re
@@ -24,7 +27,10 @@ class Page:
 
 
 def _path_on_site(file: Path) -> str:
-    return "source/" + (file.with_suffix(".html") if file.suffix == ".md" else file).relative_to(ROOT).as_posix()
+    return (
+        "source/"
+        + (file.with_suffix(".html") if file.suffix == ".md" else file).relative_to(ROOT).as_posix()
+    )
 
 
 def _anchor(heading: str) -> str:
@@ -55,7 +61,9 @@ class RepositoryPages:
         file = (page.parent / unquote(url.path)).resolve()
         file = file / "README.md" if file.is_dir() else file
         if file.is_file() and file.is_relative_to(ROOT):
-            address = Path(os.path.relpath(self.address(file), Path(_path_on_site(page)).parent)).as_posix()
+            address = Path(
+                os.path.relpath(self.address(file), Path(_path_on_site(page)).parent)
+            ).as_posix()
             token.attrs[attribute] = address + (f"#{url.fragment}" if url.fragment else "")
         else:
             del token.attrs[attribute]
@@ -70,9 +78,16 @@ class RepositoryPages:
                 if child.type in ("link_open", "image"):
                     self._relink(child, file)
         body = Markup(_MARKDOWN.renderer.render(tokens, _MARKDOWN.options, {}))
-        return Page(headings[0] if headings else file.stem, body, _sources(file) if file.name == "README.md" else {})
+        return Page(
+            headings[0] if headings else file.stem,
+            body,
+            _sources(file) if file.name == "README.md" else {},
+        )
 
     def linked(self) -> Iterator[tuple[str, Page | bytes]]:
         """Each file by its path on the site."""
         for file in self._files:  # the list grows as the pages' links are found
-            yield _path_on_site(file), self._page(file) if file.suffix == ".md" else file.read_bytes()
+            yield (
+                _path_on_site(file),
+                self._page(file) if file.suffix == ".md" else file.read_bytes(),
+            )

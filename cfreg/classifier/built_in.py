@@ -1,4 +1,6 @@
-"""Adam without torch's class around it, whose first use imports torch's compiler: 1.7 seconds in every worker."""
+"""Adam without torch's class around it, whose first use imports torch's compiler: 1.7 seconds in
+every worker.
+"""
 
 import math
 from collections.abc import Iterable
@@ -15,12 +17,16 @@ from cfreg.classifier.torch_state import mixed_precision
 
 
 class Adam:
-    def __init__(self, weights: Iterable[Tensor], betas: tuple[float, float] = (0.9, 0.999)) -> None:
+    def __init__(
+        self, weights: Iterable[Tensor], betas: tuple[float, float] = (0.9, 0.999)
+    ) -> None:
         self._weights = list(weights)
         self._constants = {"beta1": betas[0], "beta2": betas[1], "eps": 1e-8, "weight_decay": 0.0}
-        # For each tensor: the running mean of its gradient, that of its square, and the steps taken.
+        # For each tensor: the running mean of its gradient, that of its square, and the steps
+        # taken.
         self._states = [
-            (torch.zeros_like(one), torch.zeros_like(one), torch.zeros((), device=one.device)) for one in self._weights
+            (torch.zeros_like(one), torch.zeros_like(one), torch.zeros((), device=one.device))
+            for one in self._weights
         ]
 
     def descend(self, loss: Tensor, rate: float) -> None:
@@ -31,7 +37,13 @@ class Adam:
         pairs = zip(self._weights, self._states, strict=True)
         if reached := [(one, one.grad, *state) for one, state in pairs if one.grad is not None]:
             weights, gradients, means, squares, steps = map(list, zip(*reached, strict=True))
-            options = {"lr": rate, "fused": True, "amsgrad": False, "maximize": False, **self._constants}
+            options = {
+                "lr": rate,
+                "fused": True,
+                "amsgrad": False,
+                "maximize": False,
+                **self._constants,
+            }
             with torch.no_grad():
                 adam(weights, gradients, means, squares, [], steps, **options)  # type: ignore[arg-type]
 
@@ -53,15 +65,26 @@ def _pool(grid: Tensor) -> Tensor:
 def _on_patches(convolution: nn.Conv2d, images: Tensor) -> Tensor:
     """A 5×5 convolution and its pooling, computed for each 4×4 patch at once.
 
-    A CPU is slow at a gradient with respect to so few channels, and every search needs that gradient. On grey
-    digits this saves a tenth of its time for 50 images, and a fifth for 250. On colour images it saves nothing.
+    A CPU is slow at a gradient with respect to so few channels, and every search needs that
+    gradient. On grey digits this saves a tenth of its time for 50 images, and a fifth for 250. On
+    colour images it saves nothing.
     """
     assert convolution.bias is not None
-    # The 5×5 kernel at each of its 16 places in an 8×8 one, ordered by the place within a pool's window first.
+    # The 5×5 kernel at each of its 16 places in an 8×8 one, ordered by the place within a pool's
+    # window first.
     placed = pad(convolution.weight, (3, 3, 3, 3)).unfold(2, 8, 1).unfold(3, 8, 1).flip(2, 3)
-    kernels = placed.unflatten(3, (2, 2)).unflatten(2, (2, 2)).permute(3, 5, 2, 4, 0, 1, 6, 7).flatten(0, 4)
-    patches = pixel_unshuffle(pad(images, (2, 2, 2, 2)), 4).contiguous(memory_format=torch.channels_last)
-    grid = conv2d(patches, pixel_unshuffle(kernels, 4), convolution.bias.repeat(16)).permute(0, 2, 3, 1)
+    kernels = (
+        placed.unflatten(3, (2, 2))
+        .unflatten(2, (2, 2))
+        .permute(3, 5, 2, 4, 0, 1, 6, 7)
+        .flatten(0, 4)
+    )
+    patches = pixel_unshuffle(pad(images, (2, 2, 2, 2)), 4).contiguous(
+        memory_format=torch.channels_last
+    )
+    grid = conv2d(patches, pixel_unshuffle(kernels, 4), convolution.bias.repeat(16)).permute(
+        0, 2, 3, 1
+    )
     count, rows, columns, _ = grid.shape
     windows = grid.reshape(count, rows * columns, 4, -1).permute(0, 3, 1, 2)
     pooled = max_pool2d(windows, (1, 4)).permute(0, 2, 3, 1).reshape(count, rows, columns, 2, -1)
@@ -70,15 +93,25 @@ def _on_patches(convolution: nn.Conv2d, images: Tensor) -> Tensor:
 
 def _convolved_and_pooled(convolution: Any, images: Tensor, is_first: bool) -> Tensor:
     # A plugin may watch a layer through a hook, which fires only if the layer is called.
-    is_watched = convolution._forward_hooks or convolution._forward_pre_hooks or convolution._backward_hooks
-    if is_first and images.requires_grad and not is_watched and images.shape[2] % 4 == images.shape[3] % 4 == 0:
+    is_watched = (
+        convolution._forward_hooks or convolution._forward_pre_hooks or convolution._backward_hooks
+    )
+    if (
+        is_first
+        and images.requires_grad
+        and not is_watched
+        and images.shape[2] % 4 == images.shape[3] % 4 == 0
+    ):
         return _on_patches(convolution, images)
     return _pool(convolution(images))
 
 
 class StudyCNN(nn.Module):
     def __init__(self, shape: tuple[int, int, int], classes: int, dense_relu: bool = False) -> None:
-        """The study has no activation between its dense layers. The networks in runs of format 1 have one."""
+        """The study has no activation between its dense layers.
+
+        The networks in runs of format 1 have one.
+        """
         super().__init__()
         self._activation = nn.ReLU() if dense_relu else nn.Identity()
         channels, height, width = shape
@@ -99,7 +132,10 @@ class StudyCNN(nn.Module):
 
 
 def in_balance(data: Images, count: int) -> Images:
-    """With a rare class, the network would score well by never predicting it. Then all are drawn equally often."""
+    """With a rare class, the network would score well by never predicting it.
+
+    Then all are drawn equally often.
+    """
     labels = data.labels.cpu()
     class_sizes = labels.bincount()[labels]
     if class_sizes.max() <= MOST_IMBALANCE * class_sizes.min():
@@ -121,7 +157,9 @@ class Recipe:
 
     def rate_at(self, step: int, steps: int) -> float:
         done = (step + 1) / (steps + 1)
-        return self.rate * (min(done / 0.2, (1 - done) / 0.8) if self.schedule == "one-cycle" else 1.0)
+        return self.rate * (
+            min(done / 0.2, (1 - done) / 0.8) if self.schedule == "one-cycle" else 1.0
+        )
 
 
 def train_cnn(data: Images, classes: int, recipe: Recipe) -> StudyCNN:
@@ -141,7 +179,9 @@ CUE_BATCH = 32
 
 
 class CueNetwork(nn.Module):
-    """The study's convolutions, pooled over the whole image, so that a cue is learnt once for all its places."""
+    """The study's convolutions, pooled over the whole image, so that a cue is learnt once for all
+    its places.
+    """
 
     def __init__(self, channels: int) -> None:
         super().__init__()
@@ -154,12 +194,17 @@ class CueNetwork(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         for convolution in self.convolutions:
             images = max_pool2d(convolution(images), 2).relu()
-        logits: Tensor = self.output(self.hidden(torch.cat([images.mean((2, 3)), images.amax((2, 3))], 1)))
+        logits: Tensor = self.output(
+            self.hidden(torch.cat([images.mean((2, 3)), images.amax((2, 3))], 1))
+        )
         return logits
 
     @torch.no_grad()
     def start_from(self, images: Tensor) -> None:
-        """Gives every filter a response of mean 0 and spread 1. From torch's own start, a faint cue is never found."""
+        """Gives every filter a response of mean 0 and spread 1.
+
+        From torch's own start, a faint cue is never found.
+        """
         state = self.state_dict()
         edge_filters = state["convolutions.0.weight"][4:]
         edge_filters -= edge_filters.mean((2, 3), keepdim=True)

@@ -14,11 +14,16 @@ from cfreg.classifier.images import batch_rows
 from cfreg.errors import Skip, UsageError
 
 _SQUASHES = {"softmax", "log_softmax", "sigmoid", "log_sigmoid"}
-MULTILABEL_ADVICE = "If it has a sigmoid for each label, explain one of them with --outputs multilabel --label NAME"
+MULTILABEL_ADVICE = (
+    "If it has a sigmoid for each label, explain one of them with --outputs multilabel --label NAME"
+)
 
 
 class _LastSquash(TorchFunctionMode):
-    """Remembers the last softmax or sigmoid. Its input is exact where a log of its output saturates."""
+    """Remembers the last softmax or sigmoid.
+
+    Its input is exact where a log of its output saturates.
+    """
 
     name = ""
     before: Tensor | None = None
@@ -34,7 +39,9 @@ class _LastSquash(TorchFunctionMode):
         """Whether the network's output is this function's, at most reshaped."""
         if self.after is None or not isinstance(output, Tensor):
             return False
-        return (output is self.after or output._base is self.after) and output.numel() == self.after.numel()
+        return (
+            output is self.after or output._base is self.after
+        ) and output.numel() == self.after.numel()
 
 
 def tensor_of(output: Any) -> Tensor:
@@ -44,8 +51,9 @@ def tensor_of(output: Any) -> Tensor:
     if not isinstance(output, Tensor):
         key = repr(next(iter(output), 0)) if isinstance(output, Mapping) else "0"
         raise UsageError(
-            f"the classifier returns a {type(output).__name__}, not one tensor of scores. Pick them out in your "
-            f"function, as in:\n    network.register_forward_hook(lambda module, inputs, output: output[{key}])"
+            f"the classifier returns a {type(output).__name__}, not one tensor of scores. Pick "
+            "them out in your function, as in:\n"
+            f"    network.register_forward_hook(lambda module, inputs, output: output[{key}])"
         )
     return output
 
@@ -58,7 +66,9 @@ def scores_of(output: Any, images: Tensor) -> Tensor:
     return tensor_of(output).reshape(images.shape[0], -1).float()
 
 
-def logits_of(network: Callable[[Tensor], Any], images: Tensor, outputs: str, label: int | None = None) -> Tensor:
+def logits_of(
+    network: Callable[[Tensor], Any], images: Tensor, outputs: str, label: int | None = None
+) -> Tensor:
     """With `label`, only that output counts, as the single score of a binary task."""
     columns = slice(None) if label is None else slice(label, label + 1)
     if outputs == "logits":
@@ -77,19 +87,32 @@ def logits_of(network: Callable[[Tensor], Any], images: Tensor, outputs: str, la
 
 
 def settle_outputs(network: Callable[[Tensor], Any], images: Tensor, given: str) -> str:
-    """Logits, probabilities or log-probabilities: what `--outputs` says if real images bear it out, else a guess."""
+    """Logits, probabilities or log-probabilities: what `--outputs` says if real images bear it out,
+    else a guess.
+    """
     with _LastSquash() as squash:
         raw = network(images)
     scores, ending = scores_of(raw, images), squash.name if squash.made(raw) else ""
     in_unit_range = bool(((scores >= 0) & (scores <= 1)).all())
     if given == "probabilities" and not in_unit_range:
-        raise UsageError("--outputs is probabilities, but the classifier's outputs leave [0, 1]; leave the option out")
+        raise UsageError(
+            "--outputs is probabilities, but the classifier's outputs leave [0, 1]; leave the "
+            "option out"
+        )
     if given == "multilabel" or (scores.shape[1] == 1 and given == "auto"):
-        return "probabilities" if in_unit_range else "log-probabilities" if ending.startswith("log") else "logits"
+        return (
+            "probabilities"
+            if in_unit_range
+            else "log-probabilities"
+            if ending.startswith("log")
+            else "logits"
+        )
     if scores.shape[1] == 1:
         return given
     if "sigmoid" in ending:
-        raise UsageError(f"the classifier ends in a sigmoid, so its outputs are no softmax. {MULTILABEL_ADVICE}")
+        raise UsageError(
+            f"the classifier ends in a sigmoid, so its outputs are no softmax. {MULTILABEL_ADVICE}"
+        )
     total_of = {"probabilities": scores.sum(1), "log-probabilities": scores.exp().sum(1)}
     sums_to_one = {kind: bool(((total - 1).abs() < 1e-3).all()) for kind, total in total_of.items()}
     if given == "auto" and not in_unit_range:
@@ -97,8 +120,8 @@ def settle_outputs(network: Callable[[Tensor], Any], images: Tensor, given: str)
     kind = "probabilities" if given == "auto" else given
     if not sums_to_one.get(kind, True):
         raise UsageError(
-            f"the classifier's outputs would be {kind}, but those do not sum to 1. {MULTILABEL_ADVICE}; "
-            "if they are logits, say --outputs logits"
+            f"the classifier's outputs would be {kind}, but those do not sum to 1. "
+            f"{MULTILABEL_ADVICE}; if they are logits, say --outputs logits"
         )
     return kind
 
@@ -130,8 +153,11 @@ def _cut_points(last: Any) -> set[Any]:
     return cuts
 
 
-def trunk_layers(network: nn.Module, scores: Callable[[Tensor], Tensor], images: Tensor) -> list[nn.Module]:
-    """The layers after the first, without those inside a branch, such as a residual block or a gate.
+def trunk_layers(
+    network: nn.Module, scores: Callable[[Tensor], Tensor], images: Tensor
+) -> list[nn.Module]:
+    """The layers after the first, without those inside a branch, such as a residual block or a
+    gate.
 
     Branches show only in the gradient, so a network that has none keeps all its layers.
     """
@@ -141,7 +167,11 @@ def trunk_layers(network: nn.Module, scores: Callable[[Tensor], Tensor], images:
         entered.setdefault(layer, inputs[0].grad_fn if inputs else None)
 
     # In a transformer, what a block passes on enters a LayerNorm.
-    layers = [layer for layer in network.modules() if isinstance(layer, nn.Conv2d | nn.Linear | nn.LayerNorm)]
+    layers = [
+        layer
+        for layer in network.modules()
+        if isinstance(layer, nn.Conv2d | nn.Linear | nn.LayerNorm)
+    ]
     hooks = [layer.register_forward_pre_hook(record) for layer in layers]
     try:
         with torch.inference_mode(False), torch.enable_grad():
@@ -167,7 +197,9 @@ class _Reached(Exception):
 
 
 class Classifier(nn.Module):
-    """Frozen, in eval mode, and normalising internally: `[N, C, H, W]` pixels to `[N, K]` logits."""
+    """Frozen, in eval mode, and normalising internally: `[N, C, H, W]` pixels to `[N, K]`
+    logits.
+    """
 
     _mean: Tensor
     _std: Tensor
@@ -185,12 +217,18 @@ class Classifier(nn.Module):
         in_place: bool = False,
         needs_batch: bool = False,
     ) -> None:
-        """`label` is the one output that counts. The last two say that the network overwrites its input, and that
-        it mistreats a lone image."""
+        """`label` is the one output that counts. The last two say that the network overwrites its
+        input, and that it mistreats a lone image.
+        """
         super().__init__()
         self.network = network.float().eval()
         self._shape, self._outputs, self._channels_last = tuple(shape), outputs, channels_last
-        self._bgr, self._label, self._in_place, self._needs_batch = bgr, label, in_place, needs_batch
+        self._bgr, self._label, self._in_place, self._needs_batch = (
+            bgr,
+            label,
+            in_place,
+            needs_batch,
+        )
         self._normalizes = normalize is not None
         for name, values in zip(("_mean", "_std"), normalize or ([0.0], [1.0]), strict=True):
             self.register_buffer(name, torch.tensor(values).view(1, -1, 1, 1), persistent=False)
@@ -221,12 +259,15 @@ class Classifier(nn.Module):
 
     def _raw(self, images: Tensor) -> Any:
         if torch.is_autocast_enabled("cpu") and not isinstance(self.network, StudyCNN):
-            with torch.autocast("cpu", enabled=False):  # nobody knows how a user's network bears fewer digits
+            # Nobody knows how a user's network bears fewer digits.
+            with torch.autocast("cpu", enabled=False):
                 return self._raw(images.float())
         if not (self._in_place and images.requires_grad):
             return self.network(self._network_input(images))
         # The backward pass needs tensors as they were before the network overwrote them.
-        with torch.autograd.graph.saved_tensors_hooks(lambda saved: saved.detach().clone(), lambda kept: kept):
+        with torch.autograd.graph.saved_tensors_hooks(
+            lambda saved: saved.detach().clone(), lambda kept: kept
+        ):
             return self.network(self._network_input(images))
 
     def forward(self, images: Tensor) -> Tensor:
@@ -244,13 +285,17 @@ class Classifier(nn.Module):
         return torch.cat([self(batch).softmax(1) for batch in images.split(batch_rows(images))])
 
     def features(self, images: Tensor, depth: float = 1.0) -> Tensor:
-        """What enters a layer that the whole signal passes through: the second at depth 0, the last at depth 1."""
+        """What enters a layer that the whole signal passes through: the second at depth 0, the last
+        at depth 1.
+        """
         if not 0 <= depth <= 1:
             raise ValueError(f"depth must lie in [0, 1], not {depth}")
         if self._needs_batch and len(images) == 1:
             return self.features(torch.cat([images, images]), depth)[:1]
         if not self._hidden_layers:
-            raise Skip("the classifier has no hidden convolution or dense layer to read features from")
+            raise Skip(
+                "the classifier has no hidden convolution or dense layer to read features from"
+            )
 
         def stop(_: nn.Module, inputs: tuple[Tensor, ...]) -> None:
             raise _Reached(inputs[0])
@@ -273,7 +318,9 @@ FINGERPRINT_OUTPUTS = 16
 
 
 def agree(first: Tensor, second: Tensor, share: float = 0.0) -> bool:
-    """To within a share of the largest score, since another batch, layout or device rounds otherwise."""
+    """To within a share of the largest score, since another batch, layout or device rounds
+    otherwise.
+    """
     if first.shape != second.shape:
         return False
     largest = float(first.nan_to_num(0, 0, 0).abs().max())

@@ -10,8 +10,13 @@ from cfreg.errors import UsageError, one_line
 from cfreg.files import user_path
 
 HUB_PREFIX = "hub:"
-_WANTED = ["config.json", "preprocessor_config.json", "model.safetensors", "model.safetensors.index.json",
-           "model-*-of-*.safetensors"]  # fmt: skip
+_WANTED = [
+    "config.json",
+    "preprocessor_config.json",
+    "model.safetensors",
+    "model.safetensors.index.json",
+    "model-*-of-*.safetensors",
+]
 
 
 def is_hub_name(classifier: object) -> bool:
@@ -20,13 +25,17 @@ def is_hub_name(classifier: object) -> bool:
 
 def require_package(name: str) -> None:
     if find_spec(name) is None:
-        raise UsageError(f"--classifier hub:NAME needs {name}: from a clone of cfreg, run `pip install '.[hub]'`")
+        raise UsageError(
+            f"--classifier hub:NAME needs {name}: from a clone of cfreg, run `pip install '.[hub]'`"
+        )
 
 
 def _download(name: str) -> Path:
     """`name` may end in `@COMMIT`. The folder that comes back is named after its commit."""
     if not re.fullmatch(r"\w[\w.-]*/[\w.-]+(@\w[\w./-]*)?", name):
-        raise UsageError(f"hub:{name} is neither a folder nor a model's name, as hub:timm/resnet18.a1_in1k is")
+        raise UsageError(
+            f"hub:{name} is neither a folder nor a model's name, as hub:timm/resnet18.a1_in1k is"
+        )
     require_package("huggingface_hub")
     from huggingface_hub import snapshot_download
 
@@ -35,10 +44,11 @@ def _download(name: str) -> Path:
         return Path(snapshot_download(name, revision=revision or None, allow_patterns=_WANTED))
     except Exception as error:  # the client's, its HTTP library's or the disk's
         raise UsageError(
-            f"there is no folder {name}, and it cannot be downloaded from the Hugging Face hub. Check the name and "
-            f"the connection, and run `hf auth login` for a private model; or run `hf download {name} --local-dir "
-            f"FOLDER{f' --revision {revision}' if revision else ''}` elsewhere and give --classifier hub:FOLDER "
-            f"({one_line(error)[:160]})"
+            f"there is no folder {name}, and it cannot be downloaded from the Hugging Face hub. "
+            "Check the name and the connection, and run `hf auth login` for a private model; or "
+            f"run `hf download {name} --local-dir "
+            f"FOLDER{f' --revision {revision}' if revision else ''}` elsewhere and give "
+            f"--classifier hub:FOLDER ({one_line(error)[:160]})"
         ) from None
 
 
@@ -52,8 +62,13 @@ def model_files(folder: Path) -> list[Path]:
 
 def model_folder(name: str) -> Path:
     folder = user_path(name).resolve() if is_local(name) else _download(name)
-    if not any((folder / file).is_file() for file in ("model.safetensors", "model.safetensors.index.json")):
-        raise UsageError(f"hub:{name} has no model.safetensors, and cfreg takes a hub model's weights in no other form")
+    if not any(
+        (folder / file).is_file() for file in ("model.safetensors", "model.safetensors.index.json")
+    ):
+        raise UsageError(
+            f"hub:{name} has no model.safetensors, and cfreg takes a hub model's weights in no "
+            "other form"
+        )
     return folder
 
 
@@ -64,7 +79,9 @@ def read_config(folder: Path) -> tuple[str, dict[str, Any]]:
     except (OSError, ValueError, TypeError) as error:
         raise UsageError(f"cannot read {folder / 'config.json'}: {one_line(error)}") from None
     if not {"architecture", "model_type"} & config.keys():
-        raise UsageError(f"{folder / 'config.json'} describes neither a timm nor a transformers model")
+        raise UsageError(
+            f"{folder / 'config.json'} describes neither a timm nor a transformers model"
+        )
     library = "timm" if "architecture" in config else "transformers"
     require_package(library)
     return library, config

@@ -19,9 +19,14 @@ def from_bytes(pixels: Tensor, device: torch.device) -> Tensor:
 
 
 class Images:
-    """A split of a data set. Indexing gives float32 `[N, C, H, W]` in [0, 1], on the task's device."""
+    """A split of a data set.
 
-    def __init__(self, pixels: Tensor, labels: Tensor, device: torch.device, rows: Tensor | None = None):
+    Indexing gives float32 `[N, C, H, W]` in [0, 1], on the task's device.
+    """
+
+    def __init__(
+        self, pixels: Tensor, labels: Tensor, device: torch.device, rows: Tensor | None = None
+    ):
         self._pixels, self._all_labels, self._device = pixels, labels, device
         self._rows = torch.arange(len(labels)) if rows is None else rows
         self.labels = labels[self._rows].to(device)

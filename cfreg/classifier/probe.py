@@ -25,26 +25,43 @@ _GENERATORS = (torch.Generator, np.random.Generator, np.random.RandomState, rand
 
 def _own_generators(network: nn.Module) -> list[Any]:
     """Those that the network holds at any depth, and those in the files that define its layers."""
-    # A deep copy lists in its memo every object that it reached. The weights need no copying for that.
+    # A deep copy lists in its memo every object that it reached. The weights need no copying for
+    # that.
     tensors = [
-        value for layer in network.modules() for value in vars(layer).values() if isinstance(value, torch.Tensor)
+        value
+        for layer in network.modules()
+        for value in vars(layer).values()
+        if isinstance(value, torch.Tensor)
     ]
     memo: dict[int, Any] = {id(tensor): tensor for tensor in (*tensors, *network.parameters())}
     copy.deepcopy(network, memo)
     reached = list(memo[id(memo)])
-    for forward in {getattr(layer.forward, "__func__", None) for layer in network.modules() if "forward" in dir(layer)}:
+    for forward in {
+        getattr(layer.forward, "__func__", None)
+        for layer in network.modules()
+        if "forward" in dir(layer)
+    }:
         reached += getattr(forward, "__globals__", {}).values()
-    return [one for one in reached if isinstance(one, _GENERATORS) and not isinstance(one, random.SystemRandom)]
+    return [
+        one
+        for one in reached
+        if isinstance(one, _GENERATORS) and not isinstance(one, random.SystemRandom)
+    ]
 
 
 def _states(own: list[Any]) -> bytes:
     generators = [torch.default_generator, *torch.cuda.default_generators, *own]
-    states = [one.get_state().tolist() if isinstance(one, torch.Generator) else one for one in generators]
+    states = [
+        one.get_state().tolist() if isinstance(one, torch.Generator) else one for one in generators
+    ]
     return pickle.dumps([states, random.getstate(), np.random.get_state()])
 
 
 def draws_random_numbers(network: nn.Module, call: Callable[[], object]) -> bool:
-    """Whether each of a few calls advances a random state. A first call alone may, to set up a lazy layer."""
+    """Whether each of a few calls advances a random state.
+
+    A first call alone may, to set up a lazy layer.
+    """
     own = _own_generators(network)
     for _ in range(3):
         before = _states(own)
@@ -79,7 +96,10 @@ class Probe:
         max_side: int = 0,
     ) -> None:
         """`max_side` is the most that `--size` may be."""
-        self._network, self._images = network, images if len(images) > 1 else torch.cat([images, images])
+        self._network, self._images = (
+            network,
+            images if len(images) > 1 else torch.cat([images, images]),
+        )
         self._given: dict[str, Any] = {"normalize": normalize, "bgr": bgr}
         try:
             output = self._output(self._images)
@@ -89,20 +109,24 @@ class Probe:
             raise UsageError(self._advice_on(error, max_side)) from error
         if output.shape[:1] != self._images.shape[:1]:
             raise UsageError(
-                f"for {len(self._images)} images the classifier returns scores of shape {list(output.shape)}, "
-                "which is not a row for each"
+                f"for {len(self._images)} images the classifier returns scores of shape "
+                f"{list(output.shape)}, which is not a row for each"
             )
         if sum(side > 1 for side in output.shape[1:]) > 1:
             raise UsageError(
-                f"for {len(self._images)} images the classifier returns {list(output.shape)}, which is a map of "
-                "scores and not a score for each class. Pool it in your function, as in:\n"
-                "    network.register_forward_hook(lambda module, inputs, output: output.flatten(2).mean(2))"
+                f"for {len(self._images)} images the classifier returns {list(output.shape)}, "
+                "which is a map of scores and not a score for each class. Pool it in your "
+                "function, as in:\n"
+                "    network.register_forward_hook(lambda module, inputs, output: "
+                "output.flatten(2).mean(2))"
             )
         self.scores = scores_of(output, self._images)
 
     def _wrapped(self, **options: Any) -> Classifier:
         network = private_copy(self._network)
-        return Classifier(network, self._images.shape[1:], **self._given | options).to(self._images.device)
+        return Classifier(network, self._images.shape[1:], **self._given | options).to(
+            self._images.device
+        )
 
     @torch.no_grad()
     def _output(self, images: Tensor, **options: Any) -> Tensor:
@@ -117,10 +141,15 @@ class Probe:
     def _shape_that_works(self) -> tuple[int, int | None] | None:
         """The channels, and the side of a square or None for the images' own size."""
         own_channels = self._images.shape[1]
-        for side, channels in product((None, *USUAL_SIDES), (own_channels, 3 if own_channels == 1 else 1)):
+        for side, channels in product(
+            (None, *USUAL_SIDES), (own_channels, 3 if own_channels == 1 else 1)
+        ):
             images = self._images[:2, :1].expand(-1, channels, -1, -1)
             options = {} if channels == own_channels else {"normalize": None}
-            if self._output_if_any(interpolate(images, side) if side else images, **options) is not None:
+            if (
+                self._output_if_any(interpolate(images, side) if side else images, **options)
+                is not None
+            ):
                 return channels, side
         return None
 
@@ -144,25 +173,35 @@ class Probe:
         ]
 
     def _advice_on(self, error: Exception, max_side: int) -> str:
-        """Why the network fails on the images, and what to do. A hook leaves the names of its weights as they are."""
+        """Why the network fails on the images, and what to do.
+
+        A hook leaves the names of its weights as they are.
+        """
         raised = f"It raised {one_line(error)}"
         if names := _further_arguments(self._network):
             values = ", ".join(f"{name}={name}" for name in names)
             return (
-                f"the classifier's forward() needs {' and '.join(names)} beside the images, and cfreg gives it only "
-                "images. Choose one value for all images in your function, and pass it on with:\n"
-                f"    network.register_forward_pre_hook(lambda _, x, __: (x, dict({values})), with_kwargs=True)"
+                f"the classifier's forward() needs {' and '.join(names)} beside the images, and "
+                "cfreg gives it only images. Choose one value for all images in your function, "
+                "and pass it on with:\n"
+                f"    network.register_forward_pre_hook(lambda _, x, __: (x, dict({values})), "
+                "with_kwargs=True)"
             )
         if self._works_without_hooks():
-            return f"a forward hook of the classifier fails, such as a CAM tool leaves behind; remove it. {raised}"
+            return (
+                "a forward hook of the classifier fails, such as a CAM tool leaves behind; remove "
+                f"it. {raised}"
+            )
         if "device" in str(error) and (names := self._tensors_left_behind()):
             return (
-                f"the classifier's tensor {names[0]} is a plain attribute, so it does not move "
-                f"to {self._images.device} with the weights; make it a buffer with register_buffer. {raised}"
+                f"the classifier's tensor {names[0]} is a plain attribute, so it does not move to "
+                f"{self._images.device} with the weights; make it a buffer with register_buffer. "
+                f"{raised}"
             )
         if re.search(r"half|float16|double|float64", str(error), re.IGNORECASE):
             return (
-                f"the classifier casts to another precision, and cfreg computes in float32; take the cast out. {raised}"
+                "the classifier casts to another precision, and cfreg computes in float32; take "
+                f"the cast out. {raised}"
             )
         channels, side = self._shape_that_works() or (self._images.shape[1], None)
         if channels != self._images.shape[1]:
@@ -174,25 +213,34 @@ class Probe:
             is_of_shapes = re.search("shape|size|dimension|channel", str(error), re.IGNORECASE)
             return f"{fails}{'; --size or --channels may help' if is_of_shapes else ''}. {raised}"
         if side <= max_side:
-            return f"{fails}, and works at {side}×{side}; give --size the size that it was trained at. {raised}"
+            return (
+                f"{fails}, and works at {side}×{side}; give --size the size that it was trained "
+                f"at. {raised}"
+            )
         return (
-            f"{fails}. It works at {side}×{side}, which is more than --size allows, so enlarge the images in your "
-            "function with:\n    network.register_forward_pre_hook("
-            f"lambda _, x: torch.nn.functional.interpolate(x[0], {side}, mode='bilinear'))"
+            f"{fails}. It works at {side}×{side}, which is more than --size allows, so enlarge "
+            "the images in your function with:\n"
+            "    network.register_forward_pre_hook(lambda _, x: "
+            f"torch.nn.functional.interpolate(x[0], {side}, mode='bilinear'))"
         )
 
     def _needs_batch(self) -> bool:
         """Compares an image that is alone with the same image in a batch."""
         one, in_batch = self._images[:1], self.scores[:1]
         alone = self._output_if_any(one)
-        if alone is not None and alone.shape[:1] == (1,) and agree(in_batch, scores_of(alone, one), 1e-3):
+        if (
+            alone is not None
+            and alone.shape[:1] == (1,)
+            and agree(in_batch, scores_of(alone, one), 1e-3)
+        ):
             return False
         pair = torch.cat([one, one])
         doubled = self._output_if_any(pair)
         if doubled is None or not agree(in_batch, scores_of(doubled, pair)[:1], 1e-3):
             raise UsageError(
-                "the classifier's scores for an image depend on the other images in its batch; look for a mean or "
-                "a softmax over the batch, a BatchNorm without running statistics, a fixed batch size, or autocast"
+                "the classifier's scores for an image depend on the other images in its batch; "
+                "look for a mean or a softmax over the batch, a BatchNorm without running "
+                "statistics, a fixed batch size, or autocast"
             )
         return True
 
@@ -215,11 +263,14 @@ class Probe:
         """The keyword arguments that wrap the network as a `Classifier`."""
         images, scores = self._images, self.scores
         if scores.isnan().any() or (scores.isinf().any() and outputs != "log-probabilities"):
-            raise UsageError("the classifier returns NaN or infinite scores; check its weights and --normalize")
+            raise UsageError(
+                "the classifier returns NaN or infinite scores; check its weights and --normalize"
+            )
         if self._is_random():
             raise UsageError(
-                "the classifier is random even in eval mode: its forward() draws random numbers. Look for an "
-                "augmentation or noise that ignores self.training, or for dropout called with training=True"
+                "the classifier is random even in eval mode: its forward() draws random numbers. "
+                "Look for an augmentation or noise that ignores self.training, or for dropout "
+                "called with training=True"
             )
         reordered = self._output_if_any(images, channels_last=True)  # `view` refuses that layout
         with torch.no_grad():

@@ -1,6 +1,7 @@
 """Looks for a reading of the user's network that is clearly better than the stated one.
 
-A reading is an order of the classes, a choice among the outputs, an orientation of the images or a preprocessing.
+A reading is an order of the classes, a choice among the outputs, an orientation of the images or a
+preprocessing.
 """
 
 import math
@@ -28,7 +29,10 @@ TURNS: dict[str, tuple[str, Turn]] = {
     "turned to the left": ("rot90(1, (2, 3))", lambda x: x.rot90(1, (2, 3))),
     "turned by half": ("rot90(2, (2, 3))", lambda x: x.rot90(2, (2, 3))),
     "turned to the right": ("rot90(3, (2, 3))", lambda x: x.rot90(3, (2, 3))),
-    "transposed and turned by half": ("transpose(2, 3).flip(2, 3)", lambda x: x.transpose(2, 3).flip(2, 3)),
+    "transposed and turned by half": (
+        "transpose(2, 3).flip(2, 3)",
+        lambda x: x.transpose(2, 3).flip(2, 3),
+    ),
 }
 """Each orientation, the code that the user is advised to add for it, and what that code does."""
 
@@ -59,19 +63,29 @@ class Reading:
     @property
     def is_beyond_chance(self) -> bool:
         """By a sign test at three standard deviations, or because it makes no mistake at all."""
-        gained, lost = int((self.after & ~self.before).sum()), int((self.before & ~self.after).sum())
+        gained, lost = (
+            int((self.after & ~self.before).sum()),
+            int((self.before & ~self.after).sum()),
+        )
         is_sure = gained - lost > 3 * math.sqrt(gained + lost) or bool(self.after.all())
         return is_sure and gained - lost >= LEAST_IMAGES_GAINED
 
     def __str__(self) -> str:
         figures = f"{self.accuracy(self.after):.0%} instead of {self.accuracy(self.before):.0%}"
-        return f"{self.change} its balanced accuracy on {len(self.labels)} test images is {figures}{self.remedy}"
+        return (
+            f"{self.change} its balanced accuracy on {len(self.labels)} test images is "
+            f"{figures}{self.remedy}"
+        )
 
 
 def _other_order(predicted: Tensor, labels: Tensor, classes: Sequence[str]) -> Iterator[Reading]:
-    """Gives each class the output that most of its images get, if that only exchanges the outputs of classes."""
+    """Gives each class the output that most of its images get, if that only exchanges the outputs
+    of classes.
+    """
     present = labels.unique().tolist()
-    shares = {label: predicted[labels == label].bincount() / (labels == label).sum() for label in present}
+    shares = {
+        label: predicted[labels == label].bincount() / (labels == label).sum() for label in present
+    }
     outputs = {label: int(share.argmax()) for label, share in shares.items() if share.max() > 0.5}
     moved = {label: output for label, output in outputs.items() if label != output}
     # A class that the network hardly knows may have the one output that is left over.
@@ -89,23 +103,40 @@ def _other_order(predicted: Tensor, labels: Tensor, classes: Sequence[str]) -> I
 
 
 @torch.no_grad()
-def _other_outputs(classifier: Classifier, test: Images, label: int, name: str) -> Iterator[Reading]:
-    """An output may have a poor threshold and yet be the right one, so each calls as many images positive as are."""
+def _other_outputs(
+    classifier: Classifier, test: Images, label: int, name: str
+) -> Iterator[Reading]:
+    """An output may have a poor threshold and yet be the right one, so each calls as many images
+    positive as are.
+    """
     labels, batches = test.labels.cpu(), test[:].split(batch_rows(test[:1]))
     scores = torch.cat([scores_of(classifier._raw(batch), batch) for batch in batches]).cpu()
     ranks = scores.argsort(dim=0, descending=True, stable=True).argsort(0)
     is_right = (ranks < labels.sum()) == labels.bool()[:, None]
     best = int((_weights(labels) @ is_right.double()).argmax())
-    change = f"With --classes {shlex.quote(f'{best}={name}')}, which explains output {best} and not {label},"
+    change = (
+        f"With --classes {shlex.quote(f'{best}={name}')}, which explains output {best} and not "
+        f"{label},"
+    )
     yield Reading(change, labels, is_right[:, label], is_right[:, best])
 
 
 def _preprocessings(sample: Tensor) -> Iterator[tuple[str, dict[str, Any]]]:
     """The usual options as the user would type them, and what they do to the wrapping."""
     pixels = sample.transpose(0, 1).flatten(1)
-    own = [[round(value, 3) for value in part.tolist()] for part in (pixels.mean(1), pixels.std(1).clamp_min(0.01))]
-    named = {name: both for name, both in NORMALIZATIONS.items() if len(both[0]) in (1, len(pixels))}
-    choices = {"none": None, **named, "0.5/0.5": [[0.5], [0.5]], "/".join(",".join(map(str, p)) for p in own): own}
+    own = [
+        [round(value, 3) for value in part.tolist()]
+        for part in (pixels.mean(1), pixels.std(1).clamp_min(0.01))
+    ]
+    named = {
+        name: both for name, both in NORMALIZATIONS.items() if len(both[0]) in (1, len(pixels))
+    }
+    choices = {
+        "none": None,
+        **named,
+        "0.5/0.5": [[0.5], [0.5]],
+        "/".join(",".join(map(str, p)) for p in own): own,
+    }
     for text, normalize in choices.items():
         yield f"--normalize {text}", {"normalize": normalize, "bgr": False}
         if len(pixels) == 3 and text in ("none", "0-255", "caffe", "0.5/0.5", "imagenet"):
@@ -113,30 +144,47 @@ def _preprocessings(sample: Tensor) -> Iterator[tuple[str, dict[str, Any]]]:
 
 
 def _right_unless_worse(classifier: Classifier, turn: Turn, test: Images, before: Tensor) -> Tensor:
-    """Which images it gets right. As soon as it is seen to be no better, `before` is returned in its place."""
+    """Which images it gets right.
+
+    As soon as it is seen to be no better, `before` is returned in its place.
+    """
     weights, after = _weights(test.labels.cpu()), before.clone()
     # With the mistakes first, the gain can only fall once they have all been tried.
     for rows in before.int().argsort(stable=True).split(TRIED_AT_ONCE):
-        after[rows] = (classifier.probabilities(turn(test[rows])).argmax(1) == test.labels[rows]).cpu()
-        if before[rows].any() and weights[after].sum() - weights[before].sum() < LEAST_GAIN - ROUNDING:
+        after[rows] = (
+            classifier.probabilities(turn(test[rows])).argmax(1) == test.labels[rows]
+        ).cpu()
+        if (
+            before[rows].any()
+            and weights[after].sum() - weights[before].sum() < LEAST_GAIN - ROUNDING
+        ):
             return before
     return after
 
 
 def _other_inputs(
-    network: nn.Module, wrapping: Mapping[str, Any], test: Images, before: Tensor, knows_preprocessing: bool
+    network: nn.Module,
+    wrapping: Mapping[str, Any],
+    test: Images,
+    before: Tensor,
+    knows_preprocessing: bool,
 ) -> Iterator[Reading]:
     labels = test.labels.cpu()
 
     def right_with(changes: Mapping[str, Any], turn: Turn = lambda images: images) -> Tensor:
-        classifier = Classifier(network, test[0].shape, **{**wrapping, **changes}).to(test.labels.device)
+        classifier = Classifier(network, test[0].shape, **{**wrapping, **changes}).to(
+            test.labels.device
+        )
         return _right_unless_worse(classifier, turn, test, before)
 
-    for options, changes in () if knows_preprocessing else _preprocessings(test[: 8 * batch_rows(test[:1])]):
+    for options, changes in (
+        () if knows_preprocessing else _preprocessings(test[: 8 * batch_rows(test[:1])])
+    ):
         yield Reading(f"With {options}", labels, before, right_with(changes), is_preprocessing=True)
     for name, (code, turn) in TURNS.items():
         hook = f"network.register_forward_pre_hook(lambda _, x: x[0].{code}.contiguous())"
-        with suppress(RuntimeError, AssertionError, ValueError):  # it may take no images whose sides are exchanged
+        # It may take no images whose sides are exchanged.
+        with suppress(RuntimeError, AssertionError, ValueError):
             remedy = f". Turn them in your function with:\n    {hook}"
             yield Reading(f"With the images {name}", labels, before, right_with({}, turn), remedy)
 
@@ -149,7 +197,10 @@ def better_reading(
     classes: Sequence[str],
     knows_preprocessing: bool,
 ) -> Reading | None:
-    """The reading that gains most, if any is clearly better. `predicted` holds the stated reading's answers."""
+    """The reading that gains most, if any is clearly better.
+
+    `predicted` holds the stated reading's answers.
+    """
     labels, sample = test.labels.cpu(), test.subset(slice(MOST_IMAGES))
     before = (predicted == labels)[:MOST_IMAGES]
     readings: list[Reading] = []
@@ -159,6 +210,9 @@ def better_reading(
         classifier = Classifier(network, test[0].shape, **wrapping).to(test.labels.device)
         readings += _other_outputs(classifier, sample, wrapping["label"], classes[1])
     readings = [reading for reading in readings if reading.gain >= LEAST_GAIN - ROUNDING]
-    if "label" not in wrapping:  # among many classes, two that are exchanged cost less than the least gain
+    # Among many classes, two that are exchanged cost less than the least gain.
+    if "label" not in wrapping:
         readings += _other_order(predicted, labels, classes)
-    return max((one for one in readings if one.is_beyond_chance), key=lambda one: one.gain, default=None)
+    return max(
+        (one for one in readings if one.is_beyond_chance), key=lambda one: one.gain, default=None
+    )

@@ -1,4 +1,5 @@
-"""cfreg's built-in classifier. It needs only numpy and torch, and uses nothing that is newer than torch 1.9.
+"""cfreg's built-in classifier. It needs only numpy and torch, and uses nothing that is newer than
+torch 1.9.
 
 from classifier import load
 
@@ -17,7 +18,11 @@ class Network(nn.Module):
         super().__init__()
         self.pooled = pooled
         self.convolutions = nn.ModuleList(
-            [nn.Conv2d(channels, 8, 5, padding=2), nn.Conv2d(8, 16, 5, padding=2), nn.Conv2d(16, 32, 3, padding=1)]
+            [
+                nn.Conv2d(channels, 8, 5, padding=2),
+                nn.Conv2d(8, 16, 5, padding=2),
+                nn.Conv2d(16, 32, 3, padding=1),
+            ]
         )
         self.hidden = nn.Linear(features, 128)
         self.output = nn.Linear(128, classes)

@@ -1,4 +1,7 @@
-"""Torch's global switches of precision. They are cfreg's in every step, whatever a user's file sets."""
+"""Torch's global switches of precision.
+
+They are cfreg's in every step, whatever a user's file sets.
+"""
 
 import random
 from collections.abc import Iterator
@@ -64,9 +67,19 @@ def precision_restored() -> Iterator[None]:
 
 @cache
 def _has_fast_bfloat16() -> bool:
-    """Elsewhere bfloat16 is emulated, and slower. A cap on the instructions that torch may use counts too."""
-    has_it = torch.cpu.get_capabilities().get("avx512_bf16") and torch.backends.cpu.get_cpu_capability() == "AVX512"
-    return bool(has_it) and torch.backends.mkldnn.is_available() and bool(torch.ops.mkldnn._is_mkldnn_bf16_supported())
+    """Elsewhere bfloat16 is emulated, and slower.
+
+    A cap on the instructions that torch may use counts too.
+    """
+    has_it = (
+        torch.cpu.get_capabilities().get("avx512_bf16")
+        and torch.backends.cpu.get_cpu_capability() == "AVX512"
+    )
+    return (
+        bool(has_it)
+        and torch.backends.mkldnn.is_available()
+        and bool(torch.ops.mkldnn._is_mkldnn_bf16_supported())
+    )
 
 
 def mixed_precision(device: torch.device) -> torch.autocast:
@@ -75,7 +88,9 @@ def mixed_precision(device: torch.device) -> torch.autocast:
     Weights stay float32, and a user's classifier computes in float32 even here.
     """
     # The cache of converted weights would go stale in a block that trains.
-    return torch.autocast("cpu", torch.bfloat16, device.type == "cpu" and _has_fast_bfloat16(), cache_enabled=False)
+    return torch.autocast(
+        "cpu", torch.bfloat16, device.type == "cpu" and _has_fast_bfloat16(), cache_enabled=False
+    )
 
 
 def seed_everything(seed: int) -> None:
@@ -83,13 +98,17 @@ def seed_everything(seed: int) -> None:
     np.random.seed(seed)
     if torch.accelerator.is_available():
         torch.manual_seed(seed)
-    else:  # that would format a stack trace for each kind of GPU, which takes longer than a small step
+    else:
+        # That would format a stack trace for each kind of GPU, which takes longer than a small
+        # step.
         torch.default_generator.manual_seed(seed)
 
 
 @contextmanager
 def known_state(seed: int, threads: int = 1) -> Iterator[None]:
-    """Start from the same global state whatever ran before, and give the caller's back afterwards."""
+    """Start from the same global state whatever ran before, and give the caller's back
+    afterwards.
+    """
     python_state, numpy_state = random.getstate(), np.random.get_state()
     with (
         torch.random.fork_rng(devices=[]),

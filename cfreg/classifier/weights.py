@@ -18,8 +18,9 @@ from cfreg.errors import UsageError, one_line
 
 State = dict[str, Tensor]
 _ONLY_TENSORS = (
-    "(keep := lambda x: x.state_dict() if isinstance(x, torch.nn.Module) else x if torch.is_tensor(x) else "
-    "{str(k): keep(v) for k, v in x.items()} if hasattr(x, 'items') else None)(model)"
+    "(keep := lambda x: x.state_dict() if isinstance(x, torch.nn.Module) else x if "
+    "torch.is_tensor(x) else {str(k): keep(v) for k, v in x.items()} if hasattr(x, 'items') else "
+    "None)(model)"
 )
 
 
@@ -36,12 +37,16 @@ class _Inert:
 
 
 def _stand_in(name: str, container: type | None) -> type:
-    """Torch fills only plain dicts and lists, so a class that holds items must turn into one of them."""
+    """Torch fills only plain dicts and lists, so a class that holds items must turn into one of
+    them.
+    """
     new = {"__new__": lambda *_: container()} if container else {}
     return type("Inert", (_Inert,), {"__qualname__": name, **new})
 
 
-def _not_plain_weights(path: Path, what: str, load: str, weights: str = "model.state_dict()") -> UsageError:
+def _not_plain_weights(
+    path: Path, what: str, load: str, weights: str = "model.state_dict()"
+) -> UsageError:
     return UsageError(
         f"{path} {what}, and loading that could run code. If you trust the file, convert it:\n"
         f"    model = {load}\n"
@@ -54,10 +59,16 @@ def _trusting_load(path: Path) -> str:
 
 
 def _refuse_modules(path: Path, content: Any) -> None:
-    parts = {f"[{key!r}]": part for key, part in content.items()} if isinstance(content, Mapping) else {"": content}
+    parts = (
+        {f"[{key!r}]": part for key, part in content.items()}
+        if isinstance(content, Mapping)
+        else {"": content}
+    )
     for place, part in parts.items():
         if isinstance(part, _Inert) and part.is_module:
-            raise _not_plain_weights(path, "holds a whole pickled module", _trusting_load(path) + place)
+            raise _not_plain_weights(
+                path, "holds a whole pickled module", _trusting_load(path) + place
+            )
 
 
 def _refuse_programs(path: Path) -> None:
@@ -66,7 +77,9 @@ def _refuse_programs(path: Path) -> None:
     if "constants.pkl" in members:
         raise _not_plain_weights(path, "is a TorchScript program", f"torch.jit.load({str(path)!r})")
     if members & {"archive_format", "serialized_exported_program.json"}:
-        raise _not_plain_weights(path, "is a torch.export program", f"torch.export.load({str(path)!r}).module()")
+        raise _not_plain_weights(
+            path, "is a torch.export program", f"torch.export.load({str(path)!r}).module()"
+        )
 
 
 def _unpickled(path: Path, names: list[str]) -> Any:
@@ -79,10 +92,16 @@ def _unpickled(path: Path, names: list[str]) -> Any:
                 return torch.load(file, map_location="cpu", weights_only=True)
         except (pickle.UnpicklingError, TypeError) as error:
             # Only torch's complaint tells which of them hold items.
-            name = next((name for name in names if f".{name}'>" in str(error) and name not in containers), None)
+            name = next(
+                (name for name in names if f".{name}'>" in str(error) and name not in containers),
+                None,
+            )
             if name is None:
                 raise _not_plain_weights(
-                    path, "holds objects that cfreg cannot step over", _trusting_load(path), _ONLY_TENSORS
+                    path,
+                    "holds objects that cfreg cannot step over",
+                    _trusting_load(path),
+                    _ONLY_TENSORS,
                 ) from None
             containers[name] = OrderedDict if "SETITEM" in str(error) else list
 
@@ -111,7 +130,9 @@ def _read(path: Path) -> Any:
 def _states(content: Any, key: str = "") -> Iterator[tuple[str, State]]:
     """Every dict of tensors in a checkpoint, with its path of keys."""
     if isinstance(content, Mapping):
-        if tensors := {k: v for k, v in content.items() if isinstance(k, str) and isinstance(v, Tensor)}:
+        if tensors := {
+            k: v for k, v in content.items() if isinstance(k, str) and isinstance(v, Tensor)
+        }:
             yield key, tensors
         for name, inner in content.items():
             yield from _states(inner, f"{key}{name}.")
@@ -126,21 +147,39 @@ class _Match:
 
 
 def _matches(content: Any, wanted: list[str]) -> Iterator[tuple[str, _Match]]:
-    """The states that hold all `wanted` keys under one prefix, as wrappers like DataParallel add."""
+    """The states that hold all `wanted` keys under one prefix, as wrappers like DataParallel
+    add.
+    """
     for key, saved in _states(content):
         state = {name.replace("_orig_mod.", ""): tensor for name, tensor in saved.items()}
-        candidates = [name.removesuffix(wanted[0]) for name in state if f".{name}".endswith(f".{wanted[0]}")]
-        prefixes = tuple(prefix for prefix in candidates if all(prefix + name in state for name in wanted))
+        candidates = [
+            name.removesuffix(wanted[0]) for name in state if f".{name}".endswith(f".{wanted[0]}")
+        ]
+        prefixes = tuple(
+            prefix for prefix in candidates if all(prefix + name in state for name in wanted)
+        )
         beside = {name: tensor for name, tensor in state.items() if not name.startswith(prefixes)}
         for prefix in prefixes:
-            inner = {name.removeprefix(prefix): tensor for name, tensor in state.items() if name.startswith(prefix)}
+            inner = {
+                name.removeprefix(prefix): tensor
+                for name, tensor in state.items()
+                if name.startswith(prefix)
+            }
             yield (key + prefix).rstrip("."), _Match(inner, beside)
 
 
 def _may_affect_scores(state: State) -> list[str]:
     """The names of all but counters, such as an epoch, and the class weights of a loss."""
-    counters = {name for name, tensor in state.items() if tensor.ndim == 0 and not tensor.is_floating_point()}
-    return [name for name in state if name not in counters and not re.search("loss|criterion", name.partition(".")[0])]
+    counters = {
+        name
+        for name, tensor in state.items()
+        if tensor.ndim == 0 and not tensor.is_floating_point()
+    }
+    return [
+        name
+        for name in state
+        if name not in counters and not re.search("loss|criterion", name.partition(".")[0])
+    ]
 
 
 def load_weights(network: nn.Module, path: Path, key: str | None = None) -> None:
@@ -153,25 +192,35 @@ def load_weights(network: nn.Module, path: Path, key: str | None = None) -> None
         _refuse_modules(path, content)
         held = max((state for _, state in _states(content)), key=len, default={})
         raise UsageError(
-            f"{path} does not fit the classifier: it lacks {next((n for n in wanted if n not in held), '')!r}, "
-            f"and holds {', '.join(list(held)[:3]) or 'no tensors'}{', ...' if len(held) > 3 else ''}"
+            f"{path} does not fit the classifier: it lacks "
+            f"{next((n for n in wanted if n not in held), '')!r}, and holds "
+            f"{', '.join(list(held)[:3]) or 'no tensors'}{', ...' if len(held) > 3 else ''}"
         )
     if key is not None and key not in found:
-        raise UsageError(f"{path} has no weights under {key!r}; --weights-key can be {', '.join(map(repr, found))}")
+        raise UsageError(
+            f"{path} has no weights under {key!r}; --weights-key can be "
+            f"{', '.join(map(repr, found))}"
+        )
     place = next(iter(found)) if key is None else key
     state = found[place].state
     if key is None and not all(
         torch.equal(other.state[name], state[name]) for other in found.values() for name in wanted
     ):
-        raise UsageError(f"{path} holds several sets of weights; choose with --weights-key: {', '.join(found)}")
+        raise UsageError(
+            f"{path} holds several sets of weights; choose with --weights-key: {', '.join(found)}"
+        )
     try:
         unused = network.load_state_dict(state, strict=False).unexpected_keys
     except RuntimeError as error:
-        raise UsageError(f"{path} does not fit the classifier: {str(error).splitlines()[1].strip()}") from None
+        raise UsageError(
+            f"{path} does not fit the classifier: {str(error).splitlines()[1].strip()}"
+        ) from None
     if dropped := _may_affect_scores({name: state[name] for name in unused}):
-        raise UsageError(f"{path} does not fit the classifier, which has no place for {dropped[0]!r}")
+        raise UsageError(
+            f"{path} does not fit the classifier, which has no place for {dropped[0]!r}"
+        )
     if key is None and (dropped := _may_affect_scores(found[place].beside)):
         raise UsageError(
-            f"{path} holds {dropped[0]!r} beside the network's weights, and the classifier has no place for it. "
-            f"If the scores do not depend on it, say so with --weights-key {place}"
+            f"{path} holds {dropped[0]!r} beside the network's weights, and the classifier has no "
+            f"place for it. If the scores do not depend on it, say so with --weights-key {place}"
         )

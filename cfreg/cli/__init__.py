@@ -1,4 +1,6 @@
-"""The `cfreg` command. A subcommand's module is imported only when it is used, so that `list` starts fast."""
+"""The `cfreg` command. A subcommand's module is imported only when it is used, so that `list`
+starts fast.
+"""
 
 import gc
 import io
@@ -13,7 +15,13 @@ from cfreg.plugin.registry import Registry
 from cfreg.plugin.specs import COMMANDS
 from cfreg.progress import outlive_reader_of_messages
 
-_MODULES = {"list": "manage", "new": "manage", "check": "manage", "cache": "manage", "explain": "explain"}
+_MODULES = {
+    "list": "manage",
+    "new": "manage",
+    "check": "manage",
+    "cache": "manage",
+    "explain": "explain",
+}
 """Where a command is defined, unless that is `runs.py`. Only `explain.py` needs torch."""
 
 
@@ -23,10 +31,14 @@ class _Commands(click.Group):
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command:
         if cmd_name in COMMANDS:
-            command: click.Command = resolve_name(f"cfreg.cli.{_MODULES.get(cmd_name, 'runs')}:{cmd_name}_command")
+            command: click.Command = resolve_name(
+                f"cfreg.cli.{_MODULES.get(cmd_name, 'runs')}:{cmd_name}_command"
+            )
             return command
         registry = Registry()
-        if not registry.lookup(cmd_name, "command") and all(cmd_name != broken.name for broken in registry.broken):
+        if not registry.lookup(cmd_name, "command") and all(
+            cmd_name != broken.name for broken in registry.broken
+        ):
             added = [offer.name for offer in registry.of_kind("command")]
             raise UsageError(unknown("command", cmd_name, [*COMMANDS, *added]))
         return registry.find(cmd_name, "command").load(click.Command)
@@ -38,10 +50,15 @@ class _Commands(click.Group):
         super().format_commands(ctx, formatter)
         if offers := [offer for offer in Registry().of_kind("command") if not offer.problem]:
             with formatter.section("Commands of plugins"):
-                formatter.write_dl([(offer.name, printable(offer.spec.summary)) for offer in offers])
+                formatter.write_dl(
+                    [(offer.name, printable(offer.spec.summary)) for offer in offers]
+                )
 
 
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.group(
+    cls=_Commands,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
 @click.version_option(package_name="cfreg")
 def cli() -> None:
     """Measure how robust visual counterfactual explanations are."""
@@ -71,6 +88,8 @@ def main() -> None:
     except OSError as error:
         status = _fail(f"error: {error.filename or 'cannot go on'}: {error.strerror}", 1)
     except click.Abort:
-        status = _fail("Stopped. Finished steps are cached: run the same command again to resume.", 130)
+        status = _fail(
+            "Stopped. Finished steps are cached: run the same command again to resume.", 130
+        )
     gc.freeze()  # spares Python a last search through every object
     sys.exit(status)

@@ -32,11 +32,19 @@ def _summary(count: int, without: list[str]) -> str:
     metavar="DIR",
     help="Where the pictures go.",
 )
-@click.option("--judges", is_flag=True, help="Train the judges, unless they are cached, and give their verdict.")
+@click.option(
+    "--judges",
+    is_flag=True,
+    help="Train the judges, unless they are cached, and give their verdict.",
+)
 @setting_options()
-def explain_command(images: tuple[Path, ...], explainer: str, folder: Path, judges: bool, **options: Any) -> int:
+def explain_command(
+    images: tuple[Path, ...], explainer: str, folder: Path, judges: bool, **options: Any
+) -> int:
     """Write a counterfactual for each image, and a picture that compares the two."""
-    request = check_request(configure(options, explainers=explainer, **EXPLAIN_SETTINGS), find_task=find_single_task)
+    request = check_request(
+        configure(options, explainers=explainer, **EXPLAIN_SETTINGS), find_task=find_single_task
+    )
     count, without = 0, []
     for explained in explain_files(request, images, folder, judges):
         line = f"{explained.explanation.file}: {explained.explanation}"

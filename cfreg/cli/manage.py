@@ -22,8 +22,14 @@ _COLUMNS = {"explainer": "family", "perturbation": "site", "metric": "sites", "p
 def _row(offer: Offer) -> list[str]:
     where: Any = getattr(offer.spec, _COLUMNS.get(offer.spec.kind, "kind"))
     arrow = {"lower": " ↓", "higher": " ↑"}.get(getattr(offer.spec, "better", ""), "")
-    summary = offer.spec.summary if len(offer.spec.summary) <= 60 else f"{offer.spec.summary[:57]}..."
-    return [offer.name + arrow, printable(where if isinstance(where, str) else ", ".join(where)), printable(summary)]
+    summary = (
+        offer.spec.summary if len(offer.spec.summary) <= 60 else f"{offer.spec.summary[:57]}..."
+    )
+    return [
+        offer.name + arrow,
+        printable(where if isinstance(where, str) else ", ".join(where)),
+        printable(summary),
+    ]
 
 
 @click.command("list")
@@ -31,17 +37,22 @@ def _row(offer: Offer) -> list[str]:
 def list_command(as_json: bool) -> None:
     """Show the installed plugins of every kind."""
     registry = Registry()
-    usable = {kind: [offer for offer in registry.of_kind(kind) if not offer.problem] for kind in KINDS}
+    usable = {
+        kind: [offer for offer in registry.of_kind(kind) if not offer.problem] for kind in KINDS
+    }
     broken = registry.broken + [offer.as_broken() for offer in registry.offers if offer.problem]
     if as_json:
         listing = {
             f"{kind}s": [
-                asdict(offer.spec) | {"name": offer.name, "distribution": offer.distribution, "version": offer.version}
+                asdict(offer.spec)
+                | {"name": offer.name, "distribution": offer.distribution, "version": offer.version}
                 for offer in offers
             ]
             for kind, offers in usable.items()
         }
-        click.echo(json.dumps(listing | {"broken": [asdict(plugin) for plugin in broken]}, indent=1))
+        click.echo(
+            json.dumps(listing | {"broken": [asdict(plugin) for plugin in broken]}, indent=1)
+        )
         return
     parts = [
         plain_table([kind, _COLUMNS.get(kind, "kind"), "summary"], list(map(_row, offers)))
@@ -77,10 +88,16 @@ _SCAFFOLDS = {
         "cfreg bench --preset smoke --explainers {name}",
     ),
     "perturbation": _Scaffold(
-        ('summary="A random change of brightness",', 'site="input",'), "cfreg bench --preset smoke --explainers nearest"
+        ('summary="A random change of brightness",', 'site="input",'),
+        "cfreg bench --preset smoke --explainers nearest",
     ),
     "metric": _Scaffold(
-        ('summary="The largest change to any pixel",', 'sites=("none",),', 'better="lower",', 'unit="pixel values",'),
+        (
+            'summary="The largest change to any pixel",',
+            'sites=("none",),',
+            'better="lower",',
+            'unit="pixel values",',
+        ),
         "cfreg bench --preset smoke --explainers nearest",
     ),
     "cue": _Scaffold(('summary="A white stripe at a random height",',), "cfreg list"),
@@ -90,7 +107,9 @@ _SCAFFOLDS = {
         requires="numpy>=1.26",
     ),
     "command": _Scaffold(
-        ('summary="Print the share of valid counterfactuals.",',), "cfreg {name} --preset smoke", requires="click>=8.2"
+        ('summary="Print the share of valid counterfactuals.",',),
+        "cfreg {name} --preset smoke",
+        requires="click>=8.2",
     ),
 }
 
@@ -105,13 +124,19 @@ def _check_free(name: str, kind: str, folder: Path) -> None:
     if kind == "command" and name in COMMANDS:
         raise UsageError(f"cfreg already has the command {name!r}; choose another name")
     if (taken := Registry().lookup(name, kind)) or installed_version(folder.name):
-        raise UsageError(f"{taken.distribution if taken else folder} already uses the name {name!r}; choose another")
+        raise UsageError(
+            f"{taken.distribution if taken else folder} already uses the name {name!r}; choose "
+            "another"
+        )
 
 
 @click.command("new")
 @click.argument("name")
 @click.option(
-    "--kind", type=click.Choice(list(_SCAFFOLDS), case_sensitive=False), default="explainer", show_default=True
+    "--kind",
+    type=click.Choice(list(_SCAFFOLDS), case_sensitive=False),
+    default="explainer",
+    show_default=True,
 )
 def new_command(name: str, kind: str) -> None:
     """Write a working plugin into ./cfreg-NAME/."""
@@ -141,14 +166,25 @@ def new_command(name: str, kind: str) -> None:
         text = (_TEMPLATES / f"{template}.txt").read_text(encoding="utf-8")
         (folder / file).write_text(Template(text).substitute(values), encoding="utf-8")
     click.echo(f"Wrote {folder}/. The {kind} is in {folder / package / kind}.py. Next:\n")
-    for line in (f"pip install -e ./{folder}", f"cfreg check {name}", scaffold.trial.format(name=name)):
+    for line in (
+        f"pip install -e ./{folder}",
+        f"cfreg check {name}",
+        scaffold.trial.format(name=name),
+    ):
         click.echo(f"    {line}")
 
 
 @click.command("check")
 @click.argument("name")
-@click.option("--kind", type=click.Choice(list(KINDS)), metavar="KIND", help="Its kind, if two plugins have the name.")
-@click.option("--set", "assignments", multiple=True, metavar="KEY=VALUE", help="One of the plugin's settings.")
+@click.option(
+    "--kind",
+    type=click.Choice(list(KINDS)),
+    metavar="KIND",
+    help="Its kind, if two plugins have the name.",
+)
+@click.option(
+    "--set", "assignments", multiple=True, metavar="KEY=VALUE", help="One of the plugin's settings."
+)
 def check_command(name: str, kind: str | None, assignments: tuple[str, ...]) -> int:
     """Check that an installed plugin keeps its contract."""
     registry = Registry()
@@ -156,7 +192,8 @@ def check_command(name: str, kind: str | None, assignments: tuple[str, ...]) -> 
     offer = registry.find(name, kind or next(named, "plugin"))
     if offer.spec.kind == "suite":
         raise UsageError(
-            f"{offer.spec.name} is a suite, which has no code to check; its checksums are checked in every run"
+            f"{offer.spec.name} is a suite, which has no code to check; its checksums are checked "
+            "in every run"
         )
     settings = {key.rpartition(".")[2]: value for key, value in assignments_of(assignments).items()}
     from cfreg.testing import run_checks
@@ -164,7 +201,11 @@ def check_command(name: str, kind: str | None, assignments: tuple[str, ...]) -> 
     failed = False
     for result in run_checks(offer, settings):
         failed |= result.status == "failed"
-        click.echo(printable(f"{result.status:8}{result.name}{f': {result.message}' if result.message else ''}"))
+        click.echo(
+            printable(
+                f"{result.status:8}{result.name}{f': {result.message}' if result.message else ''}"
+            )
+        )
     return int(failed)
 
 
@@ -185,7 +226,12 @@ def cache_command(context: click.Context) -> None:
         entries[file.parent.name] += file.suffix == ".json"
     rows = [[kind, str(entries[kind]), _size(size)] for kind, size in sizes.most_common()]
     click.echo(printable(f"{cache_folder()}\n"))
-    click.echo(plain_table(["kind", "entries", "size"], [*rows, ["total", str(entries.total()), _size(sizes.total())]]))
+    click.echo(
+        plain_table(
+            ["kind", "entries", "size"],
+            [*rows, ["total", str(entries.total()), _size(sizes.total())]],
+        )
+    )
 
 
 @cache_command.command("prune")
@@ -201,8 +247,11 @@ def cache_command(context: click.Context) -> None:
 @click.option("--kind", "kinds", multiple=True, metavar="KIND", help="Only entries of this kind.")
 def prune(older_than: float, everything: bool, kinds: tuple[str, ...]) -> None:
     """Delete cache entries. Run folders do not depend on them."""
-    known = (*ACTION_KINDS, "data", "figures", "suite", "judge")  # an earlier release wrote the last
+    # An earlier release wrote the last.
+    known = (*ACTION_KINDS, "data", "figures", "suite", "judge")
     for kind in kinds:
         if kind not in known:
             raise UsageError(unknown("kind", kind, known))
-    click.echo(f"Freed {_size(Store(cache_folder()).prune(0 if everything else older_than, kinds))}.")
+    click.echo(
+        f"Freed {_size(Store(cache_folder()).prune(0 if everything else older_than, kinds))}."
+    )

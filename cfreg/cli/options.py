@@ -63,14 +63,22 @@ def setting_options(helps: Mapping[str, str] = {}, /, **metavars: str) -> Callab
             is_flag=RunSettings.model_fields[name].annotation is bool,
             default=None,
             multiple=name in (*_LISTS, "sweep"),
-            help=(helps.get(name) or RunSettings.model_fields[name].description or "").replace("`", ""),
+            help=(helps.get(name) or RunSettings.model_fields[name].description or "").replace(
+                "`", ""
+            ),
         )
         for name, metavar in (metavars | TASK | metavars).items()
     ]
     options += [
-        click.option("--config", type=user_path, metavar="FILE.toml", help="Read settings from a file."),
         click.option(
-            "--set", "assignments", multiple=True, metavar="KEY=VALUE", help="Any setting, as in revise.steps=300."
+            "--config", type=user_path, metavar="FILE.toml", help="Read settings from a file."
+        ),
+        click.option(
+            "--set",
+            "assignments",
+            multiple=True,
+            metavar="KEY=VALUE",
+            help="Any setting, as in revise.steps=300.",
         ),
     ]
 
@@ -98,7 +106,9 @@ def _value(text: str) -> Any:
 
 
 def assignments_of(texts: Iterable[str]) -> dict[str, Any]:
-    return {key: _value(value) for key, value in (pair(text, "--set", "KEY=VALUE") for text in texts)}
+    return {
+        key: _value(value) for key, value in (pair(text, "--set", "KEY=VALUE") for text in texts)
+    }
 
 
 def _given(options: Mapping[str, Any]) -> dict[str, Any]:
@@ -114,9 +124,11 @@ def configure(options: Mapping[str, Any], **fixed: Any) -> Config:
 
 
 def task_options(*more: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    """Give a plugin's click command the options that describe a task, and one for each setting in `more`.
+    """Give a plugin's click command the options that describe a task, and one for each setting in
+    `more`.
 
-    The command gets those that the user gave as the dict `settings`, for `cfreg.bench(**settings)` and the like.
+    The command gets those that the user gave as the dict `settings`, for `cfreg.bench(**settings)`
+    and the like.
     """
 
     def decorate(command: Callable[..., Any]) -> Callable[..., Any]:

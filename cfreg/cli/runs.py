@@ -3,14 +3,27 @@ from typing import Any
 
 import click
 
-from cfreg.cli.options import SUITE, assignments_of, configure, empty_folder_option, pair, setting_options
+from cfreg.cli.options import (
+    SUITE,
+    assignments_of,
+    configure,
+    empty_folder_option,
+    pair,
+    setting_options,
+)
 from cfreg.commands.bench import check_request, preview, run_bench
 from cfreg.commands.export import EXPORT_SETTINGS, run_export
 from cfreg.commands.freeze import FREEZE_SETTINGS, run_freeze
 from cfreg.commands.open_run import open_reports
 from cfreg.commands.score import run_score
 from cfreg.commands.verify import verify_run
-from cfreg.commands.verify_submission import Options, Rescored, record_screen, verify_submissions, with_other_judges
+from cfreg.commands.verify_submission import (
+    Options,
+    Rescored,
+    record_screen,
+    verify_submissions,
+    with_other_judges,
+)
 from cfreg.data import is_named
 from cfreg.errors import UsageError, unknown
 from cfreg.files import replace_file, user_path
@@ -51,8 +64,12 @@ from cfreg.terminal import plain_table, printable
 )
 @click.option("--sort", metavar="METRIC", help="Order the printed leaderboard by one metric.")
 @click.option("--full", is_flag=True, help="Print every table, not only the leaderboard.")
-@click.option("--dry-run", is_flag=True, help="Show what would run, what is cached and what is skipped.")
-def bench_command(files: tuple[str, ...], sort: str | None, full: bool, dry_run: bool, **options: Any) -> int:
+@click.option(
+    "--dry-run", is_flag=True, help="Show what would run, what is cached and what is skipped."
+)
+def bench_command(
+    files: tuple[str, ...], sort: str | None, full: bool, dry_run: bool, **options: Any
+) -> int:
     """Run the benchmark, print the leaderboard and write a run folder."""
     imports = dict(pair(text, "--import", "NAME=FILE.npz or NAME=FOLDER") for text in files)
     if len(imports) != len(files):
@@ -67,42 +84,73 @@ def bench_command(files: tuple[str, ...], sort: str | None, full: bool, dry_run:
     run = run_bench(request)
     click.echo(render(run.report, sort=sort, headline=not full), nl=False)
     click.echo(
-        printable(f"\nThe run is in {run.path}; open report.html there, or print every table with --full."), err=True
+        printable(
+            f"\nThe run is in {run.path}; open report.html there, or print every table with --full."
+        ),
+        err=True,
     )
     for remark in run.remarks:
         click.echo(printable(remark), err=True)
     if run.report.log.failed:
-        advice = "Some plugins failed: the notes under each table say why, and errors/ holds the tracebacks."
+        advice = (
+            "Some plugins failed: the notes under each table say why, and errors/ holds the "
+            "tracebacks."
+        )
         click.echo(advice, err=True)
     return int(run.report.log.failed)
 
 
 @click.command("score")
 @click.argument("sources", metavar="[RUN|SUBMISSION.json]...", nargs=-1, type=user_path)
-@click.option("--metrics", required=True, multiple=True, metavar="NAMES", help="The metrics to apply.")
+@click.option(
+    "--metrics", required=True, multiple=True, metavar="NAMES", help="The metrics to apply."
+)
 @click.option("--suite", metavar="NAME", help="Score all the published rows of this suite too.")
 @click.option("--out", metavar="DIR", help="The new run folder. By default runs/<timestamp>.")
-@click.option("--data", metavar="PATH", help="Your copy of the data, for a metric that trains or a private suite.")
-@click.option("--classifier", metavar="FILE.py:NAME", help="Your own network, for a metric that asks for it.")
+@click.option(
+    "--data",
+    metavar="PATH",
+    help="Your copy of the data, for a metric that trains or a private suite.",
+)
+@click.option(
+    "--classifier", metavar="FILE.py:NAME", help="Your own network, for a metric that asks for it."
+)
 @click.option("--preset", metavar="NAME", help="The budget of the metrics. By default the run's.")
 @click.option("--device", metavar="DEVICE", help="auto, cpu, cuda, cuda:N or mps.")
 @click.option("--workers", metavar="N", help="Processes to use; 0 stays in this one.")
-@click.option("--set", "assignments", multiple=True, metavar="KEY=VALUE", help="A metric's setting, as in lof.k=10.")
+@click.option(
+    "--set",
+    "assignments",
+    multiple=True,
+    metavar="KEY=VALUE",
+    help="A metric's setting, as in lof.k=10.",
+)
 def score_command(
-    sources: tuple[Path, ...], metrics: tuple[str, ...], assignments: tuple[str, ...], **options: str | None
+    sources: tuple[Path, ...],
+    metrics: tuple[str, ...],
+    assignments: tuple[str, ...],
+    **options: str | None,
 ) -> int:
     """Apply metrics to stored counterfactuals, and write a new run folder."""
     given = {name: value for name, value in options.items() if value is not None}
-    scored = run_score(sources, assignments_of(assignments) | given | {"metrics": ",".join(metrics)})
+    scored = run_score(
+        sources, assignments_of(assignments) | given | {"metrics": ",".join(metrics)}
+    )
     with_figures = {name for board in scored.report.shown.boards for name in columns_by_name(board)}
     columns = [name for name in ("score", *scored.metrics) if name in with_figures]
     click.echo(render(scored.report, headline=True, columns=columns), nl=False)
-    click.echo(printable(f"\nThe run is in {scored.path}; print every table with cfreg report."), err=True)
+    click.echo(
+        printable(f"\nThe run is in {scored.path}; print every table with cfreg report."), err=True
+    )
     tasks = scored.report.log.tasks
-    failed = {one.culprit for task in tasks for one in task.series if one.status == "failed"} & set(scored.metrics)
+    failed = {one.culprit for task in tasks for one in task.series if one.status == "failed"} & set(
+        scored.metrics
+    )
     if failed:
         click.echo(
-            f"{', '.join(sorted(failed))} failed: the notes say why, and errors/ holds the tracebacks.", err=True
+            f"{', '.join(sorted(failed))} failed: the notes say why, and errors/ holds the "
+            "tracebacks.",
+            err=True,
         )
     return int(bool(failed))
 
@@ -118,20 +166,44 @@ def _write_figures(folder: Path, files: dict[str, bytes]) -> None:
 
 @click.command("report")
 @click.argument("runs", metavar="RUN...", nargs=-1, type=user_path)
-@click.option("--suite", metavar="NAME", help="Print a suite's board, with any runs or submissions that you name.")
 @click.option(
-    "--data", type=user_path, help="Your copy of a private suite's data. The page and the figures then show its images."
+    "--suite",
+    metavar="NAME",
+    help="Print a suite's board, with any runs or submissions that you name.",
 )
 @click.option(
-    "--format", "format_", type=click.Choice(FORMATS, case_sensitive=False), default="markdown", show_default=True
+    "--data",
+    type=user_path,
+    help="Your copy of a private suite's data. The page and the figures then show its images.",
 )
-@click.option("--rows", metavar="NAMES", help="Show these rows, in this order. Ranks stay those of the whole board.")
 @click.option(
-    "--columns", metavar="NAMES", help="Show these columns: score, its parts, or METRIC[:PERTURBATION[:LEVEL]]."
+    "--format",
+    "format_",
+    type=click.Choice(FORMATS, case_sensitive=False),
+    default="markdown",
+    show_default=True,
 )
-@click.option("--against", metavar="ROW", help="Mark what differs from this row, corrected for the number of tests.")
 @click.option(
-    "--figures", "folder", type=user_path, metavar="FOLDER", help="Also write the figures here, as PNG and PDF."
+    "--rows",
+    metavar="NAMES",
+    help="Show these rows, in this order. Ranks stay those of the whole board.",
+)
+@click.option(
+    "--columns",
+    metavar="NAMES",
+    help="Show these columns: score, its parts, or METRIC[:PERTURBATION[:LEVEL]].",
+)
+@click.option(
+    "--against",
+    metavar="ROW",
+    help="Mark what differs from this row, corrected for the number of tests.",
+)
+@click.option(
+    "--figures",
+    "folder",
+    type=user_path,
+    metavar="FOLDER",
+    help="Also write the figures here, as PNG and PDF.",
 )
 @click.option("--sort", metavar="METRIC", help="Order the leaderboard by one metric.")
 @click.option("--headline", is_flag=True, help="Leave out the full cross-product.")
@@ -164,9 +236,13 @@ def report_command(
     if (update and format_ != "markdown") or (block and not update):
         raise UsageError("--update writes Markdown, and --block goes with --update")
     if folder and (folder.resolve().parent / LOG).exists() and folder.resolve().name == "figures":
-        raise UsageError(f"--figures {folder} would replace a run's own figures; name another folder")
+        raise UsageError(
+            f"--figures {folder} would replace a run's own figures; name another folder"
+        )
     reports = open_reports(runs, suite, data, with_pictures=format_ == "html" or bool(folder))
-    report = render(reports, format_, sort=sort, headline=headline, rows=rows, columns=columns, against=against)
+    report = render(
+        reports, format_, sort=sort, headline=headline, rows=rows, columns=columns, against=against
+    )
     if folder:
         _write_figures(folder, figures(reports, rows=rows, columns=columns))
     if update:
@@ -181,7 +257,11 @@ MOST_SHOWN = 40
 def _show(problems: list[str], if_none: str) -> None:
     if len(problems) > MOST_SHOWN:
         half = MOST_SHOWN // 2
-        problems = [*problems[:half], f"... and {len(problems) - MOST_SHOWN} more ...", *problems[-half:]]
+        problems = [
+            *problems[:half],
+            f"... and {len(problems) - MOST_SHOWN} more ...",
+            *problems[-half:],
+        ]
     click.echo(printable("\n".join(problems)) or if_none)
 
 
@@ -194,13 +274,17 @@ def _judges_compared(frozen: Report, other: Report) -> str:
                 change = f"{new.score.mean - old.score.mean:+.1f}" if card is new else ""
                 shares = [f"{card.parts['confirmed']:.2f}", f"{board.results.real_share:.2f}"]
                 rows.append([board.task.name, whose, f"{card.score.mean:.1f}", change, *shares])
-    return plain_table(["task", "judges", "score", "change", "confirmed", "real images confirmed"], rows)
+    return plain_table(
+        ["task", "judges", "score", "change", "confirmed", "real images confirmed"], rows
+    )
 
 
 def _on_the_screen(found: Rescored) -> list[str]:
     (shares,) = found.disputed.values()
     lines = [
-        f"The screen rejects too many real images in {task} to be asked." for task in shares if shares[task] is None
+        f"The screen rejects too many real images in {task} to be asked."
+        for task in shares
+        if shares[task] is None
     ]
     if figures := [f"{share:.0%} in {task}" for task, share in shares.items() if share is not None]:
         lines.append(f"Confirmed by the judges and rejected by the screen: {', '.join(figures)}.")
@@ -213,21 +297,32 @@ def _verify_submission(file: Path, options: Options, judges_seed: int | None, re
         if not judges_of(suite.manifest.log):
             raise UsageError(f"the suite {suite.name} has no judges; leave out --judges-seed")
     found = verify_submissions([file], options)
-    _show(found.problems, f"Every score follows from the images, on the suite {found.report.log.settings['suite']}.")
+    _show(
+        found.problems,
+        f"Every score follows from the images, on the suite {found.report.log.settings['suite']}.",
+    )
     for line in _on_the_screen(found):
         click.echo(printable(line), err=line.startswith("warning:"))
     if found.problems:
         click.echo("Refused: the scores do not follow from the images.", err=True)
         return 1
-    click.echo("Not checked: how the images were made, the plugin's settings and the seconds per image.", err=True)
+    click.echo(
+        "Not checked: how the images were made, the plugin's settings and the seconds per image.",
+        err=True,
+    )
     if record:
         record_screen(file, found)
     elif any(found.disputed.values()) and not read_submission(file).disputed:
-        click.echo("note: the file lacks the screen's figures, which a board needs; add --record-screen.", err=True)
+        click.echo(
+            "note: the file lacks the screen's figures, which a board needs; add --record-screen.",
+            err=True,
+        )
     if remark := unused_citation(read_submission(file).plugin):
         click.echo(printable(f"note: {remark}; edit `bibtex` too, or delete it."), err=True)
     if judges_seed is not None:
-        click.echo(f"\n{_judges_compared(found.report, with_other_judges([file], judges_seed, options))}")
+        click.echo(
+            f"\n{_judges_compared(found.report, with_other_judges([file], judges_seed, options))}"
+        )
     return 0
 
 
@@ -240,20 +335,40 @@ def _verify_submission(file: Path, options: Options, judges_seed: int | None, re
     metavar="N",
     help="Also score a submission with new judges from this seed.",
 )
-@click.option("--record-screen", "record", is_flag=True, help="Write the screen's figures into an older submission.")
+@click.option(
+    "--record-screen",
+    "record",
+    is_flag=True,
+    help="Write the screen's figures into an older submission.",
+)
 @click.option("--data", metavar="PATH", help="Your copy of the data, if its images are not public.")
-@click.option("--workers", type=click.IntRange(min=0), metavar="N", help="Processes to use; 0 stays in this one.")
+@click.option(
+    "--workers",
+    type=click.IntRange(min=0),
+    metavar="N",
+    help="Processes to use; 0 stays in this one.",
+)
 def verify_command(
-    run: Path, classifier: str | None, judges_seed: int | None, record: bool, data: str | None, workers: int | None
+    run: Path,
+    classifier: str | None,
+    judges_seed: int | None,
+    record: bool,
+    data: str | None,
+    workers: int | None,
 ) -> int:
-    """Recompute a run's results and ranking from its images and models, or a submission's on its suite."""
+    """Recompute a run's results and ranking from its images and models, or a submission's on its
+    suite.
+    """
     if is_submission(run):
         return _verify_submission(run, {"workers": workers, "data": data}, judges_seed, record)
     if judges_seed is not None or record:
         option = "--record-screen" if record else "--judges-seed"
         raise UsageError(f"{option} is for a submission, such as RUN/submissions/NAME.json")
     verification = verify_run(run, classifier, workers, data)
-    _show(verification.problems, f"All {verification.figures} results and the ranking follow from the evidence.")
+    _show(
+        verification.problems,
+        f"All {verification.figures} results and the ranking follow from the evidence.",
+    )
     click.echo(verification.unchecked, err=True)
     return int(bool(verification.problems))
 
@@ -262,22 +377,31 @@ def verify_command(
 @empty_folder_option
 @setting_options(**SUITE, perturbations="NAMES", factuals="N", cues="NAMES")
 def export_command(folder: Path, **options: Any) -> None:
-    """Write the inputs, training images and classifier of a task or a suite, for a method that runs elsewhere."""
+    """Write the inputs, training images and classifier of a task or a suite, for a method that runs
+    elsewhere.
+    """
     request = check_request(configure(options, **EXPORT_SETTINGS))
     count, settings = run_export(request, folder), request.config.run
     if not request.data.public:
-        click.echo("The export holds your training images, test images and classifier. Share it as you would them.")
+        click.echo(
+            "The export holds your training images, test images and classifier. Share it as you "
+            "would them."
+        )
     if not settings.suite:
         where = f"{folder}, in a folder for each task" if settings.cues else folder / "inputs.npz"
         click.echo(
-            f"Wrote {count} inputs to {where}. Save all answers in one file, and score it with the same options:"
+            f"Wrote {count} inputs to {where}. Save all answers in one file, and score it with "
+            "the same options:"
         )
         click.echo("\n    cfreg bench OPTIONS --explainers none --import NAME=answers.npz")
         return
     tier = " --tier small" if settings.tier == "small" else ""
     data = "" if is_named(settings.data) else " --data PATH"
     click.echo(f"Wrote {count} inputs to {folder}, in a folder for each task.")
-    click.echo("Save each counterfactual under its input's file name, in a folder of your own, and score them with:")
+    click.echo(
+        "Save each counterfactual under its input's file name, in a folder of your own, and score "
+        "them with:"
+    )
     click.echo(f"\n    cfreg bench --suite {settings.suite}{tier}{data} --import NAME=FOLDER")
 
 
@@ -285,8 +409,13 @@ def export_command(folder: Path, **options: Any) -> None:
 @empty_folder_option
 @setting_options(
     {
-        "classifier": "A function of the suite's own package that builds its network; or a model from the hub.",
-        "train": "A function `(dataset, seed)` of the suite's own package that trains the network anew.",
+        "classifier": (
+            "A function of the suite's own package that builds its network; or a model from the "
+            "hub."
+        ),
+        "train": (
+            "A function `(dataset, seed)` of the suite's own package that trains the network anew."
+        ),
     },
     perturbations="NAMES",
     metrics="NAMES",
@@ -296,10 +425,15 @@ def export_command(folder: Path, **options: Any) -> None:
     train="MODULE:NAME",
 )
 def freeze_command(folder: Path, **options: Any) -> None:
-    """Train the classifiers, changed models and judges of a new suite, and write them with its inputs."""
+    """Train the classifiers, changed models and judges of a new suite, and write them with its
+    inputs.
+    """
     request = check_request(configure(options, **FREEZE_SETTINGS))
     checksum = run_freeze(request, folder)
     if not request.data.public:
-        click.echo("Only a copy of your data opens the suite's weights and inputs. Submissions on it hold images.")
+        click.echo(
+            "Only a copy of your data opens the suite's weights and inputs. Submissions on it "
+            "hold images."
+        )
     click.echo(printable(f"Wrote the suite to {folder}. Give its SuiteSpec this checksum:"))
     click.echo(checksum)

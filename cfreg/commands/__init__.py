@@ -1,1 +1,4 @@
-"""What each command does, from top to bottom. The command line and the Python API both call these."""
+"""What each command does, from top to bottom.
+
+The command line and the Python API both call these.
+"""

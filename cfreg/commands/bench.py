@@ -1,4 +1,6 @@
-"""Finds what is private in a run: the names of the factuals' files, and answers that are training images."""
+"""Finds what is private in a run: the names of the factuals' files, and answers that are training
+images.
+"""
 
 import math
 import statistics
@@ -39,7 +41,14 @@ from cfreg.stored.write import Finished, check_place, submission_file, write_run
 from cfreg.suites.board import board_of, mark_further, with_every_row, with_further
 from cfreg.suites.screen import enter_shares, screen_rows
 from cfreg.suites.submission import Submission
-from cfreg.suites.suite import Suite, config_on_suite, open_suite, require_own_plugins, require_remade_alike, suite_of
+from cfreg.suites.suite import (
+    Suite,
+    config_on_suite,
+    open_suite,
+    require_own_plugins,
+    require_remade_alike,
+    suite_of,
+)
 from cfreg.terminal import plain_table
 
 
@@ -52,22 +61,30 @@ def _short_names(files: Sequence[Path]) -> list[str]:
 
 
 def file_names(data: DataSet, trials: Sequence[Trial], engine: Engine) -> Arrays:
-    """Samples named `task/files`, for the first repeat. There are none unless the data is image files."""
+    """Samples named `task/files`, for the first repeat.
+
+    There are none unless the data is image files.
+    """
     history, samples = engine.history, {}
     names = np.array(_short_names(test_files(data, history.required(DATA), engine.resources.store)))
     for trial in trials:
         if len(names) and trial.repeat == 0 and (own := history.output(trial.data_id)):
             with safe_open(own.path, "numpy") as file:
                 of_task = names[np.isin(file.get_tensor("test_labels"), trial.goal.keep)]
-            samples[f"{trial.goal.name}/files"] = of_task[history.required(trial.factuals_id).facts(FactualFacts).ids]
+            samples[f"{trial.goal.name}/files"] = of_task[
+                history.required(trial.factuals_id).facts(FactualFacts).ids
+            ]
     return samples
 
 
 def _answers(plan: Plan, row: str, history: History) -> Iterator[tuple[NDArray[Any], NDArray[Any]]]:
     """Each block of a row's counterfactuals, beside their factuals."""
     factuals = history.required(plan.trial.factuals_id).arrays()["images"]
-    for id in (id for id in history.outcomes if isinstance(id, StepId)):  # an imported row has no steps in the plan
-        if (id.trial, id.kind, id.explainer) == (plan.trial.name, "explain", row) and (entry := history.output(id)):
+    # An imported row has no steps in the plan.
+    for id in (id for id in history.outcomes if isinstance(id, StepId)):
+        if (id.trial, id.kind, id.explainer) == (plan.trial.name, "explain", row) and (
+            entry := history.output(id)
+        ):
             answers, block = entry.arrays()["images"], slice(*plan.trial.blocks[id.numbers[0]])
             inputs = factuals[block].repeat(math.prod(answers.shape[1:3]), 0) / np.float32(255)
             yield answers.reshape(inputs.shape), inputs
@@ -85,7 +102,10 @@ def mark_copying_rows(log: RunLog, plans: Sequence[Plan], history: History) -> N
 
 
 def check_request(config: Config, **options: Any) -> Request:
-    """Check all that needs no worker, the suite and the imported files too. `options` are those of `new_request`."""
+    """Check all that needs no worker, the suite and the imported files too.
+
+    `options` are those of `new_request`.
+    """
     registry = Registry()
     suite = open_suite(config.run.suite, registry) if config.run.suite else None
     config = config_on_suite(config, suite, registry) if suite else config
@@ -97,7 +117,9 @@ def check_request(config: Config, **options: Any) -> Request:
     return request
 
 
-def measure(request: Request, plans: Sequence[Plan], engine: Engine, began: float) -> tuple[RunLog, Arrays]:
+def measure(
+    request: Request, plans: Sequence[Plan], engine: Engine, began: float
+) -> tuple[RunLog, Arrays]:
     """`began` is the `time.perf_counter()` from which the run's seconds count."""
     plugins = plans[0].plugins
     if imported := [plugin for plugin in plugins.values() if plugin.imported]:
@@ -130,11 +152,15 @@ def reseed_only_explainers(plans: Sequence[Plan]) -> None:
     """Every other step takes the seed that it has in the first repeat."""
     first = {plan.trial.goal.name: plan for plan in plans if plan.trial.repeat == 0}
     for plan in plans:
-        explaining = {used.name for row in plan.of_kind("explainer") for used in row.with_all_used()}
+        explaining = {
+            used.name for row in plan.of_kind("explainer") for used in row.with_all_used()
+        }
         model = first[plan.trial.goal.name]
         for id, step in plan.steps.items():
             if step.owner not in explaining:
-                plan.steps[id] = replace(step, seed=model.steps[replace(id, trial=model.trial.name)].seed)
+                plan.steps[id] = replace(
+                    step, seed=model.steps[replace(id, trial=model.trial.name)].seed
+                )
 
 
 def spreads(report: Report) -> Iterator[str]:
@@ -142,11 +168,14 @@ def spreads(report: Report) -> Iterator[str]:
     for board in report.boards:
         repeats = range(len(board.task.repeats))
         for row in board.cards if len(repeats) > 1 else ():
-            scores = [float(np.nanmean(score_parts(board, row, repeat)["score"])) for repeat in repeats]
+            scores = [
+                float(np.nanmean(score_parts(board, row, repeat)["score"])) for repeat in repeats
+            ]
             yield (
-                f"in {board.task.name}, {row} scores {statistics.mean(scores):.1f} ± {statistics.stdev(scores):.1f} "
-                f"(mean and standard deviation) from {len(scores)} seeds: "
-                f"{', '.join(f'{score:.1f}' for score in scores)}; the board and the submission have the first"
+                f"in {board.task.name}, {row} scores {statistics.mean(scores):.1f} ± "
+                f"{statistics.stdev(scores):.1f} (mean and standard deviation) from {len(scores)} "
+                f"seeds: {', '.join(f'{score:.1f}' for score in scores)}; the board and the "
+                "submission have the first"
             )
 
 
@@ -163,13 +192,17 @@ class Written:
 
 
 def _estimate(engine: Engine) -> str:
-    to_run = [step for id, step in engine.history.steps.items() if id not in engine.history.outcomes]
+    to_run = [
+        step for id, step in engine.history.steps.items() if id not in engine.history.outcomes
+    ]
     if not to_run:
         return "Everything is cached."
     return engine.forecast.sentence(to_run, min(engine.resources.pool.capacity, cores()))
 
 
-def _on_board(suite: Suite, plans: Sequence[Plan], report: Report, engine: Engine) -> tuple[Report, list[Submission]]:
+def _on_board(
+    suite: Suite, plans: Sequence[Plan], report: Report, engine: Engine
+) -> tuple[Report, list[Submission]]:
     """The report with the ranks of the suite's board, and the submissions that stand on it."""
     rows = submissions(suite, plans, report, engine)
     try:
@@ -199,15 +232,26 @@ def run_bench(request: Request) -> Written:
         log, scores = measure(request, plans, engine, began)
         if suite:
             mark_further(log, suite.manifest.log)
-        report = Report(log, scores, file_names(request.data, [plan.trial for plan in plans], engine))
+        report = Report(
+            log, scores, file_names(request.data, [plan.trial for plan in plans], engine)
+        )
         report, rows = _on_board(suite, plans, report, engine) if suite else (report, [])
         texts = {submission.row: submission.to_json() for submission in rows}
-        path, report = write_run(Finished(report, engine.history, texts, request.data.public), out, say)
+        path, report = write_run(
+            Finished(report, engine.history, texts, request.data.public), out, say
+        )
     computed = sum(step.status == "ok" and not step.cached for step in log.steps.values())
     cached = sum(step.cached for step in log.steps.values())
-    say(f"{computed} steps computed and {cached} taken from the cache in {time.perf_counter() - began:.1f} s")
+    say(
+        f"{computed} steps computed and {cached} taken from the cache in "
+        f"{time.perf_counter() - began:.1f} s"
+    )
     advice = list(own_results(report.suite_board)) if report.suite_board else []
-    advice += [text for row in rows for text in remarks(row, submission_file(path, row.row), suite)] if suite else []
+    advice += (
+        [text for row in rows for text in remarks(row, submission_file(path, row.row), suite)]
+        if suite
+        else []
+    )
     if (further := log.further_metrics) and suite and suite.published:
         command = f"cfreg score --suite {suite.name} {path} --metrics {','.join(further)}"
         advice.append(f"To measure the published rows too, run {command}")
@@ -227,21 +271,31 @@ def preview(request: Request) -> str:
             outcome = engine.history.outcomes.get(id)
             owner = "" if id.kind == "score" else engine.history.steps[id].owner
             counts[trial.goal.name, id.kind, owner, bool(outcome and outcome.cached)] += 1
-        problems |= {f"{one.problem.status}: {one.problem.message}" for one in plan.series if one.problem}
+        problems |= {
+            f"{one.problem.status}: {one.problem.message}" for one in plan.series if one.problem
+        }
     groups = dict.fromkeys(key[:3] for key in counts)
     rows = [[*group, str(counts[*group, False]), str(counts[*group, True])] for group in groups]
     return "\n".join(
-        [plain_table(["task", "step", "plugin", "to run", "cached"], rows), _estimate(engine), *sorted(problems)]
+        [
+            plain_table(["task", "step", "plugin", "to run", "cached"], rows),
+            _estimate(engine),
+            *sorted(problems),
+        ]
     )
 
 
 def request_for_submissions(
     files: Mapping[str, Path], suite: str, tier: str, settings: Mapping[str, Any], **options: Any
 ) -> Request:
-    """The request that imports each submission as a row of a run on its suite. No code that one names is run.
+    """The request that imports each submission as a row of a run on its suite. No code that one
+    names is run.
 
-    `files` has the submissions by the names of their rows, and `options` are those of `new_request`.
+    `files` has the submissions by the names of their rows, and `options` are those of
+    `new_request`.
     """
     given = {name: value for name, value in settings.items() if value is not None}
     imports = {row: str(file) for row, file in files.items()}
-    return check_request(resolve_config(None, given | {"suite": suite, "tier": tier, "imports": imports}), **options)
+    return check_request(
+        resolve_config(None, given | {"suite": suite, "tier": tier, "imports": imports}), **options
+    )

@@ -26,7 +26,13 @@ from cfreg.commands.explanation import (
     likeliest,
     picture_of,
 )
-from cfreg.commands.task import PreparedTask, apart_from_caller, default_goal, names_a_target, without_input
+from cfreg.commands.task import (
+    PreparedTask,
+    apart_from_caller,
+    default_goal,
+    names_a_target,
+    without_input,
+)
 from cfreg.data.dataset import Arrays, DataSettings, Pixels, listed
 from cfreg.data.images import as_bytes, as_image, read_header, read_image
 from cfreg.engine.engine import Engine
@@ -47,7 +53,11 @@ COUNTERFACTUAL = StepId("counterfactual")
 
 
 def with_judges(request: Request) -> Request:
-    offers = [offer for offer in request.registry.of_kind("metric") if getattr(offer.spec, "role", "") == "confirmed"]
+    offers = [
+        offer
+        for offer in request.registry.of_kind("metric")
+        if getattr(offer.spec, "role", "") == "confirmed"
+    ]
     judges = {offer.name: installed(offer) for offer in offers[:1]}
     return replace(request, plugins={**judges, **request.plugins})
 
@@ -76,16 +86,26 @@ class Judges:
     def _doubt(self, engine: Engine) -> str:
         """Train and test them, and say why they cannot be trusted, if so."""
         if self._metric is None:
-            return "none are installed" if self._task.has_data else "they learn from data, and none was given"
+            return (
+                "none are installed"
+                if self._task.has_data
+                else "they learn from data, and none was given"
+            )
         if problem := self._plan.problem(self._metric):
             return problem.message
         test = plan_judge_test(self._plan, self._metric)
         engine.run(self._task.steps(self._plan, [test]))
-        self._outcomes = {id: engine.history.outcomes[id] for id in self._plan.trained(self._metric).values()}
+        self._outcomes = {
+            id: engine.history.outcomes[id] for id in self._plan.trained(self._metric).values()
+        }
         real = engine.history.output(test)
         if real is None:
             return engine.history.outcomes[test].message
-        return "" if real.arrays()["scores"].mean() >= WEAK_JUDGES else "they doubt even real images of the target"
+        return (
+            ""
+            if real.arrays()["scores"].mean() >= WEAK_JUDGES
+            else "they doubt even real images of the target"
+        )
 
     def verdict(self, counterfactual: Pixels) -> float | None:
         """The share of them that see the target in it; None if they cannot be trusted."""
@@ -100,10 +120,13 @@ class Judges:
         arrays: Arrays = {"images": counterfactual[None], "labels": zero, "ids": zero}
         facts = FactualFacts(ids=[0], seed=self._plan.trial.seed_for("rows"))
         step = plan_judging(self._plan, self._metric, COUNTERFACTUAL)
-        # The caller's images stay out of the cache, unless a cluster's workers must read them there.
+        # The caller's images stay out of the cache, unless a cluster's workers must read them
+        # there.
         with self._task.engine(read_only=not self._task.request.scheduler) as engine:
             engine.history.outcomes.update(self._outcomes.items())
-            stored = engine.resources.store.put_arrays("factuals", digest(COUNTERFACTUAL.kind), arrays, facts)
+            stored = engine.resources.store.put_arrays(
+                "factuals", digest(COUNTERFACTUAL.kind), arrays, facts
+            )
             engine.history.give(COUNTERFACTUAL, stored)
             engine.run([self._plan.steps[step]])
             return float(engine.history.required(step).arrays()["scores"].item())
@@ -149,7 +172,8 @@ class LoadedExplainer:
             plan = self._task.plan(self._task.trial.goal.target)
             if problem := plan.problem(self._explainer):
                 raise _error_of(problem)
-            # The plugin gets a copy of its own, so nothing that it does can sway what is called valid.
+            # The plugin gets a copy of its own, so nothing that it does can sway what is called
+            # valid.
             self._classifier = self._task.classifier_context().classifier()
             if self._default_target is not None:
                 self._aimed_at(self._default_target)
@@ -167,26 +191,38 @@ class LoadedExplainer:
         if not task.has_data:
             return self._index(self._settings.target) if is_named else None
         has_its_own = len(self.classes) > 2 and default_goal(self._settings, task.request.data)
-        return task.trial.goal.target if is_named or (has_its_own and self._settings.target is None) else None
+        return (
+            task.trial.goal.target
+            if is_named or (has_its_own and self._settings.target is None)
+            else None
+        )
 
     def _index(self, target: object) -> int:
         if isinstance(target, torch.Tensor | np.ndarray) and math.prod(target.shape) == 1:
             target = target.item()
         if isinstance(target, bool) or not isinstance(target, str | int | np.integer):
-            raise UsageError(f"the target is the name or the index of one class, and not {type(target).__name__}")
+            raise UsageError(
+                f"the target is the name or the index of one class, and not {type(target).__name__}"
+            )
         try:
             return class_index(str(target), self.classes, "the target")
         except UsageError:
-            raise UsageError(f"the target {str(target)!r} is none of the classes: {listed(self.classes)}") from None
+            raise UsageError(
+                f"the target {str(target)!r} is none of the classes: {listed(self.classes)}"
+            ) from None
 
     def _refuse_without_data(self) -> NoReturn:
-        raise UsageError(f"{self._name} learns from data, and none was given; name it with --data, or data= in Python")
+        raise UsageError(
+            f"{self._name} learns from data, and none was given; name it with --data, or data= in "
+            "Python"
+        )
 
     def _train(self, steps: Sequence[Step], engine: Engine) -> None:
         engine.run(steps)
         for step in steps:
             outcome = engine.history.outcomes[step.id]
-            # Only running tells whether a plugin reads the data: one that loads a pretrained model does not.
+            # Only running tells whether a plugin reads the data: one that loads a pretrained model
+            # does not.
             if not self._task.has_data and "task.train is not available" in outcome.reason:
                 self._refuse_without_data()
             if outcome.status != "ok":
@@ -194,7 +230,11 @@ class LoadedExplainer:
 
     def _pretrain(self, plan: Plan) -> None:
         """Train what is the same for all targets."""
-        ids = [id for id in plan.trained(self._explainer).values() if isinstance(plan.steps[id].action, Pretrain)]
+        ids = [
+            id
+            for id in plan.trained(self._explainer).values()
+            if isinstance(plan.steps[id].action, Pretrain)
+        ]
         with self._task.engine(workers=True) as engine:
             self._train(self._task.steps(plan, ids), engine)
 
@@ -206,10 +246,15 @@ class LoadedExplainer:
             self._train(training, engine)
             context = task.context(without_input(explaining, "factuals"), engine)
         with self._blaming_the_plugin(), recorder.watching():
-            for one in self._explainer.with_all_used():  # an edit since this process imported it must count
+            # An edit since this process imported it must count.
+            for one in self._explainer.with_all_used():
                 if one.offer.distribution:
                     recorder.runs_module(one.offer.module, is_plugin=True)
-            plugin = plugin_of(context) if task.has_data else plugin_of(context, train=self._refuse_without_data)
+            plugin = (
+                plugin_of(context)
+                if task.has_data
+                else plugin_of(context, train=self._refuse_without_data)
+            )
         _ = plugin.task.classifier  # built now, while the user's files are where they were
         return plugin, Judges(task, plan)
 
@@ -232,11 +277,18 @@ class LoadedExplainer:
         return dict(zip(self.classes, row, strict=True))
 
     def _counterfactual(self, plugin: Any, pixels: Pixels) -> Pixels | None:
-        """Alone in its batch, and with a seed from its pixels, an image has one answer whatever came with it."""
+        """Alone in its batch, and with a seed from its pixels, an image has one answer whatever
+        came with it.
+        """
         identity = int(hashlib.sha256(pixels.tobytes()).hexdigest()[:15], 16)
-        seed, batch = derive_seed(self._task.trial.seed_for("rows"), identity), self._batch_of(pixels)
+        seed, batch = (
+            derive_seed(self._task.trial.seed_for("rows"), identity),
+            self._batch_of(pixels),
+        )
         with known_state(seed, self._settings.threads), self._blaming_the_plugin():
-            (made,) = checked_images(plugin.explain(batch.clone(), [seed]), batch, "explain").numpy()
+            (made,) = checked_images(
+                plugin.explain(batch.clone(), [seed]), batch, "explain"
+            ).numpy()
         return as_bytes(made) if np.isfinite(made).all() else None
 
     def _verdict(self, judges: Judges, counterfactual: Pixels) -> float | None:
@@ -248,27 +300,43 @@ class LoadedExplainer:
         own = self.classes.index(likeliest(before))
         target = 1 - own if target is None else target
         name = self.classes[target]
-        unanswered = Explanation(image.pixels, None, before, dict.fromkeys(before, math.nan), name, image.file)
+        unanswered = Explanation(
+            image.pixels, None, before, dict.fromkeys(before, math.nan), name, image.file
+        )
         if own == target:
-            runner_up = likeliest({other: chance for other, chance in before.items() if other != name})
-            reason = f"The classifier assigns it to {name} already; name another target, such as {runner_up}."
+            runner_up = likeliest(
+                {other: chance for other, chance in before.items() if other != name}
+            )
+            reason = (
+                f"The classifier assigns it to {name} already; name another target, such as "
+                f"{runner_up}."
+            )
             return replace(unanswered, reason=reason)
         plugin, judges = self._aimed_at(target)
         made = self._counterfactual(plugin, image.pixels)
         if made is None:
-            return replace(unanswered, reason=f"{self._name} found no counterfactual for the target {name}.")
+            return replace(
+                unanswered, reason=f"{self._name} found no counterfactual for the target {name}."
+            )
         verdict = DeferredJudgement(partial(self._verdict, judges, made), judges.are_trained)
         # The probabilities are those of the bytes that are handed back, after rounding.
-        return replace(unanswered, counterfactual=made, after=self._probabilities(made), _verdict=verdict)
+        return replace(
+            unanswered, counterfactual=made, after=self._probabilities(made), _verdict=verdict
+        )
 
     def __call__(self, images: Any, target: str | int | None = None) -> Any:
-        """An explanation of a tensor, an array, a PIL image or a file; a list of them for a batch, a list or a folder.
+        """An explanation of a tensor, an array, a PIL image or a file; a list of them for a batch,
+        a list or a folder.
 
-        `target` is a class's name or index. By default it is the one given at loading, or of two classes the other.
+        `target` is a class's name or index. By default it is the one given at loading, or of two
+        classes the other.
         """
         index = self._default_target if target is None else self._index(target)
         if index is None and len(self.classes) > 2:
-            raise UsageError(f"name one target, the class that the counterfactual should reach: {listed(self.classes)}")
+            raise UsageError(
+                "name one target, the class that the counterfactual should reach: "
+                f"{listed(self.classes)}"
+            )
         with apart_from_caller(self._settings.threads):
             given = list(given_images(images, self._task.trial.data.shape, self._settings))
             explanations = [self._explain(image, index) for image in given]
@@ -308,7 +376,9 @@ def _original(file: Path, shape: Sequence[int], settings: DataSettings) -> Pixel
     return read_image(file, channels, [round(side * zoom) for side in size], settings)
 
 
-def explain_files(request: Request, paths: Sequence[Path], folder: Path, ask_judges: bool) -> Iterator[Explained]:
+def explain_files(
+    request: Request, paths: Sequence[Path], folder: Path, ask_judges: bool
+) -> Iterator[Explained]:
     files, out = checked_files(paths), OutputFolder(folder)
     explanations: list[Explanation] = LoadedExplainer(request)(files)
     (method,) = request.plugins
@@ -320,6 +390,8 @@ def explain_files(request: Request, paths: Sequence[Path], folder: Path, ask_jud
             original = _original(file, explanation.image.shape, request.config.run)
             pictures = [as_image(explanation.counterfactual), picture_of(explanation, original)]
         names = [f"{name}{ending}" for ending in ENDINGS]
-        aside = out.write(dict.fromkeys(names) | dict(zip(names, map(as_png, pictures), strict=False)))
+        aside = out.write(
+            dict.fromkeys(names) | dict(zip(names, map(as_png, pictures), strict=False))
+        )
         moved = aside and next(aside / name for name in names if (aside / name).exists())
         yield Explained(explanation, folder / f"{name}{ENDINGS[1]}" if pictures else None, moved)

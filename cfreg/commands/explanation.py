@@ -16,7 +16,15 @@ from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 
 from cfreg.data.dataset import DataSettings, Pixels
-from cfreg.data.images import SUFFIXES, as_image, pixels_of, read_header, read_image, resized, to_bytes
+from cfreg.data.images import (
+    SUFFIXES,
+    as_image,
+    pixels_of,
+    read_header,
+    read_image,
+    resized,
+    to_bytes,
+)
 from cfreg.errors import UsageError
 from cfreg.files import user_path
 from cfreg.steps.actions import Shape
@@ -39,14 +47,19 @@ def _image_files(path: Path) -> list[Path]:
     """The images in a folder, or else the path itself."""
     if not path.is_dir():
         return [path]
-    found = sorted(file for file in path.iterdir() if file.suffix.lower() in SUFFIXES and file.name[0] != ".")
+    found = sorted(
+        file for file in path.iterdir() if file.suffix.lower() in SUFFIXES and file.name[0] != "."
+    )
     if not found:
         raise UsageError(f"{path} holds no image files; folders inside it are not searched")
     return found
 
 
 def checked_files(paths: Iterable[Path]) -> list[Path]:
-    """The images at these paths. A look at their headers finds a slip before anything is trained."""
+    """The images at these paths.
+
+    A look at their headers finds a slip before anything is trained.
+    """
     files = [file for path in paths for file in _image_files(path)]
     for file in files:
         read_header(file)
@@ -67,13 +80,19 @@ def _channels_first(values: NDArray[Any], channels: int, is_tensor: bool) -> NDA
     values = values[None] if values.ndim == 2 else values
     if values.ndim == 3 and values.shape[2] <= MOST_CHANNELS < min(values.shape[:2]):
         if is_tensor:
-            raise UsageError(f"{has}, which is [H, W, C]; a tensor has its channels first, so use .permute(2, 0, 1)")
+            raise UsageError(
+                f"{has}, which is [H, W, C]; a tensor has its channels first, so use .permute(2, "
+                "0, 1)"
+            )
         values = values.transpose(2, 0, 1)
     if values.ndim != 3 or min(values.shape[1:]) <= MOST_CHANNELS:
         raise UsageError(f"{has}; one image is [C, H, W], and a batch is [N, C, H, W]")
     if len(values) != channels:
         advice = "; a batch of grey images is [N, 1, H, W]" if channels == 1 else ""
-        raise UsageError(f"{has}, so its channels number {len(values)}, but the classifier takes {channels}{advice}")
+        raise UsageError(
+            f"{has}, so its channels number {len(values)}, but the classifier takes "
+            f"{channels}{advice}"
+        )
     return values
 
 
@@ -81,7 +100,9 @@ def _in_bytes(values: NDArray[Any], settings: DataSettings) -> Pixels:
     if values.dtype == np.uint8:
         return values
     if values.dtype.kind not in "fiu" or (values.dtype.kind != "f" and not settings.pixel_range):
-        raise UsageError(f"the image's type is {values.dtype}; give uint8 from 0 to 255, or floats from 0 to 1")
+        raise UsageError(
+            f"the image's type is {values.dtype}; give uint8 from 0 to 255, or floats from 0 to 1"
+        )
     if not np.isfinite(values).all():
         raise UsageError("the image holds values that are NaN or infinite")
     low, high = float(values.min()), float(values.max())
@@ -90,7 +111,9 @@ def _in_bytes(values: NDArray[Any], settings: DataSettings) -> Pixels:
     if settings.pixel_range:
         black, white = settings.pixel_range
         if in_unit_range and white - black > MOST_NORMALISED:
-            raise UsageError(f"{has}, but pixel_range puts black at {black:g} and white at {white:g}")
+            raise UsageError(
+                f"{has}, but pixel_range puts black at {black:g} and white at {white:g}"
+            )
         return to_bytes(values, black, white)
     if in_unit_range:
         return to_bytes(values, 0, 1)
@@ -108,7 +131,8 @@ def _from_array(given: NDArray[Any] | torch.Tensor, shape: Shape, settings: Data
     else:
         values = np.asarray(given)
     pixels = _in_bytes(_channels_first(values, shape[0], isinstance(given, torch.Tensor)), settings)
-    if pixels.shape == shape:  # it is the classifier's input already, and must not be cropped a second time
+    # It is the classifier's input already, and must not be cropped a second time.
+    if pixels.shape == shape:
         return pixels.copy()
     image = as_image(pixels)
     return resized(image, shape[0], shape[1:], settings, "the image")
@@ -128,7 +152,9 @@ def given_images(given: object, shape: Shape, settings: DataSettings) -> Iterato
         for item in given:
             yield from given_images(item, shape, settings)
     else:
-        raise UsageError(f"an image is a tensor, an array, a PIL image or a path, and not {type(given).__name__}")
+        raise UsageError(
+            f"an image is a tensor, an array, a PIL image or a path, and not {type(given).__name__}"
+        )
 
 
 @dataclass(frozen=True)
@@ -162,7 +188,9 @@ class Explanation:
 
     @cached_property
     def confirmed(self) -> float | None:
-        """The share of the judges that see the target in the counterfactual; None if there are no sound judges."""
+        """The share of the judges that see the target in the counterfactual; None if there are no
+        sound judges.
+        """
         return self._verdict.ask()
 
     def __getstate__(self) -> dict[str, Any]:
@@ -185,7 +213,10 @@ class Explanation:
         said = f"{self.confirmed:.0%} of the judges see {self.target} in it."
         if self.confirmed >= 0.5:
             return f"Confirmed: {said}"
-        return f"Warning: {said} It may only fool your network, or show a shortcut that your network takes."
+        return (
+            f"Warning: {said} It may only fool your network, or show a shortcut that your network "
+            "takes."
+        )
 
     def __repr__(self) -> str:
         states = [self.before] if self.counterfactual is None else [self.before, self.after]
@@ -201,7 +232,10 @@ def picture_of(explanation: Explanation, original: Pixels | None = None) -> Imag
     height, width = explanation.image.shape[1:]
     titles = [
         "\n".join([title, *explanation._probabilities(of)])
-        for title, of in ((f"input, {height}×{width}", explanation.before), ("counterfactual", explanation.after))
+        for title, of in (
+            (f"input, {height}×{width}", explanation.before),
+            ("counterfactual", explanation.after),
+        )
     ]
     return _comparison_picture(
         original, explanation.image, explanation.counterfactual, titles, explanation._judgement()
@@ -228,7 +262,9 @@ def _change_panel(image: Pixels, counterfactual: Pixels) -> tuple[str, Pixels]:
 
 def _font(size: int) -> ImageFont.FreeTypeFont:
     """Pillow's own font has little beyond ASCII, and class names are in any language."""
-    file = metadata.distribution("matplotlib").locate_file("matplotlib/mpl-data/fonts/ttf/DejaVuSans.ttf")
+    file = metadata.distribution("matplotlib").locate_file(
+        "matplotlib/mpl-data/fonts/ttf/DejaVuSans.ttf"
+    )
     return ImageFont.truetype(str(file), size)
 
 
@@ -246,12 +282,20 @@ def _wrapped(text: str, font: ImageFont.FreeTypeFont, width: int) -> list[str]:
 
 
 def _comparison_picture(
-    original: Pixels | None, image: Pixels, counterfactual: Pixels | None, titles: Sequence[str], verdict: str
+    original: Pixels | None,
+    image: Pixels,
+    counterfactual: Pixels | None,
+    titles: Sequence[str],
+    verdict: str,
 ) -> Image.Image:
-    """`original` is the input at its file's resolution, and `image` what the classifier saw. No panel is smaller."""
+    """`original` is the input at its file's resolution, and `image` what the classifier saw.
+
+    No panel is smaller.
+    """
     panels = [(titles[0], image)]
     if original is not None and original.shape != image.shape:
-        panels.insert(0, ("original", original))  # beside it alone, the lower resolution would pass for a change
+        # Beside it alone, the lower resolution would pass for a change.
+        panels.insert(0, ("original", original))
     if counterfactual is not None:
         panels += [(titles[1], counterfactual), _change_panel(image, counterfactual)]
     height, width = panels[0][1].shape[1:]
@@ -273,6 +317,8 @@ def _comparison_picture(
     for place, (_, pixels) in enumerate(panels):
         left = gap + place * (width + gap)
         write(headings[place], left, gap // 2)
-        picture.paste(as_image(pixels).resize((width, height), Image.Resampling.NEAREST), (left, top))
+        picture.paste(
+            as_image(pixels).resize((width, height), Image.Resampling.NEAREST), (left, top)
+        )
     write(footer, gap, top + height + gap // 2)
     return picture

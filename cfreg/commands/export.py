@@ -19,7 +19,12 @@ from cfreg.run.trials import Trial
 from cfreg.steps.actions import MakePortable, PortableFacts
 from cfreg.stored.exchange import TaskQuestions, make_questions
 
-EXPORT_SETTINGS: dict[str, Any] = {"explainers": "none", "metrics": "none", "imports": {}, "sweep": {}}
+EXPORT_SETTINGS: dict[str, Any] = {
+    "explainers": "none",
+    "metrics": "none",
+    "imports": {},
+    "sweep": {},
+}
 """What an export fixes, whatever a config file says."""
 
 
@@ -30,7 +35,12 @@ def _write_arrays(questions: TaskQuestions, engine: Engine, folder: Path) -> Non
     data = engine.history.required(trial.data_id).arrays()
     kept = np.isin(data["train_labels"], trial.goal.keep)
     labels = np.searchsorted(trial.goal.keep, data["train_labels"][kept])
-    np.savez(folder / "train.npz", images=data["train_images"][kept], labels=labels, classes=trial.data.classes)
+    np.savez(
+        folder / "train.npz",
+        images=data["train_images"][kept],
+        labels=labels,
+        classes=trial.data.classes,
+    )
 
 
 def _write_image_files(questions: TaskQuestions, folder: Path) -> None:
@@ -41,7 +51,10 @@ def _write_image_files(questions: TaskQuestions, folder: Path) -> None:
         image.save(folder / "images" / f"{id}.png")
     target = questions.plan.trial.goal.target
     with (folder / "inputs.csv").open("w", newline="") as file:
-        rows = [(f"images/{id}.png", target, seed) for id, seed in zip(questions.ids, questions.seeds, strict=True)]
+        rows = [
+            (f"images/{id}.png", target, seed)
+            for id, seed in zip(questions.ids, questions.seeds, strict=True)
+        ]
         csv.writer(file).writerows([("file", "target", "seed"), *rows])
 
 
@@ -51,14 +64,18 @@ def _write_classifier(trial: Trial, engine: Engine, folder: Path) -> None:
     engine.run([step])
     program = engine.history.required(step.id)
     if problem := program.facts(PortableFacts).problem:
-        note = f"note: no classifier.pt2 is written, for torch.export cannot trace the network: {problem}"
+        note = (
+            "note: no classifier.pt2 is written, for torch.export cannot trace the network: "
+            f"{problem}"
+        )
         engine.say(note)
     for name, content in program.arrays().items():
         (folder / name).write_bytes(content.tobytes())
 
 
 def _task_folder(request: Request, questions: TaskQuestions) -> str:
-    if request.config.run.cues:  # neither a folder's name nor its place among the others tells its cue
+    # Neither a folder's name nor its place among the others tells its cue.
+    if request.config.run.cues:
         return f"task-{questions.tag}"
     return questions.plan.trial.goal.name if request.frozen else ""
 
@@ -73,7 +90,9 @@ def run_export(request: Request, folder: Path) -> int:
         tasks = [make_questions(plan, engine) for plan in plans]
         for outcome in engine.history.outcomes.values():
             if outcome.status == "failed":
-                raise RunError(f"{outcome.message}; leave that perturbation out with --perturbations")
+                raise RunError(
+                    f"{outcome.message}; leave that perturbation out with --perturbations"
+                )
         with filling(folder) as draft:
             for questions in sorted(tasks, key=lambda questions: questions.tag):
                 trial = questions.plan.trial

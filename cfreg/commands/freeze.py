@@ -26,8 +26,16 @@ from cfreg.steps.actions import FactualFacts
 from cfreg.suites.submission import MOST_VALUES
 from cfreg.suites.suite import MANIFEST, FrozenFile, SuiteManifest, suite_of
 
-FREEZE_SETTINGS: dict[str, Any] = {"explainers": "none", "imports": {}, "sweep": {}, "clip": True, "repeats": 1}
-"""What freezing fixes, whatever a config file says. A suite's images have 8 bits, so they must be clipped."""
+FREEZE_SETTINGS: dict[str, Any] = {
+    "explainers": "none",
+    "imports": {},
+    "sweep": {},
+    "clip": True,
+    "repeats": 1,
+}
+"""What freezing fixes, whatever a config file says. A suite's images have 8 bits, so they must be
+clipped.
+"""
 
 
 def _check(request: Request, folder: Path) -> None:
@@ -36,11 +44,14 @@ def _check(request: Request, folder: Path) -> None:
     if suite := suite_of(request):
         raise UsageError(f"{suite.name} is frozen already")
     if any(goal.nearest for goal in request.goals):
-        raise UsageError("a suite names its source classes, so it does not go with --source nearest:K")
+        raise UsageError(
+            "a suite names its source classes, so it does not go with --source nearest:K"
+        )
     functions = [settings.classifier or "", settings.train or ""]
     if any(".py:" in function or redacted(function) != function for function in functions):
         raise UsageError(
-            "others lack your files, so give --classifier and --train as module:name of the suite's package"
+            "others lack your files, so give --classifier and --train as module:name of the "
+            "suite's package"
         )
 
 
@@ -62,7 +73,9 @@ def _without_rows(plan: Plan) -> Plan:
     """Plans the steps that all explainers share."""
     for plugin in (*plan.of_kind("cue"), *plan.of_kind("perturbation"), *plan.of_kind("metric")):
         if reason := _why_not_frozen(plugin, plan):
-            raise UsageError(f"{plugin.name} cannot be frozen: {reason}; leave it out with --{plugin.spec.kind}s")
+            raise UsageError(
+                f"{plugin.name} cannot be frozen: {reason}; leave it out with --{plugin.spec.kind}s"
+            )
         plan.trained(plugin)
     for perturbation in plan.of_kind("perturbation"):
         if perturbation.site == "input":
@@ -87,23 +100,36 @@ class _Writer:
             content = apply_key(content, self._key, nonce)
         name = self._names.setdefault(content, f"{step.replace('/', '-')}.{suffix}")
         (self._folder / name).write_bytes(content)
-        return FrozenFile(name=name, checksum=file_digest(self._folder / name), meta=meta, nonce=nonce)
+        return FrozenFile(
+            name=name, checksum=file_digest(self._folder / name), meta=meta, nonce=nonce
+        )
 
     def add_task(self, plan: Plan) -> None:
         trial, manifest = plan.trial, self._manifest
         for id in (trial.classifier_id, trial.factuals_id, *plan.steps):
             entry = self._history.required(id)
-            holds_images = any(array.shape[1:] == trial.data.shape for array in entry.arrays().values())
+            holds_images = any(
+                array.shape[1:] == trial.data.shape for array in entry.arrays().values()
+            )
             if id.kind in ("factuals", "real-targets"):
                 manifest.picks[str(id)] = entry.facts(FactualFacts)
-            elif id.kind in ("pretrain", "fit") and holds_images and plan.steps[id].inputs["data"] == trial.data_id:
+            elif (
+                id.kind in ("pretrain", "fit")
+                and holds_images
+                and plan.steps[id].inputs["data"] == trial.data_id
+            ):
                 manifest.remade[str(id)] = content_digest(entry.arrays())
             elif id.kind in ("classifier", "change", "pretrain", "fit"):
-                manifest.weights[str(id)] = self._file(str(id), entry.path.read_bytes(), dict(entry.meta))
+                manifest.weights[str(id)] = self._file(
+                    str(id), entry.path.read_bytes(), dict(entry.meta)
+                )
         factuals = self._history.required(trial.factuals_id).arrays()["images"]
         for perturbation in plan.of_kind("perturbation"):
             if perturbation.site == "input":
-                blocks = [self._history.required(id).arrays()["images"] for id in plan.perturbed(perturbation)]
+                blocks = [
+                    self._history.required(id).arrays()["images"]
+                    for id in plan.perturbed(perturbation)
+                ]
                 offsets = as_bytes(np.concatenate(blocks)) - factuals[:, None, None]
                 name = f"{trial.name}/{perturbation.name}"
                 manifest.offsets[name] = self._file(name, save({"offsets": offsets}), {})
@@ -121,15 +147,24 @@ class _Writer:
 
 
 def _protocol(log: RunLog, request: Request) -> RunLog:
-    """Without what only describes this one run, such as the path of weights that the suite now holds."""
+    """Without what only describes this one run, such as the path of weights that the suite now
+    holds.
+    """
     names = {
-        f"{kind}s": [n for n, one in log.plugins.items() if one.kind == kind] for kind in ("perturbation", "metric")
+        f"{kind}s": [n for n, one in log.plugins.items() if one.kind == kind]
+        for kind in ("perturbation", "metric")
     }
-    settings = log.settings | names | {"weights": None, "weights_key": None, "workers": None, "timeout": None}
+    settings = (
+        log.settings
+        | names
+        | {"weights": None, "weights_key": None, "workers": None, "timeout": None}
+    )
     if any(name.endswith(".txt") for name in request.config.run.classes):  # others lack that file
         settings["classes"] = list(request.data.settings.classes)
     plugins = {name: one for name, one in log.plugins.items() if one.kind != "cue"}
-    for name, cue in ((one.plugin or name, one) for name, one in log.plugins.items() if one.kind == "cue"):
+    for name, cue in (
+        (one.plugin or name, one) for name, one in log.plugins.items() if one.kind == "cue"
+    ):
         plugins[cue_label(name)] = cue.model_copy(update={"plugin": name})
     of_this_run: dict[str, Any] = {"plugin_settings": {}, "notes": [], "steps": {}}
     return log.model_copy(update={"settings": settings, "plugins": plugins, **of_this_run})
@@ -143,8 +178,8 @@ def run_freeze(request: Request, folder: Path) -> str:
         plans = list(map(_without_rows, empty_plans(prepared, request, engine)))
         if (values := sum(_input_values(plan) for plan in plans)) > MOST_VALUES:
             raise UsageError(
-                f"its inputs would have {values:,} pixel values, and a submission holds at most {MOST_VALUES:,}; "
-                "lower --factuals or --size, or take fewer levels"
+                f"its inputs would have {values:,} pixel values, and a submission holds at most "
+                f"{MOST_VALUES:,}; lower --factuals or --size, or take fewer levels"
             )
         log, scores = measure(request, plans, engine, began)
         for id in (id for plan in plans for id in plan.steps):
@@ -157,7 +192,9 @@ def run_freeze(request: Request, folder: Path) -> str:
             real_scores={name: array.ravel().tolist() for name, array in scores.items()},
         )
         with filling(folder) as draft:
-            writer = _Writer(manifest, engine.history, draft, key="" if request.data.public else key_of(data))
+            writer = _Writer(
+                manifest, engine.history, draft, key="" if request.data.public else key_of(data)
+            )
             for plan in plans:
                 writer.add_task(plan)
             if prepared.planting:

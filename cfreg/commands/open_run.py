@@ -61,7 +61,10 @@ class FolderImages:
             if (known := files.get(str(id))) is None:
                 return None
             if (entry := open_evidence(folder, str(id), known)) is None and known.nonce:
-                raise UsageError(f"{id.explainer} answered with private training images; open the run with data=PATH")
+                raise UsageError(
+                    f"{id.explainer} answered with private training images; open the run with "
+                    "data=PATH"
+                )
             return entry
 
         return output
@@ -82,7 +85,10 @@ class FolderImages:
             has_task = any((one.name, one.data) == (task.name, task.data) for one in log.tasks)
             if has_task and (folder / INDEX).is_file():
                 source = self._source(folder, log)
-                return [TrialImages(source, log, task.name, repeat).labels() for repeat in range(len(task.repeats))]
+                return [
+                    TrialImages(source, log, task.name, repeat).labels()
+                    for repeat in range(len(task.repeats))
+                ]
         return [None] * len(task.repeats)
 
 
@@ -91,9 +97,13 @@ class _NoSuiteError(UsageError):
 
 
 class BoardImages:
-    """A submission's images may be stored as differences from the suite's inputs, so they need its data."""
+    """A submission's images may be stored as differences from the suite's inputs, so they need its
+    data.
+    """
 
-    def __init__(self, suite: Suite, board: RunLog, files: Sequence[Path], data: str | PathLike[str] | None) -> None:
+    def __init__(
+        self, suite: Suite, board: RunLog, files: Sequence[Path], data: str | PathLike[str] | None
+    ) -> None:
         self._suite, self._board, self._data = suite, board, data
         self._files = [file.absolute() for file in files]
         self._sources: dict[str, ReadOutput] = {}
@@ -101,19 +111,27 @@ class BoardImages:
     @cached_property
     def files(self) -> dict[str, Path]:
         """Each row's submission. Of several with the same images, the first is the row's."""
-        return {self._board.submissions[read_submission(file).images_digest]: file for file in reversed(self._files)}
+        return {
+            self._board.submissions[read_submission(file).images_digest]: file
+            for file in reversed(self._files)
+        }
 
     def _tier(self, row: str) -> str:
         return "small" if self._board.tasks[0].explainers[row].only_first else "full"
 
     def _imported(self, rows: Sequence[str], with_verdicts: bool = False) -> ReadOutput:
-        """The rows must be of one tier. A label is no name for a plugin, so they are imported under numbers."""
+        """The rows must be of one tier.
+
+        A label is no name for a plugin, so they are imported under numbers.
+        """
         names = {row: f"submitted-{number}" for number, row in enumerate(rows)}
         files = {name: self.files[row] for row, name in names.items()}
         settings = {"workers": 0, "device": "cpu", "data": self._data and Path(self._data)}
         with ExitStack() as stack:
             try:
-                request = request_for_submissions(files, self._suite.name, self._tier(rows[0]), settings, quiet=True)
+                request = request_for_submissions(
+                    files, self._suite.name, self._tier(rows[0]), settings, quiet=True
+                )
                 engine = stack.enter_context(open_engine(request))
                 plans = plan_run(request, engine)
             except UsageError as error:
@@ -123,9 +141,13 @@ class BoardImages:
                 take_answers(plans[0].plugins[name], tasks, engine)
             for plan in plans if with_verdicts else ():
                 verdicts = (id for id in plan.steps if id.kind == "validate")
-                shown = [id for id in verdicts if site_of(self._board, id.plugin) in ("none", "input")]
+                shown = [
+                    id for id in verdicts if site_of(self._board, id.plugin) in ("none", "input")
+                ]
                 engine.run(plan.needed_for(shown))
-        return lambda id: engine.history.output(replace(id, explainer=names.get(id.explainer, id.explainer)))
+        return lambda id: engine.history.output(
+            replace(id, explainer=names.get(id.explainer, id.explainer))
+        )
 
     def of_row(self, row: str, task: str, repeat: int) -> TrialImages:
         if row not in self._sources:
@@ -144,18 +166,27 @@ class BoardImages:
         return lambda id: sources[self._tier(id.explainer) if id.explainer else min(sources)](id)
 
     def with_pictures(self, report: Report) -> Report:
-        """A page is made to be passed on, so it shows private images only to one who has named their data."""
-        reason = "The data of this suite is private. To show its images here, make the page with --data."
+        """A page is made to be passed on, so it shows private images only to one who has named
+        their data.
+        """
+        reason = (
+            "The data of this suite is private. To show its images here, make the page with --data."
+        )
         if self._suite.is_public or self._data:
             try:
                 source = self._of_all_rows()
-                return report.with_samples(pick_samples(report.log, source) | pick_cases(report.boards, source))
+                return report.with_samples(
+                    pick_samples(report.log, source) | pick_cases(report.boards, source)
+                )
             except _NoSuiteError as error:
                 if self._data:
                     raise
                 # The cause may name a folder, so it stays off the page.
                 print(printable(f"note: there are no pictures, because {error}"), file=sys.stderr)
-                reason = "They need the suite's data and plugins, which were not at hand where this page was made."
+                reason = (
+                    "They need the suite's data and plugins, which were not at hand where this "
+                    "page was made."
+                )
         report = copy(report)
         report.why_no_pictures = reason
         return report
@@ -209,10 +240,16 @@ def _one_of(kind: str, given: Any, choices: Sequence[Any]) -> Any:
 
 
 class Run:
-    """The results of a run. `bench`, `score` and `load_run` make one; printing it shows the leaderboard."""
+    """The results of a run.
+
+    `bench`, `score` and `load_run` make one; printing it shows the leaderboard.
+    """
 
     def __init__(
-        self, reports: Report | dict[str, Report], path: Path | None = None, images: StoredImages | None = None
+        self,
+        reports: Report | dict[str, Report],
+        path: Path | None = None,
+        images: StoredImages | None = None,
     ) -> None:
         self._reports = reports if isinstance(reports, dict) else {"": reports}
         self._images = images or FolderImages([path] if path else [])
@@ -252,15 +289,20 @@ class Run:
     def per_image(self) -> list[dict[str, Any]]:
         """Every score of every factual, as rows for `pandas.DataFrame`.
 
-        A row has `task`, `repeat`, `explainer`, `perturbation`, `level`, `metric`, `image`, `source`, `target`, `draw`
-        and `value`. `image` is the factual's position in the test split. `source` is the name of its class, or None
-        if its images are not at hand. `draw` numbers the changed models; elsewhere it is None, and `value` is the
-        mean over the draws. `value` is None where the metric does not count the factual.
-        The leaderboard's score is the metric `score` under the perturbation `all`.
+        A row has `task`, `repeat`, `explainer`, `perturbation`, `level`, `metric`, `image`,
+        `source`, `target`, `draw` and `value`. `image` is the factual's position in the test split.
+        `source` is the name of its class, or None if its images are not at hand. `draw` numbers the
+        changed models; elsewhere it is None, and `value` is the mean over the draws. `value` is
+        None where the metric does not count the factual. The leaderboard's score is the metric
+        `score` under the perturbation `all`.
         """
 
         def rows(report: Report) -> list[dict[str, Any]]:
-            return [row for one in report.boards for row in per_image_rows(one, self._images.labels(one.task))]
+            return [
+                row
+                for one in report.boards
+                for row in per_image_rows(one, self._images.labels(one.task))
+            ]
 
         return stacked(self._reports, rows)
 
@@ -274,44 +316,67 @@ class Run:
         draw: int = 0,
         repeat: int = 0,
     ) -> tuple["Tensor", "Tensor"]:
-        """A row's inputs and its counterfactuals, each `[factuals, C, H, W]` in [0, 1]. A missing answer is NaN."""
+        """A row's inputs and its counterfactuals, each `[factuals, C, H, W]` in [0, 1].
+
+        A missing answer is NaN.
+        """
         import torch
 
         log = self._report.log
         tasks = {one.name: one for one in log.tasks}
         chosen = tasks[_one_of("task", task, list(tasks))]
         row = _one_of("row", log.new_rows.get(row, row), list(chosen.explainers))
-        _one_of("perturbation", perturbation, sorted({"none", *(series.perturbation for series in chosen.series)}))
+        _one_of(
+            "perturbation",
+            perturbation,
+            sorted({"none", *(series.perturbation for series in chosen.series)}),
+        )
         levels, is_perturbed = levels_of(log, perturbation), site_of(log, perturbation) != "none"
         place = levels.index(_one_of("level", level, levels))
         _one_of("draw", draw, range(log.plugins[perturbation].draws if is_perturbed else 1))
         _one_of("repeat", repeat, range(len(chosen.repeats)))
         cases = range(chosen.explainers[row].only_first or len(chosen.repeats[repeat].factuals))
         images = self._images.of_row(row, chosen.name, repeat)
-        inputs, answers = (read(row, perturbation, cases, place, draw) for read in (images.inputs, images.answers))
+        inputs, answers = (
+            read(row, perturbation, cases, place, draw) for read in (images.inputs, images.answers)
+        )
         return torch.from_numpy(inputs), torch.from_numpy(answers)
 
-    def differences(self, against: str, *, rows: Names = (), columns: Names = ()) -> list[dict[str, Any]]:
-        """Each row's paired differences from the row `against`, with their intervals and p-values."""
+    def differences(
+        self, against: str, *, rows: Names = (), columns: Names = ()
+    ) -> list[dict[str, Any]]:
+        """Each row's paired differences from the row `against`, with their intervals and
+        p-values.
+        """
         return differences(self._reports, against, rows=rows, columns=columns)
 
     def figure(self, name: str, *, rows: Names = (), columns: Names = ()) -> Figure:
         """One of `figures/`, such as `binary-levels`. With one task, `levels` is enough."""
         files = figures(self._with_pictures, rows=rows, columns=columns)
         drawn = sorted({Path(file).stem for file in files})
-        alike = [one for one in drawn if one == name] or [one for one in drawn if one.endswith(f"-{name}")]
+        alike = [one for one in drawn if one == name] or [
+            one for one in drawn if one.endswith(f"-{name}")
+        ]
         if not alike:
             raise UsageError(unknown("figure", name, drawn))
         name = _one_of("figure", None, alike)
         return Figure(files[f"{name}.png"], files[f"{name}.pdf"])
 
     def render(self, format: str = "text", **options: Any) -> str:
-        """The report in a format of `cfreg report`. Options: `rows`, `columns`, `against`, `sort`, `headline`."""
+        """The report in a format of `cfreg report`.
+
+        Options: `rows`, `columns`, `against`, `sort`, `headline`.
+        """
         return render(self._with_pictures if format == "html" else self._reports, format, **options)
 
     def table(self, **options: Any) -> PrintedTable:
         """The leaderboard, with the `options` of `render`."""
-        return PrintedTable(*(self.render(format, **{"headline": True} | options) for format in ("text", "markdown")))
+        return PrintedTable(
+            *(
+                self.render(format, **{"headline": True} | options)
+                for format in ("text", "markdown")
+            )
+        )
 
     def __str__(self) -> str:
         return self.render(headline=True)
@@ -320,15 +385,23 @@ class Run:
         return self.render("markdown", headline=True)
 
 
-def _open_board(places: Sequence[Path], name: str | None, data: File | None) -> tuple[Report, Suite, list[Path]]:
-    """With its suite and its submissions. Without the suite's name, it has only the rows of these places."""
+def _open_board(
+    places: Sequence[Path], name: str | None, data: File | None
+) -> tuple[Report, Suite, list[Path]]:
+    """With its suite and its submissions.
+
+    Without the suite's name, it has only the rows of these places.
+    """
     files = submission_files(places)
     suite = open_suite(name or read_submission(files[0]).suite, Registry())
     published, new = (suite.published, files) if name else (files, [])
     if not (published or new):
         raise UsageError(f"the suite {suite.name} has no published rows yet")
     board = board_of(suite, published, new)  # which refuses a damaged file by its name
-    screened = [screened_if_possible(file, suite, {"workers": 0, "data": data and str(data)}) for file in files]
+    screened = [
+        screened_if_possible(file, suite, {"workers": 0, "data": data and str(data)})
+        for file in files
+    ]
     if screened != files:
         board = board_of(suite, published, screened) if name else board_of(suite, screened)
     for place in places:
@@ -338,10 +411,11 @@ def _open_board(places: Sequence[Path], name: str | None, data: File | None) -> 
 
 
 def load_run(*places: File, suite: str | None = None, data: File | None = None) -> Run:
-    """Open run folders or submissions. Runs on the same data are merged, and others stand side by side.
+    """Open run folders or submissions. Runs on the same data are merged, and others stand side by
+    side.
 
-    With `suite`, they are set among its published rows. `data` is your copy of a private suite's data, for its images.
-    No explainer or metric need be installed.
+    With `suite`, they are set among its published rows. `data` is your copy of a private suite's
+    data, for its images. No explainer or metric need be installed.
     """
     paths, data = list(map(user_path, places)), data and user_path(data)
     if suite or any(map(is_submission, paths)):

@@ -60,53 +60,93 @@ def _no_classifier() -> NoReturn:
 
 
 def _request_for_runs(
-    log: RunLog, settings: Mapping[str, Any], live: Mapping[str, Any], unpackaged: Sequence[Offer], quiet: bool
+    log: RunLog,
+    settings: Mapping[str, Any],
+    live: Mapping[str, Any],
+    unpackaged: Sequence[Offer],
+    quiet: bool,
 ) -> Request:
-    """A metric has the run's preset and the settings that the run gave it, unless the user gives others."""
+    """A metric has the run's preset and the settings that the run gave it, unless the user gives
+    others.
+    """
     registry, fixed = Registry(), {"explainers": "none", "perturbations": "none"}
     registry.pin({offer.name: offer.distribution for offer in unpackaged})
-    registry.pin({name: one.distribution for name, one in log.plugins.items() if one.kind == "metric"})
+    registry.pin(
+        {name: one.distribution for name, one in log.plugins.items() if one.kind == "metric"}
+    )
     as_run = {name: log.settings[name] for name in ("preset", "threads", "factuals")}
     # Only with cues can a metric be chosen that needs them. Nothing is planted again.
     cues = {"cues": log.cues}
-    chosen = choose_plugins(resolve_config(None, as_run | dict(settings), fixed | cues), registry, unpackaged)
+    chosen = choose_plugins(
+        resolve_config(None, as_run | dict(settings), fixed | cues), registry, unpackaged
+    )
     metrics = {name: plugin for name, plugin in chosen.items() if plugin.spec.kind == "metric"}
-    as_run |= {key: value for key, value in (log.plugin_settings or {}).items() if key.partition(".")[0] in metrics}
+    as_run |= {
+        key: value
+        for key, value in (log.plugin_settings or {}).items()
+        if key.partition(".")[0] in metrics
+    }
     config = resolve_config(None, as_run | dict(settings), fixed)
     for name in metrics.keys() & log.plugins.keys():
         if log.plugins[name].kind != "metric":
-            raise UsageError(f"the metric {name} has the name of a row or perturbation of the run; give it another")
+            raise UsageError(
+                f"the metric {name} has the name of a row or perturbation of the run; give it "
+                "another"
+            )
         if log.plugins[name].role == "false-alarm":
-            raise UsageError(f"the run's weights of cues rest on {name} too, so only cfreg bench can measure it anew")
+            raise UsageError(
+                f"the run's weights of cues rest on {name} too, so only cfreg bench can measure "
+                "it anew"
+            )
         if log.suite and not log.plugins[name].further:
-            raise UsageError(f"{name} is a part of the run's suite; add --suite {log.settings['suite']} to measure it")
+            raise UsageError(
+                f"{name} is a part of the run's suite; add --suite {log.settings['suite']} to "
+                "measure it"
+            )
     classifier = live.get("classifier", config.run.classifier)
     digests = {"classifier": user_code_digest(classifier, "--classifier")}
-    user_code = UserCode({"classifier": _no_classifier if classifier is None else classifier}, digests)
+    user_code = UserCode(
+        {"classifier": _no_classifier if classifier is None else classifier}, digests
+    )
     return Request(config, registry, metrics, user_code, _NO_DATA, (), None, quiet)
 
 
-def _give_data(log: RunLog, view: DataView, metric: str, request: Request, engine: Engine) -> DataSet:
+def _give_data(
+    log: RunLog, view: DataView, metric: str, request: Request, engine: Engine
+) -> DataSet:
     """It is read as the run read it."""
     if log.cues:
-        raise UsageError(f"{metric} learns from the data with its cues, which a run folder lacks; use cfreg bench")
-    reading = {name: value for name, value in log.settings.items() if name in DataSettings.model_fields}
+        raise UsageError(
+            f"{metric} learns from the data with its cues, which a run folder lacks; use cfreg "
+            "bench"
+        )
+    reading = {
+        name: value for name, value in log.settings.items() if name in DataSettings.model_fields
+    }
     if "data" in request.config.asked:
         reading["data"] = request.config.run.data
     elif not is_named(reading["data"]):
-        raise UsageError(f"{metric} learns from the run's data, which a run folder does not hold; add --data PATH")
-    if not reading.get("label") and not is_named(reading["data"]):  # they may have come from a file or a model
+        raise UsageError(
+            f"{metric} learns from the run's data, which a run folder does not hold; add --data "
+            "PATH"
+        )
+    # They may have come from a file or a model.
+    if not reading.get("label") and not is_named(reading["data"]):
         reading["classes"] = view.all_classes
     for rules in (_AsEarlierReleasesRead, DataSettings):
         data = open_data(validate(rules, reading), request.registry)
         load_data(replace(request, data=data), engine)
         if engine.history.required(DATA).digest.startswith(log.tasks[0].data):
             return data
-    raise UsageError(f"--data {reading['data']} does not give the images and labels that this run had")
+    raise UsageError(
+        f"--data {reading['data']} does not give the images and labels that this run had"
+    )
 
 
 def _run_metrics(steps: Sequence[Step], tasks: Sequence[TaskPlans], engine: Engine) -> None:
-    """Each metric's first step goes ahead, so that one which lacks the classifier stops the command early."""
+    """Each metric's first step goes ahead, so that one which lacks the classifier stops the command
+    early.
+    """
     plan = next(plan for task in tasks for plan in task.plans)
     first = {id.metric: id for id in reversed(plan.steps) if id.kind == "score"}
     for batch in (plan.needed_for(first.values()), steps):
@@ -117,26 +157,40 @@ def _run_metrics(steps: Sequence[Step], tasks: Sequence[TaskPlans], engine: Engi
 
 
 def _require_shared_states_alike(runs: StoredRuns, kept: Report, history: History) -> None:
-    """A new metric may train a prior that one of the run's has too, and a folder has one file of that name."""
+    """A new metric may train a prior that one of the run's has too, and a folder has one file of
+    that name.
+    """
     stored = {name: one.checksum for name, one in (runs.files | runs.index.withheld).items()}
     made = {str(id): entry.checksum for id in history.steps if (entry := history.output(id))}
     for step in (runs.index.steps[name] for name in kept.scores):
         for name in step.inputs.values():
             if name in made and name in stored and made[name] != stored[name]:
-                raise UsageError(f"{name} is now trained differently than for {step.metric}; add that to --metrics")
+                raise UsageError(
+                    f"{name} is now trained differently than for {step.metric}; add that to "
+                    "--metrics"
+                )
 
 
 def _add_figures(report: Report, tasks: Sequence[TaskPlans], history: History) -> None:
     for task, planned in zip(report.log.tasks, tasks, strict=True):
         for new in planned.series:
-            problem = next((history.outcomes[id] for id in new.scores if not history.output(id)), None)
+            problem = next(
+                (history.outcomes[id] for id in new.scores if not history.output(id)), None
+            )
             task.series.append(with_outcome(new.series, problem) if problem else new.series)
         for ids in (planned.judge_tests, *(new.scores for new in planned.series)):
             if all(map(history.output, ids)):
                 report.scores |= {str(id): history.required(id).arrays()["scores"] for id in ids}
         for repeat, plan in zip(task.repeats, planned.plans, strict=False):
             repeat.weights |= trained_weights(plan, history)
-        task.series.sort(key=lambda one: (one.explainer, one.perturbation != "none", one.perturbation, one.metric))
+        task.series.sort(
+            key=lambda one: (
+                one.explainer,
+                one.perturbation != "none",
+                one.perturbation,
+                one.metric,
+            )
+        )
 
 
 def _add_metrics(log: RunLog, metrics: Mapping[str, ChosenPlugin], request: Request) -> None:
@@ -158,12 +212,17 @@ def _score_runs(runs: StoredRuns, request: Request, engine: Engine) -> Finished:
         raise UsageError("none of these metrics applies at a site at which the run kept images")
     steps, data = [step for plan in plans for step in plan.steps.values()], _NO_DATA
     if reading := [step for step in steps if DATA in step.inputs.values()]:
-        data = _give_data(stored.log, plans[0].trial.view, reading[0].owner or "a judge", request, engine)
+        data = _give_data(
+            stored.log, plans[0].trial.view, reading[0].owner or "a judge", request, engine
+        )
     validating = missing_verdicts(runs, steps)
-    has_own_network = any(plan.trial.classifier and not plan.trial.classifier.built_in for plan in plans)
+    has_own_network = any(
+        plan.trial.classifier and not plan.trial.classifier.built_in for plan in plans
+    )
     if validating and has_own_network and request.user_code.given["classifier"] is _no_classifier:
         raise UsageError(
-            f"only your network can say what is valid in a run of an earlier release, but {_ADD_CLASSIFIER}"
+            "only your network can say what is valid in a run of an earlier release, but "
+            f"{_ADD_CLASSIFIER}"
         )
     use_devices(request, engine)
     give_evidence(runs, plans, history)
@@ -177,7 +236,9 @@ def _score_runs(runs: StoredRuns, request: Request, engine: Engine) -> Finished:
     _add_metrics(log, metrics, request)
     log.format, log.created = FORMAT, datetime.now(UTC).isoformat(timespec="seconds")
     log.seconds, log.steps = round(log.seconds + time.perf_counter() - began, 1), step_logs(history)
-    log.submissions |= {read_submission(file).images_digest: row for row, file in runs.submissions.items()}
+    log.submissions |= {
+        read_submission(file).images_digest: row for row, file in runs.submissions.items()
+    }
     if stored.suite_board:
         report = report.on_board(with_further(without_metrics(stored.suite_board, metrics), report))
     texts = {row: file.read_text(encoding="utf-8") for row, file in runs.submissions.items()}
@@ -203,7 +264,9 @@ def _open_submissions(files: Sequence[Path], suite_name: str | None) -> Submitte
     suite = open_suite(suite_name or found[files[0]].suite, Registry())
     tier, *other_tiers = {submission.tier for submission in found.values()} or {"full"}
     if other_tiers:
-        raise UsageError("these submissions are of different tiers, and a run has one; score each tier alone")
+        raise UsageError(
+            "these submissions are of different tiers, and a run has one; score each tier alone"
+        )
     published = {file: read_submission(file) for file in suite.published}
     given = [file for file, submission in found.items() if submission not in published.values()]
     board = board_of(suite, suite.published, given)
@@ -213,23 +276,43 @@ def _open_submissions(files: Sequence[Path], suite_name: str | None) -> Submitte
         label = board.log.submissions[submission.images_digest]
         if submission.tier == tier and label not in labels:
             labels.add(label)
-            rows[f"{submission.row}-published" if submission.row in rows else submission.row] = file, submission
+            rows[f"{submission.row}-published" if submission.row in rows else submission.row] = (
+                file,
+                submission,
+            )
     if not rows:
         raise UsageError(f"the suite {suite.name} has no published rows yet")
     return Submitted(suite, tier, rows, given, board)
 
 
 def _request_for_submissions(
-    submitted: Submitted, settings: Mapping[str, Any], live: Mapping[str, Any], unpackaged: Sequence[Offer], quiet: bool
+    submitted: Submitted,
+    settings: Mapping[str, Any],
+    live: Mapping[str, Any],
+    unpackaged: Sequence[Offer],
+    quiet: bool,
 ) -> Request:
     """Of the suite's metrics, it has only those that were asked for. The board has the others."""
     files = {row: file for row, (file, _) in submitted.rows.items()}
     request = request_for_submissions(
-        files, submitted.suite.name, submitted.tier, settings, live=live, unpackaged=unpackaged, quiet=quiet
+        files,
+        submitted.suite.name,
+        submitted.tier,
+        settings,
+        live=live,
+        unpackaged=unpackaged,
+        quiet=quiet,
     )
     config = resolve_config(None, settings)
-    asked = {offer.name if (offer := request.registry.lookup(name, "metric")) else name for name in config.run.metrics}
-    frozen = {name for name, plugin in submitted.suite.manifest.log.plugins.items() if plugin.kind == "metric"}
+    asked = {
+        offer.name if (offer := request.registry.lookup(name, "metric")) else name
+        for name in config.run.metrics
+    }
+    frozen = {
+        name
+        for name, plugin in submitted.suite.manifest.log.plugins.items()
+        if plugin.kind == "metric"
+    }
     unasked = set() if "all" in asked else frozen - asked
     plugins = {name: plugin for name, plugin in request.plugins.items() if name not in unasked}
     given = {name: values for name, values in request.config.plugins.items() if name not in unasked}
@@ -246,12 +329,27 @@ def _score_submissions(submitted: Submitted, request: Request, engine: Engine) -
             task.explainers[row].seconds_per_image = submission.seconds_per_image[task.name]
     report = Report(log, scores, {})
     board = with_further(submitted.board, report)
-    board.log.new_rows = {row: board.log.submissions[images] for images, row in log.submissions.items()}
-    texts = {read_submission(file).row: file.read_text(encoding="utf-8") for file in submitted.given}
+    board.log.new_rows = {
+        row: board.log.submissions[images] for images, row in log.submissions.items()
+    }
+    texts = {
+        read_submission(file).row: file.read_text(encoding="utf-8") for file in submitted.given
+    }
     return Finished(report.on_board(board), engine.history, texts, request.data.public)
 
 
-SCORE_SETTINGS = ("metrics", "suite", "out", "data", "classifier", "preset", "device", "workers", "threads", "timeout")
+SCORE_SETTINGS = (
+    "metrics",
+    "suite",
+    "out",
+    "data",
+    "classifier",
+    "preset",
+    "device",
+    "workers",
+    "threads",
+    "timeout",
+)
 """Those of the core that a user may give. All others are the stored run's."""
 
 
@@ -259,8 +357,13 @@ def _checked_out(out: str | None, sources: Sequence[Path]) -> Path | None:
     place = user_path(out) if out else None
     for source in sources if place else ():
         assert place is not None
-        if source.resolve().is_relative_to(place.resolve()) or place.resolve().is_relative_to(source.resolve()):
-            raise UsageError(f"--out {place} overlaps {source}, which must stay as it is; name a folder beside it")
+        if source.resolve().is_relative_to(place.resolve()) or place.resolve().is_relative_to(
+            source.resolve()
+        ):
+            raise UsageError(
+                f"--out {place} overlaps {source}, which must stay as it is; name a folder beside "
+                "it"
+            )
     check_place(place)
     return place
 
@@ -277,7 +380,9 @@ def run_score(
     config = resolve_config(None, settings)
     for key in config.asked:
         if key not in SCORE_SETTINGS and ("." not in key or key.startswith("cnn.")):
-            raise UsageError(f"{key} is as the stored run had it; cfreg score takes only the settings of metrics")
+            raise UsageError(
+                f"{key} is as the stored run had it; cfreg score takes only the settings of metrics"
+            )
     if "metrics" not in config.asked or not set(config.run.metrics) - {"none"}:
         raise UsageError("name the metrics to apply with --metrics")
     if not (sources or config.run.suite):
@@ -296,5 +401,7 @@ def run_score(
     with open_engine(request) as engine:
         path, report = write_run(measure(request, engine), out, engine.say)
     return Written(
-        report, path, metrics=[name for name, plugin in request.plugins.items() if plugin.spec.kind == "metric"]
+        report,
+        path,
+        metrics=[name for name, plugin in request.plugins.items() if plugin.spec.kind == "metric"],
     )

@@ -56,7 +56,10 @@ def goal_for(target: str | None, settings: RunSettings, data: DataSet) -> Goal:
     """The goal that `cfreg bench` has for this target, so that the two share their training."""
     goals = resolve_goals(settings.model_copy(update={"target": target}), data)
     if len({goal.keep[goal.target] for goal in goals}) != 1 or (len(goals) > 1 and settings.tasks):
-        raise UsageError("images are explained for one task at a time; name one --target, and at most one of --tasks")
+        raise UsageError(
+            "images are explained for one task at a time; name one --target, and at most one of "
+            "--tasks"
+        )
     return max(goals, key=lambda goal: len(goal.keep))
 
 
@@ -84,7 +87,9 @@ def _any_goal(settings: RunSettings, data: DataSet) -> Goal:
 
 
 def _classes_alone(settings: RunSettings) -> DataSet:
-    """A data set without images, whose classes are the network's outputs as far as the settings name them."""
+    """A data set without images, whose classes are the network's outputs as far as the settings
+    name them.
+    """
     numbered = [name.partition("=")[2].strip() for name in settings.classes if "=" in name]
     empty = DataSet(tuple(numbered) or UNNAMED_CLASSES, lambda: None, dict)
     if settings.classes or settings.label is not None:
@@ -92,13 +97,19 @@ def _classes_alone(settings: RunSettings) -> DataSet:
     return replace(empty, outputs=Outputs(2, or_more=True))
 
 
-def find_single_task(settings: RunSettings, registry: Registry | None = None) -> tuple[DataSet, Sequence[Goal]]:
+def find_single_task(
+    settings: RunSettings, registry: Registry | None = None
+) -> tuple[DataSet, Sequence[Goal]]:
     """The data, and the goal that decides which classifier is explained."""
     if settings.cues:
-        raise UsageError("--cues makes a classifier for each cue, and this takes one; use it with cfreg bench")
+        raise UsageError(
+            "--cues makes a classifier for each cue, and this takes one; use it with cfreg bench"
+        )
     if lacks_data(settings):
         data = _classes_alone(settings)
-        return data, [Goal("multiclass", tuple(range(len(data.classes))), (0,), 1, outputs=data.outputs)]
+        return data, [
+            Goal("multiclass", tuple(range(len(data.classes))), (0,), 1, outputs=data.outputs)
+        ]
     data = open_data(settings, registry)
     if names_a_target(settings):
         return data, [goal_for(settings.target, settings, data)]
@@ -116,13 +127,20 @@ def _channels_taken(classifier: Any, size: Sequence[int]) -> int:
 
 
 def on_stand_ins(request: Request) -> Request:
-    """The request with noise for its data: enough to find out how a network is called, but not how accurate it is."""
+    """The request with noise for its data: enough to find out how a network is called, but not how
+    accurate it is.
+    """
     settings = request.config.run
     assert settings.size is not None
-    shape = (settings.channels or _channels_taken(request.user_code.given["classifier"], settings.size), *settings.size)
+    shape = (
+        settings.channels or _channels_taken(request.user_code.given["classifier"], settings.size),
+        *settings.size,
+    )
 
     def read() -> Splits:
-        train, test = np.random.RandomState(0).randint(256, size=(2, STAND_INS, *shape), dtype=np.uint8)
+        train, test = np.random.RandomState(0).randint(
+            256, size=(2, STAND_INS, *shape), dtype=np.uint8
+        )
         labels = np.arange(STAND_INS, dtype=np.int64) % 2
         return {"train": Split(train, labels), "test": Split(test, labels)}
 
@@ -140,7 +158,9 @@ IMAGENET_CLASSES = 1000
 def apart_from_caller(threads: int) -> Iterator[None]:
     """Neither side's modes, random states or thread count reach the other, on a GPU either."""
     accelerator = torch.accelerator.current_accelerator(check_available=True)
-    kind, count = (accelerator.type, torch.accelerator.device_count()) if accelerator else ("cuda", 0)
+    kind, count = (
+        (accelerator.type, torch.accelerator.device_count()) if accelerator else ("cuda", 0)
+    )
     with (
         torch.random.fork_rng(range(count), device_type=kind),
         torch.autocast(kind, enabled=False),
@@ -150,14 +170,22 @@ def apart_from_caller(threads: int) -> Iterator[None]:
 
 
 def _without_workers(request: Request) -> Request:
-    """For steps that are quicker than a worker's start. A cluster is started already, and has the devices."""
+    """For steps that are quicker than a worker's start.
+
+    A cluster is started already, and has the devices.
+    """
     if request.scheduler:
         return request
-    return replace(request, config=replace(request.config, run=request.config.run.model_copy(update={"workers": 0})))
+    return replace(
+        request,
+        config=replace(request.config, run=request.config.run.model_copy(update={"workers": 0})),
+    )
 
 
 def _with_own_network(request: Request) -> Request:
-    """The caller may go on training a live network, and later targets must explain the one that was loaded."""
+    """The caller may go on training a live network, and later targets must explain the one that was
+    loaded.
+    """
     given = request.user_code.given
     if not isinstance(given["classifier"], nn.Module):
         return request
@@ -176,7 +204,8 @@ class PreparedTask:
         self.request, self.settings = _with_own_network(request), request.config.run
         self.has_data = not lacks_data(self.settings)
         first = self.request if self.has_data else on_stand_ins(self.request)
-        # Only the built-in classifier is trained here. A user's will be called in this process anyway.
+        # Only the built-in classifier is trained here. A user's will be called in this process
+        # anyway.
         with open_engine(_without_workers(first) if self.settings.classifier else first) as engine:
             try:
                 prepared = prepare(first, engine)
@@ -187,8 +216,14 @@ class PreparedTask:
                         "give --data, or for a method that needs none, --size"
                     ) from None
                 raise
-        self.plugins, self.trial, self._devices = prepared.plugins, prepared.trials[0], engine.devices
-        self._outcomes = {id: engine.history.outcomes[id] for id in (DATA, self.trial.classifier_id)}
+        self.plugins, self.trial, self._devices = (
+            prepared.plugins,
+            prepared.trials[0],
+            engine.devices,
+        )
+        self._outcomes = {
+            id: engine.history.outcomes[id] for id in (DATA, self.trial.classifier_id)
+        }
         self.notes = engine.resources.display.notes
         self.data_entry = engine.history.required(DATA)
         self._data = engine.history.required(DATA).facts(DataFacts)
@@ -196,20 +231,27 @@ class PreparedTask:
         """That of the work in this process."""
         if not self.has_data:
             self._require_stated_normalization()
-        has_names = self.settings.classes or self.settings.label or request.data.classes != UNNAMED_CLASSES
+        has_names = (
+            self.settings.classes or self.settings.label or request.data.classes != UNNAMED_CLASSES
+        )
         if not (self.has_data or has_names):
             outputs = tuple(range(len(self.classes)))
             names = tuple(map(str, outputs))
-            view = DataView(shape=self.trial.data.shape, classes=names, keep=outputs, all_classes=names)
+            view = DataView(
+                shape=self.trial.data.shape, classes=names, keep=outputs, all_classes=names
+            )
             self.trial = replace(self.trial, view=view)
 
     def _require_stated_normalization(self) -> None:
-        """Without data no accuracy shows a wrong one, and for a network of ImageNet the default surely is."""
+        """Without data no accuracy shows a wrong one, and for a network of ImageNet the default
+        surely is.
+        """
         is_stated = self.settings.normalize or "normalize" in self.request.config.asked
         if len(self.classes) == IMAGENET_CLASSES and not is_stated:
             raise UsageError(
-                "the classifier has ImageNet's 1,000 outputs, and such networks take normalised images; "
-                "give --normalize imagenet (in Python, normalize='imagenet'), or none if it normalises by itself"
+                "the classifier has ImageNet's 1,000 outputs, and such networks take normalised "
+                "images; give --normalize imagenet (in Python, normalize='imagenet'), or none if "
+                "it normalises by itself"
             )
 
     @property
@@ -217,7 +259,9 @@ class PreparedTask:
         return self.trial.data.classes
 
     @contextmanager
-    def engine(self, workers: bool = False, read_only: bool = False, quiet: bool = False) -> Iterator[Engine]:
+    def engine(
+        self, workers: bool = False, read_only: bool = False, quiet: bool = False
+    ) -> Iterator[Engine]:
         """An engine that has the data and the classifier."""
         request = replace(self.request, quiet=self.request.quiet or quiet)
         with open_engine(request if workers else _without_workers(request), read_only) as engine:
@@ -232,16 +276,23 @@ class PreparedTask:
             return replace(trial, goal=replace(trial.goal, sources=others, target=target))
         if target == trial.goal.target:
             return trial
-        request, settings = self.request, self.settings.model_copy(update={"tasks": ("multiclass",), "target": None})
+        request, settings = (
+            self.request,
+            self.settings.model_copy(update={"tasks": ("multiclass",), "target": None}),
+        )
         goal = goal_for(self.classes[target], settings, request.data)
         config = replace(request.config, run=settings)
-        (aimed,) = lay_out_trials(config, [goal], request.data.classes, self._data, request.user_code)
+        (aimed,) = lay_out_trials(
+            config, [goal], request.data.classes, self._data, request.user_code
+        )
         goal = aimed.goal
         if goal.nearest:
             step = sources_step(replace(trial, goal=goal))
             with self.engine() as engine:
                 engine.run([step])
-            goal = replace(goal, sources=engine.history.required(step.id).facts(SourceFacts).sources)
+            goal = replace(
+                goal, sources=engine.history.required(step.id).facts(SourceFacts).sources
+            )
         return replace(trial, goal=goal)
 
     def plan(self, target: int) -> Plan:
@@ -249,7 +300,9 @@ class PreparedTask:
         return Plan(replace(self._trial_for(target), factuals=1), self.plugins, self.settings)
 
     def steps(self, plan: Plan, ids: Iterable[StepId]) -> list[Step]:
-        """These steps and all that lead to them, with the costs from which the time left is told."""
+        """These steps and all that lead to them, with the costs from which the time left is
+        told.
+        """
         needed = {step.id for step in plan.needed_for(ids)}
         steps = [step for step in with_costs(plan) if step.id in needed]
         # No plugin may learn from the stand-ins.
@@ -272,7 +325,8 @@ class LoadedTask:
 
     Attributes:
         classifier: The tested classifier.
-        train, test: The images. They stay in the cache's file, and only those that are indexed are read.
+        train, test: The images. They stay in the cache's file, and only those that are indexed are
+            read.
         classes: The names of the classifier's outputs, in order.
         sources, target: Empty and None, unless the settings name them.
         seed, device: Those of the settings.
@@ -288,14 +342,19 @@ class LoadedTask:
         with apart_from_caller(settings.threads):
             task = self._task = PreparedTask(request)
             context, goal = task.classifier_context(), task.trial.goal
-            self.classifier, self.train, self.test = context.classifier(), context.split("train"), context.split("test")
+            self.classifier, self.train, self.test = (
+                context.classifier(),
+                context.split("train"),
+                context.split("test"),
+            )
         self.classes, self.seed, self.device = task.classes, settings.seed, task.device
         self.sources = goal.sources if settings.source or names_a_target(settings) else ()
         self.target = goal.target if names_a_target(settings) else None
         self.notes = tuple(redacted(note.removeprefix("note:").strip()) for note in task.notes)
 
     def full_precision(self) -> AbstractContextManager[None]:
-        """A `with` block in which torch computes as in cfreg's steps: in float32, without autocast or TF32.
+        """A `with` block in which torch computes as in cfreg's steps: in float32, without autocast
+        or TF32.
 
         Example:
             >>> with task.full_precision():
@@ -303,7 +362,9 @@ class LoadedTask:
         """
         return apart_from_caller(torch.get_num_threads())
 
-    def shows_private_image(self, counterfactuals: torch.Tensor, inputs: torch.Tensor) -> torch.Tensor:
+    def shows_private_image(
+        self, counterfactuals: torch.Tensor, inputs: torch.Tensor
+    ) -> torch.Tensor:
         """Which counterfactuals are copies of private training images, and so belong on no page.
 
         Args:
@@ -311,7 +372,8 @@ class LoadedTask:
             inputs: The images from which they were made.
 
         Returns:
-            `[N]` truth values. All are false for public data, and with the setting `include_private`.
+            `[N]` truth values. All are false for public data, and with the setting
+            `include_private`.
 
         Example:
             >>> shown = counterfactuals[~task.shows_private_image(counterfactuals, inputs)]
@@ -322,17 +384,22 @@ class LoadedTask:
         return torch.tensor(TrainingImages(self._task.data_entry.path).are_copied_in(*pixels))
 
     def files(self, split: str) -> list[Path]:
-        """The file of each image of `"train"` or `"test"`. Data that is not image files raises `UsageError`.
+        """The file of each image of `"train"` or `"test"`. Data that is not image files raises
+        `UsageError`.
 
         Example:
             >>> task.files("test")[0].name
         """
         data, images = self._task.request.data, {"train": self.train, "test": self.test}[split]
         files = (
-            test_files(data, self._task.data_entry, Store(cache_folder())) if split == "test" else data.files.get(split)
+            test_files(data, self._task.data_entry, Store(cache_folder()))
+            if split == "test"
+            else data.files.get(split)
         )
         if not files:
-            raise UsageError(f"{self._settings.data} holds no image files, so its images have no names")
+            raise UsageError(
+                f"{self._settings.data} holds no image files, so its images have no names"
+            )
         return [files[row] for row in images._rows.tolist()]
 
     def column(self, heading: str, split: str) -> list[str]:
@@ -342,22 +409,28 @@ class LoadedTask:
             >>> hospitals = task.column("hospital", "test")
         """
         if (column := self._task.request.data.column) is None:
-            raise UsageError(f"the column {heading!r} needs a table; give --data a CSV file of images and labels")
+            raise UsageError(
+                f"the column {heading!r} needs a table; give --data a CSV file of images and labels"
+            )
         cells = column(heading)
         return [cells[file] for file in self.files(split)]
 
     def read_image(self, file: File) -> torch.Tensor:
-        """A further image file, such as a mask, resized and cropped as the data is: `[C, H, W]` in [0, 1].
+        """A further image file, such as a mask, resized and cropped as the data is: `[C, H, W]` in
+        [0, 1].
 
         Example:
             >>> mask = task.read_image("masks/001.png")[0] > 0.5
         """
         channels, *size = self._task.trial.data.shape
-        settings = self._settings.model_copy(update={"background": self._settings.background or "black"})
+        settings = self._settings.model_copy(
+            update={"background": self._settings.background or "black"}
+        )
         return torch.tensor(read_image(user_path(file), channels, size, settings)) / 255
 
     def prior(self, name: str) -> Any:
-        """An installed prior, trained on this data or taken from the cache. One that does not apply raises `Skip`.
+        """An installed prior, trained on this data or taken from the cache. One that does not apply
+        raises `Skip`.
 
         Example:
             >>> subjects, marks = task.prior("regions").find(task.test[:8])
@@ -369,8 +442,12 @@ class LoadedTask:
             plan = task.plan(task.trial.goal.target)
             states = plan.trained(prior)
             engine.run(plan.needed_for(states.values()))
-            for outcome in filter(None, [prior.problem, *(engine.history.outcomes[id] for id in states.values())]):
+            for outcome in filter(
+                None, [prior.problem, *(engine.history.outcomes[id] for id in states.values())]
+            ):
                 if outcome.status != "ok":
                     raise (Skip if outcome.status == "skipped" else RunError)(outcome.reason)
             action = Pretrain(data=task.trial.data, **prior.configuration())
-            return plugin_of(task.context(plan.steps[plan.add(StepId("use"), action, states, prior)], engine))
+            return plugin_of(
+                task.context(plan.steps[plan.add(StepId("use"), action, states, prior)], engine)
+            )

@@ -1,4 +1,6 @@
-"""Compares what no table of scores covers with the evidence: the figures in `run.json`, and the pictures."""
+"""Compares what no table of scores covers with the evidence: the figures in `run.json`, and the
+pictures.
+"""
 
 import csv
 import tempfile
@@ -18,7 +20,16 @@ from cfreg.engine.store import Arrays, Entry
 from cfreg.engine.workers import local_pool
 from cfreg.errors import UsageError
 from cfreg.files import file_digest
-from cfreg.log import BOARD_LOG, BOARD_SCORES, SAMPLES, RunLog, StepId, TaskLog, score_key, trial_name
+from cfreg.log import (
+    BOARD_LOG,
+    BOARD_SCORES,
+    SAMPLES,
+    RunLog,
+    StepId,
+    TaskLog,
+    score_key,
+    trial_name,
+)
 from cfreg.plugin.registry import Registry
 from cfreg.report.documents import ranking_csv, results_csv
 from cfreg.report.report import Report, own_ranking
@@ -27,7 +38,14 @@ from cfreg.results.per_image import chosen_cases
 from cfreg.run.prepare import new_engine
 from cfreg.run.request import user_code_digest
 from cfreg.steps.actions import Configured, LiveObjects, Plant, Validate
-from cfreg.stored.evidence import EvidenceIndex, evidence_file, open_evidence, read_index, restore_withheld, unseal
+from cfreg.stored.evidence import (
+    EvidenceIndex,
+    evidence_file,
+    open_evidence,
+    read_index,
+    restore_withheld,
+    unseal,
+)
 from cfreg.stored.images import ReadOutput, TrialImages, in_view, pick_samples
 from cfreg.stored.old_formats import as_written
 from cfreg.stored.open import read_report
@@ -37,7 +55,9 @@ Claim = tuple[str, Any, Any]
 """A figure's name, its value in the log, and its value in the evidence."""
 
 
-def _repeat_claims(log: RunLog, task: TaskLog, number: int, index: EvidenceIndex) -> Iterator[Claim]:
+def _repeat_claims(
+    log: RunLog, task: TaskLog, number: int, index: EvidenceIndex
+) -> Iterator[Claim]:
     trial, repeat = trial_name(task.name, number), task.repeats[number]
     if classifier := index.files.get(str(StepId("classifier", trial))):
         yield f"the accuracy of {trial}", repeat.accuracy, classifier.meta.get("accuracy")
@@ -50,14 +70,20 @@ def _repeat_claims(log: RunLog, task: TaskLog, number: int, index: EvidenceIndex
                 id = StepId("change", trial, plugin=name, numbers=(place, draw))
                 if model := index.files.get(str(id)):
                     yield f"the accuracy of {id}", accuracy, model.meta.get("accuracy")
-    for row, perturbation in dict.fromkeys((series.explainer, series.perturbation) for series in task.series):
+    for row, perturbation in dict.fromkeys(
+        (series.explainer, series.perturbation) for series in task.series
+    ):
         step = index.steps.get(str(StepId("validate", trial, row, perturbation)))
         if step and isinstance(action := step.as_action(), Validate):
             yield f"the list of classes of {task.name}", task.classes, list(action.data.classes)
             yield f"the list of sources of {task.name}", task.sources, list(action.goal.sources)
             yield f"the target of {task.name}", task.target, action.goal.target
             yield f"the site of {perturbation}", site_of(log, perturbation), action.site
-            yield f"the list of levels of {perturbation}", levels_of(log, perturbation), action.levels
+            yield (
+                f"the list of levels of {perturbation}",
+                levels_of(log, perturbation),
+                action.levels,
+            )
 
 
 def _left_out_claims(log: RunLog, task: TaskLog, source: ReadOutput) -> Iterator[Claim]:
@@ -75,10 +101,17 @@ def _left_out_claims(log: RunLog, task: TaskLog, source: ReadOutput) -> Iterator
 
 def log_problems(log: RunLog, index: EvidenceIndex, source: ReadOutput) -> Iterator[str]:
     for task in log.tasks:
-        claims = [claim for number in range(len(task.repeats)) for claim in _repeat_claims(log, task, number, index)]
+        claims = [
+            claim
+            for number in range(len(task.repeats))
+            for claim in _repeat_claims(log, task, number, index)
+        ]
         for name, said, found in (*claims, *_left_out_claims(log, task, source)):
             if said != found:
-                yield f"run.json: {name} is {str(said)[:80]}, but the evidence gives {str(found)[:80]}"
+                yield (
+                    f"run.json: {name} is {str(said)[:80]}, but the evidence gives "
+                    f"{str(found)[:80]}"
+                )
 
 
 def _altered_cases(log: RunLog, samples: Arrays, source: ReadOutput) -> Iterator[str]:
@@ -87,15 +120,21 @@ def _altered_cases(log: RunLog, samples: Arrays, source: ReadOutput) -> Iterator
         for row in task.explainers:
             if (cases := chosen_cases(task.name, row, samples)) is None:
                 continue
-            for number, view in enumerate(zip(cases.perturbations.tolist(), cases.places.tolist(), strict=True)):
+            for number, view in enumerate(
+                zip(cases.perturbations.tolist(), cases.places.tolist(), strict=True)
+            ):
                 found = in_view(images, row, view, cases.rows.tolist())
-                if found and not all(np.array_equal(found[n], vars(cases)[n][:, number]) for n in ("images", "valid")):
+                if found and not all(
+                    np.array_equal(found[n], vars(cases)[n][:, number]) for n in ("images", "valid")
+                ):
                     yield f"{task.name}/{row}/cases"
                     break
 
 
 def sample_problems(log: RunLog, samples: Arrays, source: ReadOutput) -> Iterator[str]:
-    """A row whose every score failed has pictures and no evidence, so only what both have is compared."""
+    """A row whose every score failed has pictures and no evidence, so only what both have is
+    compared.
+    """
     altered = [
         name
         for name, found in pick_samples(log, source).items()
@@ -105,11 +144,13 @@ def sample_problems(log: RunLog, samples: Arrays, source: ReadOutput) -> Iterato
         yield f"samples.npz: {name} is not what the evidence shows"
 
 
-# Processors round differently. Scores this near stand as stored, so the tables must match to their last digits.
+# Processors round differently. Scores this near stand as stored, so the tables must match to their
+# last digits.
 RELATIVE, ABSOLUTE = 1e-4, 1e-5
 UNVERIFIABLE = (
-    "Not recomputed: the accuracies, which are only compared with the evidence's record, since a run does not hold "
-    "the test split; the seconds per image; and the share of pixel values outside [0, 1]."
+    "Not recomputed: the accuracies, which are only compared with the evidence's record, since a "
+    "run does not hold the test split; the seconds per image; and the share of pixel values "
+    "outside [0, 1]."
 )
 
 
@@ -132,13 +173,18 @@ def _stored_steps(index: EvidenceIndex, log: RunLog, classifier: Any) -> Iterato
 
     def live(name: str, configured: Configured, kind: str = "plugin") -> LiveObjects:
         offer = registry.find(name, kind)
-        uses = {role: live(registry.name_for(offer, used.plugin), used) for role, used in configured.uses.items()}
+        uses = {
+            role: live(registry.name_for(offer, used.plugin), used)
+            for role, used in configured.uses.items()
+        }
         return LiveObjects(offer, code(name, kind), uses, user_code)
 
     for name, kept in index.steps.items():
         action, needs = kept.as_action(), LiveObjects(user_code=user_code)
         if isinstance(action, Plant):
-            needs = LiveObjects(uses={cue: live(used.plugin, used, "cue") for cue, used in action.uses.items()})
+            needs = LiveObjects(
+                uses={cue: live(used.plugin, used, "cue") for cue, used in action.uses.items()}
+            )
         elif kept.metric and isinstance(action, Configured):
             needs = live(kept.metric, action, "plugin" if name in index.withheld else "metric")
         yield Step(name, action, kept.inputs, kept.seed, needs.code, needs, owner=kept.metric or "")
@@ -153,10 +199,14 @@ def _give_evidence(folder: Path, index: EvidenceIndex, history: History) -> Iter
         if entry and checksum and name not in index.steps:
             history.give(name, Entry(entry.path, checksum, known.meta))
         if checksum != known.checksum:
-            resting = [id for id, step in index.steps.items() if step.metric and name in step.inputs.values()]
+            resting = [
+                id
+                for id, step in index.steps.items()
+                if step.metric and name in step.inputs.values()
+            ]
             yield (
-                f"evidence/{name}.safetensors {'was altered' if checksum else 'is missing'}; {len(resting)} series "
-                f"rest on it, such as {', '.join(resting[:1])}"
+                f"evidence/{name}.safetensors {'was altered' if checksum else 'is missing'}; "
+                f"{len(resting)} series rest on it, such as {', '.join(resting[:1])}"
             )
 
 
@@ -180,19 +230,33 @@ def _table_problems(file: Path, recomputed: str, key_columns: int) -> Iterator[s
         raise UsageError(f"{file} is not a CSV file: {error}") from None
     columns = next(iter(computed.values()))[0]
     for key in computed | written:
-        if key not in computed or len(written.get(key, ())) != 1 or len(written[key][0]) != len(columns):
-            yield f"{file.name}: the row {key} is {'missing' if key not in written else 'not one that the run gave'}"
+        if (
+            key not in computed
+            or len(written.get(key, ())) != 1
+            or len(written[key][0]) != len(columns)
+        ):
+            yield (
+                f"{file.name}: the row {key} is "
+                f"{'missing' if key not in written else 'not one that the run gave'}"
+            )
             continue
         for column, said, found in zip(columns, written[key][0], computed[key][0], strict=True):
             if column != "reason" and not _same(said, found):
-                yield f"{file.name}: {key}: {column} is {said or 'empty'}, but the evidence gives {found or 'none'}"
+                yield (
+                    f"{file.name}: {key}: {column} is {said or 'empty'}, but the evidence gives "
+                    f"{found or 'none'}"
+                )
 
 
 def _scores_agree(said: np.ndarray, found: np.ndarray) -> bool:
-    return found.shape == said.shape and np.allclose(said, found, RELATIVE, ABSOLUTE, equal_nan=True)
+    return found.shape == said.shape and np.allclose(
+        said, found, RELATIVE, ABSOLUTE, equal_nan=True
+    )
 
 
-def _compared_scores(stored: Arrays, history: History, left_out: Collection[str], problems: list[str]) -> Arrays:
+def _compared_scores(
+    stored: Arrays, history: History, left_out: Collection[str], problems: list[str]
+) -> Arrays:
     """The stored scores, or the recomputed ones where those differ."""
     scores = dict(stored)
     for name, said in stored.items():
@@ -200,7 +264,10 @@ def _compared_scores(stored: Arrays, history: History, left_out: Collection[str]
         if name in left_out:
             continue
         if not (outcome and outcome.entry):
-            problems.append(f"{name} cannot be recomputed: {outcome.message if outcome else 'evidence is missing'}")
+            problems.append(
+                f"{name} cannot be recomputed: "
+                f"{outcome.message if outcome else 'evidence is missing'}"
+            )
             continue
         found = outcome.entry.arrays()["scores"]
         if not _scores_agree(said, found):
@@ -215,11 +282,17 @@ def _board_problems(stored: Report, board: Report, scores: Arrays) -> Iterator[s
     if board.log.new_rows.keys() != stored.log.tasks[0].explainers.keys():
         yield f"{BOARD_LOG} does not hold the rows of this run"
     for task in board.log.tasks:
-        own = [one for one in task.series if one.explainer in rows and one.metric in stored.log.plugins]
+        own = [
+            one for one in task.series if one.explainer in rows and one.metric in stored.log.plugins
+        ]
         for series in (one for one in own if one.status == "ok"):
-            name = score_key(task.name, 0, series.model_copy(update={"explainer": rows[series.explainer]}))
+            name = score_key(
+                task.name, 0, series.model_copy(update={"explainer": rows[series.explainer]})
+            )
             on_board = board.scores[score_key(task.name, 0, series)]
-            if name not in scores or not _scores_agree(on_board[:, : scores[name].shape[1]], scores[name]):
+            if name not in scores or not _scores_agree(
+                on_board[:, : scores[name].shape[1]], scores[name]
+            ):
                 yield f"{BOARD_SCORES}: {name} differs from what the evidence gives"
 
 
@@ -235,12 +308,16 @@ def _file_problems(folder: Path, index: EvidenceIndex) -> Iterator[str]:
 def _unchecked(stored: Report) -> str:
     sentences = [UNVERIFIABLE]
     if stored.log.format < 3:
-        sentences.append(f"Not checked: {FIGURES}/, of which a run of format {stored.log.format} has no record.")
+        sentences.append(
+            f"Not checked: {FIGURES}/, of which a run of format {stored.log.format} has no record."
+        )
     if stored.suite_board:
         sentences.append("The published rows on its board are taken as they were recorded.")
         on_board = {series.metric for series in stored.suite_board.log.series}
         if claimed := sorted(on_board - stored.log.plugins.keys()):
-            sentences.append(f"So are all figures of {', '.join(claimed)}; verify a submission to check those.")
+            sentences.append(
+                f"So are all figures of {', '.join(claimed)}; verify a submission to check those."
+            )
     return " ".join(sentences)
 
 
@@ -249,9 +326,12 @@ def verify_run(
 ) -> Verification:
     stored = read_report(folder)
     log, index = stored.log, read_index(folder, stored.log.format)
-    if classifier is None and any(file.meta.get("built_in") is False for file in index.files.values()):
+    if classifier is None and any(
+        file.meta.get("built_in") is False for file in index.files.values()
+    ):
         raise UsageError(
-            "this run explains your own network, and a run never names code to load: add the --classifier that it had"
+            "this run explains your own network, and a run never names code to load: add the "
+            "--classifier that it had"
         )
     user_code_digest(classifier, "--classifier")
     if data:
@@ -269,7 +349,9 @@ def verify_run(
         problems = list(_give_evidence(folder, index, history))
         is_whole = not problems
         left_out = restore_withheld(index, steps, log, data, engine, problems)
-        engine.run(step for step in steps if step.id not in left_out and step.id not in index.withheld)
+        engine.run(
+            step for step in steps if step.id not in left_out and step.id not in index.withheld
+        )
         in_log = list(dict.fromkeys(log_problems(log, index, output)))
         # Pictures can be read only from whole files, of the factuals that the log lists.
         problems += in_log or (sample_problems(log, stored.samples, output) if is_whole else [])
@@ -284,5 +366,7 @@ def verify_run(
         *_table_problems(folder / "ranking.csv", ranking_csv(recomputed, ranking), 2),
     ]
     return Verification(
-        len(recomputed.results), [*tables, *problems, *_file_problems(folder, index)], _unchecked(stored)
+        len(recomputed.results),
+        [*tables, *problems, *_file_problems(folder, index)],
+        _unchecked(stored),
     )

@@ -1,4 +1,6 @@
-"""Scores the images of submissions again on their suite, and compares the outcome with what they claim."""
+"""Scores the images of submissions again on their suite, and compares the outcome with what they
+claim.
+"""
 
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -39,17 +41,25 @@ class Rescored:
     @property
     def warnings(self) -> list[str]:
         reasons = {row: why_marked(self.report.log, row) for row in self.disputed}
-        return [f"warning: {row} is marked and has no rank, for {why}" for row, why in reasons.items() if why]
+        return [
+            f"warning: {row} is marked and has no rank, for {why}"
+            for row, why in reasons.items()
+            if why
+        ]
 
 
 def _request(files: Sequence[Path], submissions: Sequence[Submission], options: Options) -> Request:
     rows = {submission.row: file for submission, file in zip(submissions, files, strict=True)}
-    return request_for_submissions(rows, submissions[0].suite, submissions[0].tier, {**options, "device": "cpu"})
+    return request_for_submissions(
+        rows, submissions[0].suite, submissions[0].tier, {**options, "device": "cpu"}
+    )
 
 
 def _train_other_judges(plans: Sequence[Plan], engine: Engine, seed: int) -> None:
     for plan in plans:
-        judges = {metric.name for metric in plan.of_kind("metric") if metric.as_metric.role == "confirmed"}
+        judges = {
+            metric.name for metric in plan.of_kind("metric") if metric.as_metric.role == "confirmed"
+        }
         for id, step in plan.steps.items():
             if id.kind in ("pretrain", "fit") and id.plugin in judges:
                 engine.history.outcomes.pop(id, None)  # the suite gave it
@@ -73,16 +83,23 @@ def _agree(said: object, found: np.ndarray) -> bool:
         claimed = np.array(said, float)
     except ValueError:  # lists of unequal length
         return False
-    return claimed.shape == found.shape and np.allclose(claimed, found, RELATIVE, ABSOLUTE, equal_nan=True)
+    return claimed.shape == found.shape and np.allclose(
+        claimed, found, RELATIVE, ABSOLUTE, equal_nan=True
+    )
 
 
-def _problems(submission: Submission, report: Report, disputed: Mapping[str, float | None]) -> Iterator[str]:
+def _problems(
+    submission: Submission, report: Report, disputed: Mapping[str, float | None]
+) -> Iterator[str]:
     row = submission.row
     for task, said in submission.disputed.items():
         if task not in disputed:
             yield f"{row}: the share disputed in {task} is {said}, but the images were not screened"
         elif not _agree(said, np.array(disputed[task], float)):
-            yield f"{row}: the share disputed in {task} is {said}, but the images give {disputed[task]}"
+            yield (
+                f"{row}: the share disputed in {task} is {said}, but the images give "
+                f"{disputed[task]}"
+            )
     for task, found in wrong_scores(submission, row, report):
         yield f"{row}: the score in {task} is {submission.score[task]}, but the images give {found}"
     scores = scores_of(row, report.log, report.scores)
@@ -95,8 +112,8 @@ def _require_own_name(submission: Submission, file: Path, suite: Suite) -> None:
     for published in suite.published:
         if published.stem == submission.row and read_submission(published) != submission:
             raise UsageError(
-                f"{file} names its row {submission.row}, and {suite.name} has a published row of that name; "
-                f"give it another with --import OTHER={file}"
+                f"{file} names its row {submission.row}, and {suite.name} has a published row of "
+                f"that name; give it another with --import OTHER={file}"
             )
 
 
@@ -110,7 +127,9 @@ def verify_submissions(files: Sequence[Path], options: Options) -> Rescored:
         _require_own_name(submission, file, suite)
     report = _scored(request, judges_seed=None)
     disputed = {one.row: disputed_shares(one.row, report.log, suite) for one in submissions}
-    problems = [problem for one in submissions for problem in _problems(one, report, disputed[one.row])]
+    problems = [
+        problem for one in submissions for problem in _problems(one, report, disputed[one.row])
+    ]
     return Rescored(report, problems, disputed)
 
 
@@ -118,7 +137,9 @@ def _has_data(suite: Suite, options: Options) -> bool:
     """Without a download."""
     if not suite.has_named_data:
         return bool(options.get("data"))
-    files = list(Registry().find(suite.manifest.log.settings["data"], "dataset").load(type)().files())
+    files = list(
+        Registry().find(suite.manifest.log.settings["data"], "dataset").load(type)().files()
+    )
     return bool(files) and all(Path(file).exists() for file in files)
 
 
@@ -128,8 +149,12 @@ def screened_if_possible(file: Path, suite: Suite, options: Options) -> Path | S
     if not submission.disputed and judges_of(suite.manifest.log):
         with suppress(UsageError, RunError):  # the board says that it was not screened
             if _has_data(suite, options):
-                report = _scored(replace(_request([file], [submission], options), quiet=True), judges_seed=None)
-                return submission.model_copy(update={"disputed": disputed_shares(submission.row, report.log, suite)})
+                report = _scored(
+                    replace(_request([file], [submission], options), quiet=True), judges_seed=None
+                )
+                return submission.model_copy(
+                    update={"disputed": disputed_shares(submission.row, report.log, suite)}
+                )
     return file
 
 

@@ -41,13 +41,17 @@ def could_be_a_name(data: str) -> bool:
 
 
 def is_named(data: str) -> bool:
-    """Whether `--data` names an installed data set, which is the same on every machine, and no path."""
+    """Whether `--data` names an installed data set, which is the same on every machine, and no
+    path.
+    """
     return could_be_a_name(data) and Registry().lookup(data, "dataset") is not None
 
 
 @contextmanager
 def _blamed(name: str) -> Iterator[None]:
-    """Runs a plugin's code, so that its fault is one line and its prints stay out of the results."""
+    """Runs a plugin's code, so that its fault is one line and its prints stay out of the
+    results.
+    """
     try:
         with redirect_stdout(sys.stderr):
             yield
@@ -63,10 +67,21 @@ def _checked(loaded: Mapping[str, Any], class_count: int) -> Arrays:
     arrays = {name: np.asarray(loaded[name]) for name in _ARRAYS}
     for split in ("train", "test"):
         images, labels = arrays[f"{split}_images"], arrays[f"{split}_labels"]
-        if images.dtype != np.uint8 or images.ndim != 4 or not 1 <= images.shape[1] <= 4 or not len(images):
-            raise TypeError(f"{split}_images must be uint8 [N, C, H, W], not {images.dtype} {list(images.shape)}")
+        if (
+            images.dtype != np.uint8
+            or images.ndim != 4
+            or not 1 <= images.shape[1] <= 4
+            or not len(images)
+        ):
+            raise TypeError(
+                f"{split}_images must be uint8 [N, C, H, W], not {images.dtype} "
+                f"{list(images.shape)}"
+            )
         if labels.shape != (len(images),) or not np.isin(labels, range(class_count)).all():
-            raise ValueError(f"{split}_labels must give each image the number of one of the {class_count} classes")
+            raise ValueError(
+                f"{split}_labels must give each image the number of one of the {class_count} "
+                "classes"
+            )
         arrays[f"{split}_labels"] = labels.astype(np.int64)
     if arrays["train_images"].shape[1:] != arrays["test_images"].shape[1:]:
         raise ValueError("train_images and test_images differ in their channels or size")
@@ -74,8 +89,13 @@ def _checked(loaded: Mapping[str, Any], class_count: int) -> Arrays:
 
 
 def _digests(paths: Iterable[str | Path]) -> list[tuple[str, str]]:
-    """A folder stands for all that it holds. A file that is missing may be one that `load` downloads."""
-    files = (file for path in map(Path, paths) for file in (path.rglob("*") if path.is_dir() else [path]))
+    """A folder stands for all that it holds.
+
+    A file that is missing may be one that `load` downloads.
+    """
+    files = (
+        file for path in map(Path, paths) for file in (path.rglob("*") if path.is_dir() else [path])
+    )
     return [(str(file), known_file_digest(file)) for file in sorted(files) if file.is_file()]
 
 
@@ -88,7 +108,9 @@ def open_named(offer: Offer, settings: DataSettings) -> DataSet:
             raise TypeError("its implementation must be a subclass of cfreg.Dataset")
         classes = tuple(map(str, plugin.classes))
         target = None if plugin.target is None else str(plugin.target)
-        sources = {task: tuple(map(str, split_list(names))) for task, names in plugin.sources.items()}
+        sources = {
+            task: tuple(map(str, split_list(names))) for task, names in plugin.sources.items()
+        }
         if not sources.keys() <= {"binary", "multiclass"}:
             raise ValueError("the keys of its sources must be binary or multiclass")
 
@@ -104,11 +126,15 @@ def open_named(offer: Offer, settings: DataSettings) -> DataSet:
         channels, *size = converted_shape(arrays["train_images"].shape[1:], settings)
         check_limits(name, len(arrays["train_labels"]) + len(arrays["test_labels"]), channels, size)
         return {
-            split: Split(converted(arrays[f"{split}_images"], settings, name), arrays[f"{split}_labels"])
+            split: Split(
+                converted(arrays[f"{split}_images"], settings, name), arrays[f"{split}_labels"]
+            )
             for split in ("train", "test")
         }
 
-    notes = (f"{name} is the installed data set; for the folder of that name, give --data ./{name}",)
+    notes = (
+        f"{name} is the installed data set; for the folder of that name, give --data ./{name}",
+    )
     return DataSet(
         classes,
         fingerprint,
@@ -143,7 +169,11 @@ def _as_stored(settings: DataSettings, registry: Registry | None) -> DataSet:
         return open_folder(path, settings)
     if kind := foreign_kind(path):
         raise UsageError(f"{path} is {kind}")
-    return open_table(path, settings) if path.suffix.lower() in (".csv", ".tsv", ".txt") else open_npz(path, settings)
+    return (
+        open_table(path, settings)
+        if path.suffix.lower() in (".csv", ".tsv", ".txt")
+        else open_npz(path, settings)
+    )
 
 
 def open_data(settings: DataSettings, registry: Registry | None = None) -> DataSet:

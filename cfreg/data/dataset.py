@@ -18,21 +18,32 @@ from cfreg.plugin.settings import Settings, split_list
 
 
 class Dataset:
-    """Labelled images that `--data` finds by name. It is built with no arguments, in cfreg's main process."""
+    """Labelled images that `--data` finds by name.
+
+    It is built with no arguments, in cfreg's main process.
+    """
 
     classes: Sequence[str] = ()
     """The names of the classes. A label is a position in them."""
     target: str | None = None
     """The default of `--target`."""
     sources: Mapping[str, Sequence[str]] = {}
-    """The default of `--source` for the tasks `binary` and `multiclass`. Those that it names run by default."""
+    """The default of `--source` for the tasks `binary` and `multiclass`. Those that it names run by
+    default.
+    """
 
     def files(self) -> Iterable[Path]:
-        """The files and folders that `load` reads. Its result is cached until they, or the plugin's code, change."""
+        """The files and folders that `load` reads.
+
+        Its result is cached until they, or the plugin's code, change.
+        """
         return ()
 
     def load(self) -> Mapping[str, NDArray[Any]]:
-        """`train_images`, `train_labels`, `test_images` and `test_labels`. Images are uint8 `[N, C, H, W]`."""
+        """`train_images`, `train_labels`, `test_images` and `test_labels`.
+
+        Images are uint8 `[N, C, H, W]`.
+        """
         raise NotImplementedError("a data set must define load()")
 
 
@@ -48,14 +59,22 @@ Arrays = dict[str, NDArray[Any]]
 
 class DataSettings(Settings):
     as_frozen: ClassVar[bool] = False
-    """Whether to read as suites of format 1 did, slips and all. Their checksum then vouches for the result."""
+    """Whether to read as suites of format 1 did, slips and all. Their checksum then vouches for the
+    result.
+    """
 
     data: str = "mnist-5k"
-    """A folder of images, a CSV file of labels, an .npz file, or the name of an installed data set."""
+    """A folder of images, a CSV file of labels, an .npz file, or the name of an installed data
+    set.
+    """
     classes: tuple[str, ...] = ()
-    """The classifier's outputs: all names in order, a .txt file of them, `imagenet`, or some as in `281=cat`."""
+    """The classifier's outputs: all names in order, a .txt file of them, `imagenet`, or some as in
+    `281=cat`.
+    """
     label: str | None = None
-    """Of several labels that an image may have, the one to explain. The classes are then `not NAME` and `NAME`."""
+    """Of several labels that an image may have, the one to explain. The classes are then `not NAME`
+    and `NAME`.
+    """
     file_column: str | None = None
     """The CSV column that names the image files, if its heading is not a usual one."""
     label_column: str | None = None
@@ -65,10 +84,14 @@ class DataSettings(Settings):
     size: tuple[int, int] | None = None
     """Resize images to SIDE or HEIGHTxWIDTH, from 16 to 256."""
     crop: Literal["none", "center", "center-floor"] = "none"
-    """`center` keeps proportions and cuts off what overhangs `size`. `center-floor` rounds as transformers does."""
+    """`center` keeps proportions and cuts off what overhangs `size`. `center-floor` rounds as
+    transformers does.
+    """
     crop_share: float = Field(1.0, ge=0.25, le=1)
     """The share of each side that is kept. Resizing to 256 and cropping 224 is 0.875."""
-    interpolation: Literal["nearest", "bilinear", "bicubic", "lanczos", "box", "hamming"] = "bilinear"
+    interpolation: Literal["nearest", "bilinear", "bicubic", "lanczos", "box", "hamming"] = (
+        "bilinear"
+    )
     """The filter with which images are resized."""
     channels: int | None = None
     """Convert images to grey (1) or colour (3)."""
@@ -87,7 +110,9 @@ class DataSettings(Settings):
     @field_validator("size", mode="before")
     @classmethod
     def _sides(cls, value: Any) -> Any:
-        sides = re.split(r"\s*[x×,]\s*", str(value).lower()) if isinstance(value, str | int) else value
+        sides = (
+            re.split(r"\s*[x×,]\s*", str(value).lower()) if isinstance(value, str | int) else value
+        )
         return sides * 2 if sides is not None and len(sides) == 1 else sides
 
     @field_validator("size")
@@ -127,7 +152,9 @@ class Outputs:
 @dataclass(frozen=True)
 class Split:
     images: Iterable[Pixels]
-    """Each is `[C, H, W]`. They may be decoded only as they are asked for, so go through them once."""
+    """Each is `[C, H, W]`. They may be decoded only as they are asked for, so go through them
+    once.
+    """
     labels: Labels
 
 
@@ -163,27 +190,33 @@ class DataSet:
         """All of it in memory: `train_images`, `train_labels`, `test_images` and `test_labels`."""
         arrays: Arrays = {}
         for name, split in self.read().items():
-            arrays |= {f"{name}_images": np.array(list(split.images), np.uint8), f"{name}_labels": split.labels}
+            arrays |= {
+                f"{name}_images": np.array(list(split.images), np.uint8),
+                f"{name}_labels": split.labels,
+            }
         return arrays
 
 
 def check_limits(where: Path | str, count: int, channels: int, size: Sequence[int]) -> None:
     if not all(MIN_SIDE <= side <= MAX_SIDE for side in size):
         raise UsageError(
-            f"the images of {where} are {size[0]}×{size[1]}, but a side must be from {MIN_SIDE} to {MAX_SIDE} "
-            "pixels; resize them with --size"
+            f"the images of {where} are {size[0]}×{size[1]}, but a side must be from {MIN_SIDE} "
+            f"to {MAX_SIDE} pixels; resize them with --size"
         )
     if count > MAX_IMAGES:
         raise UsageError(f"{where} holds over {MAX_IMAGES:,} images; give --data a sample of them")
     if (needed := count * channels * size[0] * size[1]) > MAX_BYTES:
         raise UsageError(
-            f"{where} would take {needed / 2**30:.1f} GiB as pixels, and the limit is {MAX_BYTES // 2**30} GiB; "
-            "use a smaller --size, or give --data a sample of the images"
+            f"{where} would take {needed / 2**30:.1f} GiB as pixels, and the limit is "
+            f"{MAX_BYTES // 2**30} GiB; use a smaller --size, or give --data a sample of the "
+            "images"
         )
 
 
 def test_rows(labels: Labels) -> NDArray[np.bool_]:
-    """A stratified split. It ignores the run's seed, so that a test image never becomes a training image."""
+    """A stratified split. It ignores the run's seed, so that a test image never becomes a training
+    image.
+    """
     is_test = np.zeros(len(labels), bool)
     for label in np.unique(labels):
         rows = np.flatnonzero(labels == label)
@@ -193,20 +226,31 @@ def test_rows(labels: Labels) -> NDArray[np.bool_]:
 
 
 HELD_OUT = "the data has no test split, so a fifth of each class is held out"
-_ROLES = {"train": "train|training", "test": "test|testing", "val": "val|valid|validation|dev|eval|evaluation|holdout"}
+_ROLES = {
+    "train": "train|training",
+    "test": "test|testing",
+    "val": "val|valid|validation|dev|eval|evaluation|holdout",
+}
 
 
 def split_named(name: str) -> str | None:
-    """`train`, `test` or `val`, for names such as `Training`, `test_set`, `seg_test` and `val2017`."""
+    """`train`, `test` or `val`, for names such as `Training`, `test_set`, `seg_test` and
+    `val2017`.
+    """
     for role, words in _ROLES.items():
-        if re.fullmatch(rf"(seg[ _])?({words})[ _-]?(set|data|dataset|images|split|\d{{4}})?", name.strip().lower()):
+        if re.fullmatch(
+            rf"(seg[ _])?({words})[ _-]?(set|data|dataset|images|split|\d{{4}})?",
+            name.strip().lower(),
+        ):
             return role
     return None
 
 
 def test_split(names: Iterable[str]) -> str | None:
     """The one that gives the test images: a test split, or else a validation split."""
-    held_out = sorted((role, name) for name in names if (role := split_named(name)) in ("test", "val"))
+    held_out = sorted(
+        (role, name) for name in names if (role := split_named(name)) in ("test", "val")
+    )
     return held_out[0][1] if held_out else None
 
 
@@ -221,7 +265,9 @@ def listed(names: Sequence[object], most: int = MOST_LISTED) -> str:
 
 @cache
 def plain(name: str) -> str:
-    """Without the differences that people do not mean: case, the form of letters, full stops, and what joins words."""
+    """Without the differences that people do not mean: case, the form of letters, full stops, and
+    what joins words.
+    """
     folded = unicodedata.normalize("NFKC", name).casefold()
     # A point before a digit is part of a number.
     return re.sub(r"([\s_。-]|\.(?!\d))+", " ", folded).strip() or folded
@@ -238,7 +284,9 @@ def _output_names(given: Sequence[str], found: Sequence[str]) -> tuple[list[str]
         return [unicodedata.normalize("NFC", name) for name in given], False
     names = {int(pair[1]): unicodedata.normalize("NFC", pair[2]) for pair in pairs}
     if len(names) < len(pairs) or max(names) >= MAX_OUTPUTS:
-        raise UsageError(f"--classes must give each output one name, and number them below {MAX_OUTPUTS:,}")
+        raise UsageError(
+            f"--classes must give each output one name, and number them below {MAX_OUTPUTS:,}"
+        )
     return [names.get(output, f"output {output}") for output in range(max(names) + 1)], True
 
 
@@ -246,15 +294,20 @@ def _places(name: str, names: Sequence[str]) -> list[int]:
     """Where `name` stands. ImageNet's names are lists of synonyms, as in `tabby, tabby cat`."""
     exact = [place for place, other in enumerate(names) if other == name]
     wanted = plain(name)
-    return exact or [place for place, other in enumerate(names) if wanted in map(plain, [other, *other.split(",")])]
+    return exact or [
+        place
+        for place, other in enumerate(names)
+        if wanted in map(plain, [other, *other.split(",")])
+    ]
 
 
 def _output_of(name: str, names: Sequence[str]) -> int:
     places = _places(name, names)
     if not places:
         raise UsageError(
-            f"the list of the classifier's outputs lacks {name!r}, which the data has; it holds {listed(names, 5)}. "
-            f"List every class with --classes, or number them, as in --classes '0={name},...'"
+            f"the list of the classifier's outputs lacks {name!r}, which the data has; it holds "
+            f"{listed(names, 5)}. List every class with --classes, or number them, as in "
+            f"--classes '0={name},...'"
         )
     if len(places) > 1:
         raise UsageError(
@@ -265,22 +318,32 @@ def _output_of(name: str, names: Sequence[str]) -> int:
 
 
 def _are_indices(found: Sequence[str], names: Sequence[str]) -> bool:
-    return all(name.isdecimal() and int(name) < len(names) for name in found) and not set(found) <= set(names)
+    return all(name.isdecimal() and int(name) < len(names) for name in found) and not set(
+        found
+    ) <= set(names)
 
 
 def _matched(found: Sequence[str], given: Sequence[str]) -> tuple[tuple[str, ...], list[int], bool]:
-    """A distinct name for each output, the output of each found class, and whether there may be more outputs."""
+    """A distinct name for each output, the output of each found class, and whether there may be
+    more outputs.
+    """
     if not given:
         return tuple(found), list(range(len(found))), False
     names, or_more = _output_names(given, found)
     by_index = not or_more and _are_indices(found, names)
     outputs = [int(name) if by_index else _output_of(name, names) for name in found]
-    if shared := [name for name, output in zip(found, outputs, strict=True) if outputs.count(output) > 1]:
-        raise UsageError(f"the classes {listed(shared)} share outputs of the classifier; see --classes")
+    if shared := [
+        name for name, output in zip(found, outputs, strict=True) if outputs.count(output) > 1
+    ]:
+        raise UsageError(
+            f"the classes {listed(shared)} share outputs of the classifier; see --classes"
+        )
     own = {} if by_index else dict(zip(outputs, found, strict=True))
     short = [own.get(output, name.partition(",")[0]) for output, name in enumerate(names)]
     uses = Counter(short)
-    distinct = (name if uses[name] == 1 or at in own else f"{name} ({at})" for at, name in enumerate(short))
+    distinct = (
+        name if uses[name] == 1 or at in own else f"{name} ({at})" for at, name in enumerate(short)
+    )
     return tuple(distinct), outputs, or_more
 
 
@@ -294,29 +357,44 @@ def label_place(label: str, names: Sequence[str]) -> int:
 
 
 def label_output(settings: DataSettings, found: Sequence[str]) -> tuple[str, Outputs]:
-    """The name of `--label`, and which output gives it. `found` are the labels that the data has."""
+    """The name of `--label`, and which output gives it.
+
+    `found` are the labels that the data has.
+    """
     assert settings.label is not None
-    names, or_more = _output_names(settings.classes, found) if settings.classes else (list(found), False)
+    names, or_more = (
+        _output_names(settings.classes, found) if settings.classes else (list(found), False)
+    )
     fits = len(names) <= len(found) if or_more else len(names) == len(found)
     if all(name.isdecimal() for name in found) and not fits:
-        raise UsageError(f"--classes names {len(names)} outputs, but the data has {len(found)} columns of labels")
+        raise UsageError(
+            f"--classes names {len(names)} outputs, but the data has {len(found)} columns of labels"
+        )
     place = label_place(settings.label, names)
     return names[place], Outputs(len(names), or_more, place)
 
 
 def with_outputs(data: DataSet, settings: DataSettings) -> DataSet:
-    """The data set with its classes numbered as the network's outputs are, or reduced to `--label`."""
+    """The data set with its classes numbered as the network's outputs are, or reduced to
+    `--label`.
+    """
     if data.outputs:
         return data
     classes, numbers, or_more = _matched(data.classes, settings.classes)
     outputs = Outputs(len(classes), or_more)
     if settings.label is not None:
         outputs = replace(outputs, label=(label := label_place(settings.label, classes)))
-        classes, numbers = binary_classes(classes[label]), [int(number == label) for number in numbers]
+        classes, numbers = (
+            binary_classes(classes[label]),
+            [int(number == label) for number in numbers],
+        )
 
     def read() -> Splits:
         renumbered = np.array(numbers, np.int64)
-        return {name: replace(split, labels=renumbered[split.labels]) for name, split in data.read().items()}
+        return {
+            name: replace(split, labels=renumbered[split.labels])
+            for name, split in data.read().items()
+        }
 
     keeps_defaults = classes == data.classes
     return replace(
@@ -334,19 +412,40 @@ def with_outputs(data: DataSet, settings: DataSettings) -> DataSet:
 _LFS_POINTER = b"version https://git-lfs"
 _KINDS = {
     (".xlsx", ".xls", ".ods", ".numbers"): "a workbook; save its sheet of labels as 'CSV UTF-8'",
-    (".zip", ".tar", ".gz", ".tgz", ".bz2", ".xz", ".7z", ".rar"): "an archive; unpack it, and give --data its content",
-    (".parquet", ".arrow"): "a Parquet or Arrow table; save its images in class folders, or as an .npz file",
-    (".jsonl", ".json"): "JSON; save it as a CSV file with a column of image files and one of labels",
-    (".npy",): "a single array; save it with its labels, as numpy.savez('set.npz', images=..., labels=...)",
+    (
+        ".zip",
+        ".tar",
+        ".gz",
+        ".tgz",
+        ".bz2",
+        ".xz",
+        ".7z",
+        ".rar",
+    ): "an archive; unpack it, and give --data its content",
+    (
+        ".parquet",
+        ".arrow",
+    ): "a Parquet or Arrow table; save its images in class folders, or as an .npz file",
+    (
+        ".jsonl",
+        ".json",
+    ): "JSON; save it as a CSV file with a column of image files and one of labels",
+    (
+        ".npy",
+    ): "a single array; save it with its labels, as numpy.savez('set.npz', images=..., labels=...)",
 }
 
 
 def foreign_kind(path: Path) -> str | None:
-    return next((kind for suffixes, kind in _KINDS.items() if path.suffix.lower() in suffixes), None)
+    return next(
+        (kind for suffixes, kind in _KINDS.items() if path.suffix.lower() in suffixes), None
+    )
 
 
 def refuse_lfs_pointer(path: Path) -> None:
     """A clone made without Git LFS has a few lines of text under the name of each large file."""
     with path.open("rb") as file:
         if file.read(len(_LFS_POINTER)) == _LFS_POINTER:
-            raise UsageError(f"{path} is a Git LFS pointer, not the file itself; fetch that with `git lfs pull`")
+            raise UsageError(
+                f"{path} is a Git LFS pointer, not the file itself; fetch that with `git lfs pull`"
+            )

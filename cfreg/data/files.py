@@ -11,19 +11,48 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from cfreg.data.dataset import HELD_OUT, DataSet, DataSettings, Pixels, Split, Splits, check_limits, listed, test_rows
-from cfreg.data.images import SUFFIXES, Header, check_depth, decode, read_header, squash_notes, squashed
+from cfreg.data.dataset import (
+    HELD_OUT,
+    DataSet,
+    DataSettings,
+    Pixels,
+    Split,
+    Splits,
+    check_limits,
+    listed,
+    test_rows,
+)
+from cfreg.data.images import (
+    SUFFIXES,
+    Header,
+    check_depth,
+    decode,
+    read_header,
+    squash_notes,
+    squashed,
+)
 from cfreg.errors import UsageError
 from cfreg.files import known_file_digest
 
-_CLUTTER = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin", "system volume information",
-            "__pycache__"}  # fmt: skip
+_CLUTTER = {
+    "__macosx",
+    "thumbs.db",
+    "desktop.ini",
+    "@eadir",
+    "$recycle.bin",
+    "system volume information",
+    "__pycache__",
+}
 
 
 def children(folder: Path) -> list[Path]:
     """In the order of torchvision's `ImageFolder`, which sorts names as they are stored."""
     try:
-        found = [path for path in folder.iterdir() if path.name[0] != "." and path.name.lower() not in _CLUTTER]
+        found = [
+            path
+            for path in folder.iterdir()
+            if path.name[0] != "." and path.name.lower() not in _CLUTTER
+        ]
     except OSError as error:
         raise UsageError(f"cannot read {folder}: {error.strerror}") from None
     return sorted(found, key=lambda path: path.name)
@@ -39,12 +68,19 @@ def leads_back(path: Path) -> bool:
 
 
 def subfolders(folder: Path) -> list[Path]:
-    return [path for path in children(folder) if not is_image(path) and path.is_dir() and not leads_back(path)]
+    return [
+        path
+        for path in children(folder)
+        if not is_image(path) and path.is_dir() and not leads_back(path)
+    ]
 
 
 def listed_within(folder: Path, paths: Sequence[Path]) -> str:
     """A few paths for a note. They say nothing of where the data lies."""
-    inner = [path.relative_to(folder) if path.is_relative_to(folder) else Path(path.name) for path in paths]
+    inner = [
+        path.relative_to(folder) if path.is_relative_to(folder) else Path(path.name)
+        for path in paths
+    ]
     return listed([os.fsencode(path.as_posix()).decode(errors="replace") for path in inner], 3)
 
 
@@ -63,8 +99,9 @@ def _shape(where: Path, headers: Sequence[Header], settings: DataSettings) -> tu
     is_stated = settings.size or "crop" in settings.model_fields_set
     if not is_stated and (odd := squashed(sorted(sizes), size)):
         raise UsageError(
-            f"the images of {where} differ in their proportions, as {size[0]}×{size[1]} and {odd[0]}×{odd[1]} do; "
-            "give --size to squash them all to one, and add --crop center to crop them instead"
+            f"the images of {where} differ in their proportions, as {size[0]}×{size[1]} and "
+            f"{odd[0]}×{odd[1]} do; give --size to squash them all to one, and add --crop center "
+            "to crop them instead"
         )
     return settings.channels or (1 if all(header.grey for header in headers) else 3), *size
 
@@ -78,7 +115,9 @@ def _read(where: Path, files: Sequence[Listed], settings: DataSettings) -> Split
     headers = [read_header(file.path) for file in files]
     channels, *size = _shape(where, headers, settings)
     check_limits(where, len(files), channels, size)
-    check_depth([file.path for file, header in zip(files, headers, strict=True) if header.deep], settings)
+    check_depth(
+        [file.path for file, header in zip(files, headers, strict=True) if header.deep], settings
+    )
     labels = np.array([file.label for file in files], np.int64)
     is_test = _is_test(files)
 
@@ -88,13 +127,22 @@ def _read(where: Path, files: Sequence[Listed], settings: DataSettings) -> Split
     # Grey pictures of which some were saved as RGB or with a palette are still a grey set.
     may_be_grey = not settings.channels and any(header.grey or header.palette for header in headers)
     saved_in_colour = (row for row, header in enumerate(headers) if not header.grey)
-    is_grey = may_be_grey and all((image == image[:1]).all() for image in decoded(saved_in_colour, channels))
+    is_grey = may_be_grey and all(
+        (image == image[:1]).all() for image in decoded(saved_in_colour, channels)
+    )
     parts = {"train": np.flatnonzero(~is_test), "test": np.flatnonzero(is_test)}
-    return {name: Split(decoded(rows, 1 if is_grey else channels), labels[rows]) for name, rows in parts.items()}
+    return {
+        name: Split(decoded(rows, 1 if is_grey else channels), labels[rows])
+        for name, rows in parts.items()
+    }
 
 
 def open_files(
-    where: Path, classes: Sequence[str], files: Sequence[Listed], notes: Sequence[str], settings: DataSettings
+    where: Path,
+    classes: Sequence[str],
+    files: Sequence[Listed],
+    notes: Sequence[str],
+    settings: DataSettings,
 ) -> DataSet:
     # A spread-out sample is enough to refuse a set that is too large, and takes no time.
     headers = [read_header(file.path) for file in files[:: len(files) // _SURVEYED + 1]]
@@ -102,7 +150,9 @@ def open_files(
     check_limits(where, len(files), channels, size)
     sizes, notes = sorted({header.size for header in headers}), list(notes)
     if len(sizes) > 1 and not settings.size:
-        notes.append(f"images differ in size; all become {size[0]}×{size[1]}, the commonest (see --size)")
+        notes.append(
+            f"images differ in size; all become {size[0]}×{size[1]}, the commonest (see --size)"
+        )
     notes += squash_notes(sizes, size, settings)
     if not any(file.is_test for file in files):
         notes.append(HELD_OUT)
@@ -112,4 +162,10 @@ def open_files(
 
     is_test, paths = _is_test(files), [file.path for file in files]
     by_split = {"train": list(compress(paths, ~is_test)), "test": list(compress(paths, is_test))}
-    return DataSet(tuple(classes), fingerprint, partial(_read, where, files, settings), tuple(notes), files=by_split)
+    return DataSet(
+        tuple(classes),
+        fingerprint,
+        partial(_read, where, files, settings),
+        tuple(notes),
+        files=by_split,
+    )

@@ -1,4 +1,7 @@
-"""A folder of class folders, or with a table for each split. Whatever is left out or pooled gets a note."""
+"""A folder of class folders, or with a table for each split.
+
+Whatever is left out or pooled gets a note.
+"""
 
 import re
 import unicodedata
@@ -16,12 +19,22 @@ from cfreg.data.dataset import (
     split_named,
     test_split,
 )
-from cfreg.data.files import Listed, children, is_image, leads_back, listed_within, open_files, subfolders
+from cfreg.data.files import (
+    Listed,
+    children,
+    is_image,
+    leads_back,
+    listed_within,
+    open_files,
+    subfolders,
+)
 from cfreg.data.images import SUFFIXES
 from cfreg.data.labels_table import open_split_tables
 from cfreg.errors import UsageError
 
-_MASKS = re.compile(r"(.*[ _-])?(mask|label|annotation|segmentation|gt|ground[ _-]?truth)s?", re.IGNORECASE)
+_MASKS = re.compile(
+    r"(.*[ _-])?(mask|label|annotation|segmentation|gt|ground[ _-]?truth)s?", re.IGNORECASE
+)
 
 ClassFolders = dict[str, Path]
 
@@ -30,14 +43,18 @@ def _class_name(folder: Path) -> str:
     try:
         folder.name.encode()
     except UnicodeEncodeError:
-        raise UsageError(f"the name of the folder {str(folder)!a} is not UTF-8 text; rename it") from None
+        raise UsageError(
+            f"the name of the folder {str(folder)!a} is not UTF-8 text; rename it"
+        ) from None
     return unicodedata.normalize("NFC", folder.name)
 
 
 def _class_folders(folder: Path) -> ClassFolders:
     found = {_class_name(path): path for path in subfolders(folder)}
     if len(found) < len(subfolders(folder)):
-        raise UsageError(f"two folders in {folder} differ only in how their accents are stored; merge them")
+        raise UsageError(
+            f"two folders in {folder} differ only in how their accents are stored; merge them"
+        )
     return found
 
 
@@ -59,7 +76,9 @@ def _tables(folder: Path) -> list[Path]:
 
 
 def _split_tables(root: Path) -> dict[Path, str]:
-    """The role of each table, as in `train/metadata.csv` or `train.csv`; nothing if class folders give the labels."""
+    """The role of each table, as in `train/metadata.csv` or `train.csv`; nothing if class folders
+    give the labels.
+    """
     splits = [folder for folder in subfolders(root) if split_named(folder.name)]
     others = [folder for folder in subfolders(root) if folder not in splits]
     if any(len(subfolders(_split_content(split))) > 1 for split in splits):
@@ -84,7 +103,10 @@ def _no_class_folders(folder: Path, root: Path) -> UsageError:
     elif foreign:
         advice = f"{foreign[0]} is {foreign_kind(foreign[0])}"
     else:
-        advice = "put each class's images in a folder of its name, or give --data a CSV file of images and labels"
+        advice = (
+            "put each class's images in a folder of its name, or give --data a CSV file of images "
+            "and labels"
+        )
     return UsageError(f"{folder} holds no class folders; {advice}")
 
 
@@ -95,23 +117,38 @@ class _Layout:
         self._given, self.root, self._as_frozen = root, _unwrapped(root), as_frozen
         self._noted: dict[str, list[Path]] = defaultdict(list)
         self.train, self.test = self._splits_first() or self._classes_first()
-        if strays := [path for name, path in self.test.items() if name not in self.train and children(path)]:
+        if strays := [
+            path for name, path in self.test.items() if name not in self.train and children(path)
+        ]:
             raise UsageError(f"the class of {strays[0]} has no folder of training images")
         self._seen = {path.resolve() for path in (*self.train.values(), *self.test.values())}
 
     @property
     def notes(self) -> list[str]:
-        return [f"{what}: {listed_within(self._given, paths)}" for what, paths in self._noted.items() if paths]
+        return [
+            f"{what}: {listed_within(self._given, paths)}"
+            for what, paths in self._noted.items()
+            if paths
+        ]
 
     def _note_loose_ends(self, folder: Path) -> None:
-        self._noted["ignored images that lie in no class folder"] += filter(is_image, children(folder))
-        self._noted["ignored links to folders that are read already"] += filter(leads_back, children(folder))
+        self._noted["ignored images that lie in no class folder"] += filter(
+            is_image, children(folder)
+        )
+        self._noted["ignored links to folders that are read already"] += filter(
+            leads_back, children(folder)
+        )
 
     def _splits_first(self) -> tuple[ClassFolders, ClassFolders] | None:
         """`train/cat`. Without class folders in it, `train` may be a class, as `tram` is."""
         folders = {path.name: _split_content(path) for path in subfolders(self.root)}
         train_name = next(
-            (name for name in folders if split_named(name) == "train" and subfolders(folders[name])), None
+            (
+                name
+                for name in folders
+                if split_named(name) == "train" and subfolders(folders[name])
+            ),
+            None,
         )
         if train_name is None and len(folders) == 1 and subfolders(*folders.values()):
             (train_name,) = folders
@@ -125,18 +162,23 @@ class _Layout:
         test_name = test_split(labelled)
         if labelled and not test_name:
             raise UsageError(
-                f"{folders[labelled[0]]} has class folders, but its name does not say which split it is; rename it "
-                f"to test, or leave it out with --data {train_folder}"
+                f"{folders[labelled[0]]} has class folders, but its name does not say which split "
+                f"it is; rename it to test, or leave it out with --data {train_folder}"
             )
         unmatched = test_split(name for name in folders if len(subfolders(folders[name])) > 1)
         if unmatched and not test_name and not self._as_frozen:
             raise UsageError(
-                f"the folders in {folders[unmatched]} are named otherwise than the classes in {train_folder}; "
-                f"name them alike, or hold out training images for testing with --data {train_folder}"
+                f"the folders in {folders[unmatched]} are named otherwise than the classes in "
+                f"{train_folder}; name them alike, or hold out training images for testing with "
+                f"--data {train_folder}"
             )
         for name, path in folders.items():
             if name != test_name:
-                why = "further splits" if name in labelled else "folders that hold none of the class folders"
+                why = (
+                    "further splits"
+                    if name in labelled
+                    else "folders that hold none of the class folders"
+                )
                 self._noted[f"ignored {why}"].append(path)
         for folder in (self.root, train_folder, *([folders[test_name]] if test_name else [])):
             self._note_loose_ends(folder)
@@ -148,21 +190,34 @@ class _Layout:
         like_splits = [path for name, path in classes.items() if split_named(name)]
         has_table = bool(_tables(self.root))
         has_no_images = len(classes) == 1 and not any(map(is_image, children(*classes.values())))
-        if len(like_splits) == len(classes) or (has_table and len(like_splits) > 1) or has_no_images:
+        if (
+            len(like_splits) == len(classes)
+            or (has_table and len(like_splits) > 1)
+            or has_no_images
+        ):
             if like_splits and all(map(subfolders, like_splits)):
-                raise UsageError(f"{self.root} has the splits {listed(like_splits)}, but none for training")
+                raise UsageError(
+                    f"{self.root} has the splits {listed(like_splits)}, but none for training"
+                )
             raise _no_class_folders(like_splits[-1] if like_splits else self.root, self.root)
         self._noted["took for classes, though they are named like splits"] += like_splits
         self._note_loose_ends(self.root)
-        splits = {name: [p.name for p in subfolders(path) if split_named(p.name)] for name, path in classes.items()}
+        splits = {
+            name: [p.name for p in subfolders(path) if split_named(p.name)]
+            for name, path in classes.items()
+        }
         if not any(splits.values()):
             return classes, {}
         train, test = {}, {}
         test_name = test_split(split for names in splits.values() for split in names)
         for name, path in classes.items():
-            train_name = next((split for split in splits[name] if split_named(split) == "train"), None)
+            train_name = next(
+                (split for split in splits[name] if split_named(split) == "train"), None
+            )
             if train_name is None:
-                example = next(classes[other] / names[0] for other, names in splits.items() if names)
+                example = next(
+                    classes[other] / names[0] for other, names in splits.items() if names
+                )
                 raise UsageError(f"{example} is named like a split, but {path} has no train folder")
             train[name] = path / train_name
             if test_name and test_name in splits[name]:

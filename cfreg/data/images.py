@@ -32,7 +32,9 @@ def as_image(pixels: Pixels) -> Image.Image:
 
 
 def _fitted(image: Image.Image, size: Sequence[int], settings: DataSettings) -> Image.Image:
-    """Resize and then crop, with the rounding of torchvision, so that a network gets the very pixels it expects."""
+    """Resize and then crop, with the rounding of torchvision, so that a network gets the very
+    pixels it expects.
+    """
     height, width = (math.floor(side / settings.crop_share) for side in size)
     if settings.crop != "none":
         height, width = (
@@ -41,29 +43,43 @@ def _fitted(image: Image.Image, size: Sequence[int], settings: DataSettings) -> 
         )
     image = image.resize((width, height), Image.Resampling[settings.interpolation.upper()])
     margins = ((height - size[0]) / 2, (width - size[1]) / 2)
-    top, left = (math.floor(margin) if settings.crop == "center-floor" else round(margin) for margin in margins)
+    top, left = (
+        math.floor(margin) if settings.crop == "center-floor" else round(margin)
+        for margin in margins
+    )
     return image.crop((left, top, left + size[1], top + size[0]))
 
 
 def squashed(stored: Iterable[Sequence[int]], size: Sequence[int]) -> Sequence[int] | None:
     """The first of the stored sizes whose proportions are clearly not those of `size`."""
-    return next((sides for sides in stored if not 0.9 < sides[0] * size[1] / (sides[1] * size[0]) < 1.1), None)
+    return next(
+        (sides for sides in stored if not 0.9 < sides[0] * size[1] / (sides[1] * size[0]) < 1.1),
+        None,
+    )
 
 
-def squash_notes(stored: Iterable[Sequence[int]], size: Sequence[int], settings: DataSettings) -> tuple[str, ...]:
+def squash_notes(
+    stored: Iterable[Sequence[int]], size: Sequence[int], settings: DataSettings
+) -> tuple[str, ...]:
     if settings.crop == "none" and (odd := squashed(stored, size)):
-        return (f"images of {odd[0]}×{odd[1]} are squashed to {size[0]}×{size[1]}; --crop center would crop them",)
+        return (
+            f"images of {odd[0]}×{odd[1]} are squashed to {size[0]}×{size[1]}; --crop center "
+            "would crop them",
+        )
     return ()
 
 
-def resized(image: Image.Image, channels: int, size: Sequence[int], settings: DataSettings, name: object) -> Pixels:
+def resized(
+    image: Image.Image, channels: int, size: Sequence[int], settings: DataSettings, name: object
+) -> Pixels:
     """An 8-bit image as `[C, H, W]` of the given channels and size."""
     if image.has_transparency_data:
         image = image.convert("RGBA")
         if image.getchannel("A").getextrema()[0] != 255:
             if settings.background is None:
                 raise UsageError(
-                    f"{name} has transparent pixels; say what lies behind them with --background black or white"
+                    f"{name} has transparent pixels; say what lies behind them with --background "
+                    "black or white"
                 )
             image = Image.alpha_composite(Image.new("RGBA", image.size, settings.background), image)
     image = _fitted(image.convert("L" if channels == 1 else "RGB"), size, settings)
@@ -71,13 +87,17 @@ def resized(image: Image.Image, channels: int, size: Sequence[int], settings: Da
 
 
 def converted_shape(stored: Sequence[int], settings: DataSettings) -> tuple[int, ...]:
-    """The channels, height and width that the settings ask of stored ones, which may include alpha."""
+    """The channels, height and width that the settings ask of stored ones, which may include
+    alpha.
+    """
     channels, *size = stored
     return settings.channels or (1 if channels < 3 else 3), *(settings.size or size)
 
 
 def converted(images: Pixels, settings: DataSettings, name: object) -> Pixels:
-    """`[N, C, H, W]` bytes, alpha included, with the channels and size that the settings ask for."""
+    """`[N, C, H, W]` bytes, alpha included, with the channels and size that the settings ask
+    for.
+    """
     shape = converted_shape(images.shape[1:], settings)
     if shape == images.shape[1:] and settings.crop_share == 1:
         return images
@@ -89,27 +109,48 @@ def converted(images: Pixels, settings: DataSettings, name: object) -> Pixels:
 
 SURVEYED = 200
 """So many images, spread over a set, speak for it."""
-# Integers often hold 12 or 14 bits in 16. Floats were scaled on purpose, so only a slip in doing so is refused.
+# Integers often hold 12 or 14 bits in 16. Floats were scaled on purpose, so only a slip in doing so
+# is refused.
 LEAST_SPAN_OF_INTEGERS = 1 / 4
 LEAST_SPAN_OF_FLOATS = 1 / 16
 
 
 def _has_contrast(image: NDArray[Any]) -> bool:
-    """Each value counts once and the outer tenths not at all, so neither padding nor hot pixels pass for contrast."""
+    """Each value counts once and the outer tenths not at all, so neither padding nor hot pixels
+    pass for contrast.
+    """
     low, high = np.percentile(np.unique(image).astype(float), [10, 90], method="nearest")
     least = LEAST_SPAN_OF_FLOATS if image.dtype.kind == "f" else LEAST_SPAN_OF_INTEGERS * 65_535
     return bool(high - low >= least)
 
 
 def are_crushed(images: Iterable[NDArray[Any]]) -> bool:
-    """Whether most images keep to a small part of their type's range. Blank ones count only if all are blank."""
+    """Whether most images keep to a small part of their type's range.
+
+    Blank ones count only if all are blank.
+    """
     contrasts = [_has_contrast(image) for image in images if image.min() < image.max()]
     return not contrasts or 2 * sum(contrasts) < len(contrasts)
 
 
-SUFFIXES = {".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm", ".pbm"}
+SUFFIXES = {
+    ".png",
+    ".jpg",
+    ".jpeg",
+    ".jfif",
+    ".bmp",
+    ".gif",
+    ".tif",
+    ".tiff",
+    ".webp",
+    ".ppm",
+    ".pgm",
+    ".pbm",
+}
 MAX_FILE_SIDE = 8192
-"""A file may hold as many pixels as a square of this side, since it is decoded whole before it is resized."""
+"""A file may hold as many pixels as a square of this side, since it is decoded whole before it is
+resized.
+"""
 
 
 @dataclass(frozen=True)
@@ -124,10 +165,14 @@ class Header:
 
 @contextmanager
 def _opened(path: Path) -> Iterator[ImageFile.ImageFile]:
-    too_large = f"{path} has over {MAX_FILE_SIDE**2:,} pixels ({MAX_FILE_SIDE}×{MAX_FILE_SIDE}); save a smaller copy"
+    too_large = (
+        f"{path} has over {MAX_FILE_SIDE**2:,} pixels ({MAX_FILE_SIDE}×{MAX_FILE_SIDE}); save a "
+        "smaller copy"
+    )
     bombs_fail = warnings.catch_warnings(action="error", category=Image.DecompressionBombWarning)
     try:
-        # Given a path, Pillow maps an uncompressed TIFF into memory, and scrambles one that is stored on its side.
+        # Given a path, Pillow maps an uncompressed TIFF into memory, and scrambles one that is
+        # stored on its side.
         with bombs_fail, path.open("rb") as file, Image.open(file) as image:
             if image.width * image.height > MAX_FILE_SIDE**2:
                 raise UsageError(too_large)
@@ -139,24 +184,36 @@ def _opened(path: Path) -> Iterator[ImageFile.ImageFile]:
         with path.open("rb") as file:
             if file.read(4) in TiffImagePlugin.PREFIXES:
                 raise UsageError(
-                    f"{path} is a TIFF that is damaged or of a kind that Pillow cannot decode, such as 64-bit floats, "
-                    "colour floats or many channels; save it with 8 or 16 bits, or as grey 32-bit floats"
+                    f"{path} is a TIFF that is damaged or of a kind that Pillow cannot decode, "
+                    "such as 64-bit floats, colour floats or many channels; save it with 8 or 16 "
+                    "bits, or as grey 32-bit floats"
                 ) from None
-        raise UsageError(f"{path} is not an image that cfreg can read, whatever its name says") from None
+        raise UsageError(
+            f"{path} is not an image that cfreg can read, whatever its name says"
+        ) from None
     except (OSError, ValueError, SyntaxError) as error:
-        raise UsageError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from None
+        raise UsageError(
+            f"cannot read {path}: {getattr(error, 'strerror', None) or error}"
+        ) from None
 
 
 def _refuse_misread(image: Image.Image, path: Path) -> None:
     """Pillow opens these without complaint, and gives other pixels than the file means."""
     if image.format != "MPO" and (frames := getattr(image, "n_frames", 1)) > 1:
-        raise UsageError(f"{path} holds {frames} frames; save the one that is meant as a file of its own")
+        raise UsageError(
+            f"{path} holds {frames} frames; save the one that is meant as a file of its own"
+        )
     if not isinstance(image, TiffImagePlugin.TiffImageFile):
         return
     tags = image.tag_v2
-    bits, is_signed = max(tags.get(ExifTags.Base.BitsPerSample, (1,))), 2 in tags.get(ExifTags.Base.SampleFormat, ())
+    bits, is_signed = (
+        max(tags.get(ExifTags.Base.BitsPerSample, (1,))),
+        2 in tags.get(ExifTags.Base.SampleFormat, ()),
+    )
     if bits > 8 and tags.get(ExifTags.Base.PhotometricInterpretation) == 0:
-        raise UsageError(f"{path} is a {bits}-bit TIFF in which zero is white; save it with zero as black")
+        raise UsageError(
+            f"{path} is a {bits}-bit TIFF in which zero is white; save it with zero as black"
+        )
     if (bits, is_signed) == (8, True) or (image.mode, bits, is_signed) == ("I", 32, False):
         kind = f"{'signed' if is_signed else 'unsigned'} {bits}-bit"
         raise UsageError(f"{path} is a TIFF of {kind} numbers; save it with unsigned 8 or 16 bits")
@@ -168,11 +225,16 @@ def _loses_low_bits(image: ImageFile.ImageFile) -> bool:
         return False
     if isinstance(image, TiffImagePlugin.TiffImageFile):
         return 16 in image.tag_v2.get(ExifTags.Base.BitsPerSample, ())
-    return image.format in ("PNG", "PPM") and any(mark in str(image.tile[0][3]) for mark in (";16", "65535"))
+    return image.format in ("PNG", "PPM") and any(
+        mark in str(image.tile[0][3]) for mark in (";16", "65535")
+    )
 
 
 def _orientation(image: Image.Image) -> int:
-    """The EXIF tag, or else XMP's, in the file's header. A PNG's own `getexif` would decode it to look further."""
+    """The EXIF tag, or else XMP's, in the file's header.
+
+    A PNG's own `getexif` would decode it to look further.
+    """
     orientation: int = Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1)
     return orientation
 
@@ -181,7 +243,10 @@ def read_header(path: Path) -> Header:
     with _opened(path) as image:
         _refuse_misread(image, path)
         # Pillow has already turned the size of a TIFF that has the tag itself.
-        is_upright = isinstance(image, TiffImagePlugin.TiffImageFile) and ExifTags.Base.Orientation in image.tag_v2
+        is_upright = (
+            isinstance(image, TiffImagePlugin.TiffImageFile)
+            and ExifTags.Base.Orientation in image.tag_v2
+        )
         on_its_side = not is_upright and _orientation(image) in (5, 6, 7, 8)
         size = (image.width, image.height) if on_its_side else (image.height, image.width)
         deep = image.mode[0] in "IF" or _loses_low_bits(image)
@@ -190,7 +255,11 @@ def read_header(path: Path) -> Header:
 
 def _deep_values(path: Path) -> NDArray[Any]:
     with _opened(path) as image:
-        return np.asarray(image.convert("RGB"), np.uint16) << 8 if _loses_low_bits(image) else np.asarray(image)
+        return (
+            np.asarray(image.convert("RGB"), np.uint16) << 8
+            if _loses_low_bits(image)
+            else np.asarray(image)
+        )
 
 
 def check_depth(deep_files: Sequence[Path], settings: DataSettings) -> None:
@@ -202,15 +271,17 @@ def check_depth(deep_files: Sequence[Path], settings: DataSettings) -> None:
         if first.ndim == 3:
             raise _deep_colour(deep_files[0])
         raise UsageError(
-            f"{deep_files[0]} has over 8 bits, and such images here use little of their range (this one holds "
-            f"{first.min():g} to {first.max():g}); give the values of black and white with --pixel-range LOW,HIGH"
+            f"{deep_files[0]} has over 8 bits, and such images here use little of their range "
+            f"(this one holds {first.min():g} to {first.max():g}); give the values of black and "
+            "white with --pixel-range LOW,HIGH"
         )
 
 
 def _deep_colour(path: Path) -> UsageError:
     return UsageError(
-        f"{path} has 16 bits for each colour and does not use their whole range, and Pillow reads only the "
-        "upper 8; save it with 8 bits, or put the images in an .npz file and give --pixel-range"
+        f"{path} has 16 bits for each colour and does not use their whole range, and Pillow reads "
+        "only the upper 8; save it with 8 bits, or put the images in an .npz file and give "
+        "--pixel-range"
     )
 
 
@@ -229,7 +300,9 @@ def decode(path: Path, channels: int, size: Sequence[int], settings: DataSetting
         return _converted(image, channels, size, settings, path)
 
 
-def pixels_of(image: Image.Image, channels: int, size: Sequence[int], settings: DataSettings, name: object) -> Pixels:
+def pixels_of(
+    image: Image.Image, channels: int, size: Sequence[int], settings: DataSettings, name: object
+) -> Pixels:
     """An image in memory that stands alone, by the rules for its file."""
     if image.mode[0] in "IF" and not settings.pixel_range and are_crushed([np.asarray(image)]):
         raise UsageError(
@@ -239,7 +312,9 @@ def pixels_of(image: Image.Image, channels: int, size: Sequence[int], settings: 
     return _converted(image, channels, size, settings, name)
 
 
-def _converted(image: Image.Image, channels: int, size: Sequence[int], settings: DataSettings, name: object) -> Pixels:
+def _converted(
+    image: Image.Image, channels: int, size: Sequence[int], settings: DataSettings, name: object
+) -> Pixels:
     if _orientation(image) != 1:
         image = ImageOps.exif_transpose(image)
     if image.mode[0] in "IF":

@@ -1,4 +1,6 @@
-"""Finds the image that a table's cell names: by its path, or by the end of it, with or without the extension."""
+"""Finds the image that a table's cell names: by its path, or by the end of it, with or without the
+extension.
+"""
 
 import os
 import re
@@ -62,10 +64,14 @@ class Finder:
         return self._by_ending(table.parent, len(named.parts)).get(_folded(named.parts), [])
 
     def find(self, cell: str, line: Line, role: str | None) -> Path:
-        """Of several matches, the one in the folder of the row's split, or of the split that the table is named for."""
+        """Of several matches, the one in the folder of the row's split, or of the split that the
+        table is named for.
+        """
         folder, found = line.file.parent, self.matches(cell, line.file)
         if len(found) > 1 and (role := role or split_named(line.file.stem)):
-            found = [path for path in found if role in map(split_named, path.relative_to(folder).parts)] or found
+            found = [
+                path for path in found if role in map(split_named, path.relative_to(folder).parts)
+            ] or found
         if not found:
             raise UsageError(f"{line}: there is no image {cell!r} in or below {folder.resolve()}")
         if len(found) > 1:
@@ -73,8 +79,24 @@ class Finder:
         return found[0]
 
 
-_PATHS = {"file", "files", "filename", "filenames", "filepath", "filepaths", "fname", "path", "image", "images", "img",
-          "imagefile", "imagename", "imagepath", "imgname", "imgpath"}  # fmt: skip
+_PATHS = {
+    "file",
+    "files",
+    "filename",
+    "filenames",
+    "filepath",
+    "filepaths",
+    "fname",
+    "path",
+    "image",
+    "images",
+    "img",
+    "imagefile",
+    "imagename",
+    "imagepath",
+    "imgname",
+    "imgpath",
+}
 _IDS = {"id", "imageid", "imgid", "imageindex", "idcode"}
 _SPLITS = {"split", "set", "subset", "partition", "dataset"}
 _HOLD_OUT = "to hold out a fifth instead, give --split-column none"
@@ -89,13 +111,18 @@ def _stated_roles(table: CsvTable, column: int, labels: Labels) -> Roles:
         cell = table.rows[line][column]
         if (role := split_named(plain(cell))) is None:
             heading = table.headings[column]
-            raise UsageError(f"{line}: {heading} is {cell!r}, but a split is train, val or test; {_HOLD_OUT}")
+            raise UsageError(
+                f"{line}: {heading} is {cell!r}, but a split is train, val or test; {_HOLD_OUT}"
+            )
         roles[line] = role
     return roles
 
 
 def _roles_of_paths(paths: Mapping[Line, Path], classes: Sequence[str], labels: Labels) -> Roles:
-    """The splits that folders name, as in `train/001.png`. Those that hold all the images say nothing."""
+    """The splits that folders name, as in `train/001.png`.
+
+    Those that hold all the images say nothing.
+    """
     folders = {line: path.absolute().parent for line, path in paths.items()}
     shared = len(Path(os.path.commonpath(list(folders.values()))).parts) if folders else 0
     roles = {}
@@ -108,44 +135,63 @@ def _roles_of_paths(paths: Mapping[Line, Path], classes: Sequence[str], labels: 
             roles[line] = role
     if roles and (stray := next((line for line in paths if line not in roles), None)):
         raise UsageError(
-            f"{stray}: {paths[stray]} lies in no folder of a split, though {paths[next(iter(roles))]} does; "
-            f"add a column of splits, or {_HOLD_OUT}"
+            f"{stray}: {paths[stray]} lies in no folder of a split, though "
+            f"{paths[next(iter(roles))]} does; add a column of splits, or {_HOLD_OUT}"
         )
     return roles
 
 
 def _require_closed_quotes(table: CsvTable, column: int, finder: Finder) -> None:
-    """A note may run over several lines. But if it names an image that has no row, it has swallowed that row."""
+    """A note may run over several lines.
+
+    But if it names an image that has no row, it has swallowed that row.
+    """
     cells = [(line, cell) for line, row in table.rows.items() for cell in row if "\n" in cell]
     if not cells:
         return
-    with_rows = {path for line, cell in table.cells(column).items() for path in finder.matches(cell, line.file)}
+    with_rows = {
+        path
+        for line, cell in table.cells(column).items()
+        for path in finder.matches(cell, line.file)
+    }
     for line, cell in cells:
         for piece in re.split(f'[{SEPARATORS}"\n]', cell):
             if set(finder.matches(piece.strip(), line.file)) - with_rows:
                 raise UsageError(
-                    f"{line}: a quotation mark is left open, and its cell swallows the row of {piece.strip()!r}; "
-                    "close it or remove it"
+                    f"{line}: a quotation mark is left open, and its cell swallows the row of "
+                    f"{piece.strip()!r}; close it or remove it"
                 )
 
 
 def _notes(table: CsvTable, folder: Path, paths: Mapping[Line, Path], unused: int) -> list[str]:
-    notes = [f"ignored the {unused} rows of the validation split; the test split is used"] if unused else []
+    notes = (
+        [f"ignored the {unused} rows of the validation split; the test split is used"]
+        if unused
+        else []
+    )
     without_label = defaultdict(list)
     for line in table.rows:
         if line not in paths:
             without_label[line.file].append(line.number)
     for file, numbers in without_label.items():
         name = listed_within(folder, [file])
-        notes.append(f"ignored the rows of {name} that have no label, on lines {listed(numbers, 3)}")
+        notes.append(
+            f"ignored the rows of {name} that have no label, on lines {listed(numbers, 3)}"
+        )
     labelled = set(paths.values())
-    beside = (path for parent in sorted({path.parent for path in labelled}) for path in children(parent))
+    beside = (
+        path for parent in sorted({path.parent for path in labelled}) for path in children(parent)
+    )
     if unlisted := [path for path in beside if is_image(path) and path not in labelled]:
-        notes.append(f"ignored images that have no label in the table: {listed_within(folder, unlisted)}")
+        notes.append(
+            f"ignored images that have no label in the table: {listed_within(folder, unlisted)}"
+        )
     return notes
 
 
-def _open(table: CsvTable, folder: Path, table_roles: Mapping[Path, str], settings: DataSettings) -> DataSet:
+def _open(
+    table: CsvTable, folder: Path, table_roles: Mapping[Path, str], settings: DataSettings
+) -> DataSet:
     """`table_roles` gives the split of each file that the rows come from, if there are several."""
     column = table.column(settings.file_column, _PATHS, "--file-column")
     if column is None:
@@ -157,7 +203,9 @@ def _open(table: CsvTable, folder: Path, table_roles: Mapping[Path, str], settin
     classes, outputs, labels = read_labels(table, settings)
 
     ignores_splits = (settings.split_column or "").lower() == "none"
-    split_column = None if ignores_splits else table.column(settings.split_column, _SPLITS, "--split-column")
+    split_column = (
+        None if ignores_splits else table.column(settings.split_column, _SPLITS, "--split-column")
+    )
     roles = {line: table_roles[line.file] for line in labels if table_roles}
     if split_column is not None and not table_roles:
         roles = _stated_roles(table, split_column, labels)
@@ -178,22 +226,29 @@ def _open(table: CsvTable, folder: Path, table_roles: Mapping[Path, str], settin
     # Sorted as class folders are read, so that sorting the table changes nothing.
     files = sorted(Listed(splits[line] == test, labels[line], paths[line]) for line in used)
     if all(file.is_test for file in files):
-        raise UsageError(f"{table.path} has no labelled row for training" + (f"; {_HOLD_OUT}" if files else ""))
+        raise UsageError(
+            f"{table.path} has no labelled row for training" + (f"; {_HOLD_OUT}" if files else "")
+        )
     notes = _notes(table, folder, paths, unused=len(labels) - len(used))
 
     def cells(heading: str) -> dict[Path, str]:
         place = table.column(heading, (), "--groups") or 0
         return {path: whole_number(table.rows[line][place]) for line, path in paths.items()}
 
-    return replace(open_files(table.path, classes, files, notes, settings), outputs=outputs, column=cells)
+    return replace(
+        open_files(table.path, classes, files, notes, settings), outputs=outputs, column=cells
+    )
 
 
 def _read(path: Path, settings: DataSettings) -> CsvTable:
-    table = read_table(path, {heading_key(settings.file_column)} if settings.file_column else _PATHS | _IDS)
+    table = read_table(
+        path, {heading_key(settings.file_column)} if settings.file_column else _PATHS | _IDS
+    )
     if table is None:
         raise UsageError(
-            f"{path} has no header with a column {settings.file_column or 'file, path, image or id'} and one of "
-            "labels, separated by commas, semicolons or tabs; add one, or name the column of files with --file-column"
+            f"{path} has no header with a column "
+            f"{settings.file_column or 'file, path, image or id'} and one of labels, separated by "
+            "commas, semicolons or tabs; add one, or name the column of files with --file-column"
         )
     return table
 
@@ -203,13 +258,18 @@ def open_table(path: Path, settings: DataSettings) -> DataSet:
 
 
 def open_split_tables(folder: Path, roles: Mapping[Path, str], settings: DataSettings) -> DataSet:
-    """A table for each split, as Hugging Face and Roboflow export. The columns of the training table come first."""
+    """A table for each split, as Hugging Face and Roboflow export.
+
+    The columns of the training table come first.
+    """
     tables = []
     training = next(path for path, role in roles.items() if role == "train")
     for path in sorted(roles, key=lambda path: path != training):
         try:
             tables.append(_read(path, settings))
         except UsageError as error:
-            way_out = "" if path == training else f"; to do without that table, give --data {training}"
+            way_out = (
+                "" if path == training else f"; to do without that table, give --data {training}"
+            )
             raise UsageError(f"{error}{way_out}") from None
     return _open(stacked_tables(tables, folder), folder, roles, settings)

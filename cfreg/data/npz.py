@@ -35,7 +35,8 @@ from cfreg.errors import UsageError
 from cfreg.files import known_file_digest
 
 MAX_HEADER_BYTES = 2**14
-# Unless a caller knows better, a file may unpack to this much, or to so many times its size if that is more.
+# Unless a caller knows better, a file may unpack to this much, or to so many times its size if that
+# is more.
 HARMLESS_BYTES = 2**28
 MOST_GROWTH = 50
 PART_BYTES = 2**22
@@ -52,7 +53,11 @@ class NpzFile:
             for member in (name for name in archive.namelist() if name.endswith(".npy")):
                 with archive.open(member) as file:
                     header = io.BytesIO(file.read(MAX_HEADER_BYTES))
-                read = npy.read_array_header_1_0 if npy.read_magic(header) == (1, 0) else npy.read_array_header_2_0
+                read = (
+                    npy.read_array_header_1_0
+                    if npy.read_magic(header) == (1, 0)
+                    else npy.read_array_header_2_0
+                )
                 shape, is_by_column, dtype = read(header)
                 if not is_by_column:
                     self._first_rows[member[:-4]] = header.tell()
@@ -66,24 +71,38 @@ class NpzFile:
             refuse_lfs_pointer(self.path)
             with zipfile.ZipFile(self.path) as archive:
                 yield archive
-        except (zipfile.BadZipFile, zlib.error, ValueError, EOFError, RuntimeError, TokenError) as error:
-            raise UsageError(f"{self.path} is not a whole .npz file, as numpy.savez writes: {error}") from None
+        except (
+            zipfile.BadZipFile,
+            zlib.error,
+            ValueError,
+            EOFError,
+            RuntimeError,
+            TokenError,
+        ) as error:
+            raise UsageError(
+                f"{self.path} is not a whole .npz file, as numpy.savez writes: {error}"
+            ) from None
         except OSError as error:
             raise UsageError(f"cannot read {self.path}: {error.strerror}") from None
 
     def require(self, *names: str, expected: str) -> None:
         if not all(name in self.shapes for name in names):
-            raise UsageError(f"{self.path} must hold {expected}; it holds {', '.join(self.shapes) or 'no arrays'}")
+            raise UsageError(
+                f"{self.path} must hold {expected}; it holds "
+                f"{', '.join(self.shapes) or 'no arrays'}"
+            )
         for name in names:
             if self.dtypes[name].hasobject:
                 raise UsageError(
-                    f"{name} in {self.path} holds Python objects, which need pickle; save it as numbers or "
-                    "with .astype(str)"
+                    f"{name} in {self.path} holds Python objects, which need pickle; save it as "
+                    "numbers or with .astype(str)"
                 )
 
     def unpacked_bytes(self, *names: str) -> int:
         """The memory that these arrays would take, by their headers."""
-        return sum(math.prod(self.shapes[name]) * max(1, self.dtypes[name].itemsize) for name in names)
+        return sum(
+            math.prod(self.shapes[name]) * max(1, self.dtypes[name].itemsize) for name in names
+        )
 
     def _opened(self, archive: zipfile.ZipFile, name: str) -> IO[bytes]:
         member = archive.getinfo(f"{name}.npy")
@@ -114,14 +133,17 @@ class NpzFile:
         count, *row_shape = self.shapes[name]
         row_bytes = self.unpacked_bytes(name) // count
         step = max(1, PART_BYTES // row_bytes)
-        if name not in self._first_rows:  # in Fortran's order, each row is spread over the whole file
+        # In Fortran's order, each row is spread over the whole file.
+        if name not in self._first_rows:
             yield from np.split(self.read(name, count * row_bytes), range(step, count, step))
             return
         with self._archive() as archive, self._opened(archive, name) as file:
             file.read(self._first_rows[name])
             for start in range(0, count, step):
                 rows = min(step, count - start)
-                yield np.frombuffer(file.read(rows * row_bytes), self.dtypes[name]).reshape(rows, *row_shape)
+                yield np.frombuffer(file.read(rows * row_bytes), self.dtypes[name]).reshape(
+                    rows, *row_shape
+                )
 
     def read_all(self, most_bytes: int | None = None) -> dict[str, NDArray[Any]]:
         """Every array. A file that would take over `most_bytes` is refused before any is read."""
@@ -136,17 +158,31 @@ def _axes(file: NpzFile, name: str, layout: str | None) -> tuple[int, ...]:
     shape = file.shapes[name]
     if len(shape) == 5 or (len(shape) == 4 and min(shape[1], shape[3]) > 4):
         raise UsageError(
-            f"{name} in {file.path} has shape {list(shape)}, which is no stack of grey or colour images; volumes "
-            "are not supported, nor are more than four channels. Save one slice or three channels of each"
+            f"{name} in {file.path} has shape {list(shape)}, which is no stack of grey or colour "
+            "images; volumes are not supported, nor are more than four channels. Save one slice "
+            "or three channels of each"
         )
     if len(shape) not in (3, 4) or not shape[0]:
-        raise UsageError(f"{name} in {file.path} has shape {list(shape)}; images are [N,H,W], [N,H,W,C] or [N,C,H,W]")
+        raise UsageError(
+            f"{name} in {file.path} has shape {list(shape)}; images are [N,H,W], [N,H,W,C] or "
+            "[N,C,H,W]"
+        )
     if len(shape) == 3:
         return ()
-    possible = [kind for kind, axis in (("nchw", 1), ("nhwc", 3)) if shape[axis] <= 4 and layout in (None, kind)]
+    possible = [
+        kind
+        for kind, axis in (("nchw", 1), ("nhwc", 3))
+        if shape[axis] <= 4 and layout in (None, kind)
+    ]
     if len(possible) != 1:
-        advice = "set --layout nchw or nhwc" if possible else "no axis that may hold channels has 1 to 4 of them"
-        raise UsageError(f"cannot tell the channels of {name} in {file.path}, of shape {list(shape)}; {advice}")
+        advice = (
+            "set --layout nchw or nhwc"
+            if possible
+            else "no axis that may hold channels has 1 to 4 of them"
+        )
+        raise UsageError(
+            f"cannot tell the channels of {name} in {file.path}, of shape {list(shape)}; {advice}"
+        )
     return (0, 1, 2, 3) if possible == ["nchw"] else (0, 3, 1, 2)
 
 
@@ -156,27 +192,36 @@ def _labels(file: NpzFile, prefix: str) -> NDArray[Any]:
     shape = file.shapes[name]
     if len(shape) not in (1, 2) or shape[0] != count or 0 in shape:
         raise UsageError(
-            f"{name} in {file.path} has shape {list(shape)}, but one class for each image is [{count}], "
-            f"and a column for each of L labels is [{count}, L]"
+            f"{name} in {file.path} has shape {list(shape)}, but one class for each image is "
+            f"[{count}], and a column for each of L labels is [{count}, L]"
         )
     labels = file.read(name).reshape(count, -1)
     if labels.dtype.kind in "SU":
         return np.char.decode(labels) if labels.dtype.kind == "S" else labels
-    if labels.dtype.kind not in "biuf" or not (np.isfinite(labels) & (labels == labels.astype(float).round())).all():
+    if (
+        labels.dtype.kind not in "biuf"
+        or not (np.isfinite(labels) & (labels == labels.astype(float).round())).all()
+    ):
         raise UsageError(f"{name} in {file.path} must be whole numbers or names")
     return labels.astype(np.int64)
 
 
 def _surveyed(file: NpzFile, name: str) -> Iterator[NDArray[Any]]:
-    return islice(chain.from_iterable(file.parts(name)), 0, None, file.shapes[name][0] // SURVEYED + 1)
+    return islice(
+        chain.from_iterable(file.parts(name)), 0, None, file.shapes[name][0] // SURVEYED + 1
+    )
 
 
-def _pixel_range(file: NpzFile, stored: Sequence[str], settings: DataSettings) -> tuple[float, float]:
+def _pixel_range(
+    file: NpzFile, stored: Sequence[str], settings: DataSettings
+) -> tuple[float, float]:
     """The values of black and white, which are the same for all splits."""
     path, names, kinds = file.path, " and ".join(stored), {file.dtypes[name] for name in stored}
     if any(kind.kind not in "biuf" for kind in kinds):
         raise UsageError(f"{names} in {path} must hold numbers")
-    ends = np.array([(part.min(), part.max()) for name in stored for part in file.parts(name)], float)
+    ends = np.array(
+        [(part.min(), part.max()) for name in stored for part in file.parts(name)], float
+    )
     if not np.isfinite(ends).all():
         raise UsageError(f"{names} in {path} must hold finite numbers")
     if settings.pixel_range:
@@ -188,17 +233,21 @@ def _pixel_range(file: NpzFile, stored: Sequence[str], settings: DataSettings) -
         unclear = any(are_crushed(_surveyed(file, name)) for name in stored)
     if unclear:
         raise UsageError(
-            f"{names} in {path} holds {kind} values from {low:g} to {high:g}, which do not tell what is black and "
-            "what is white; give those values with --pixel-range LOW,HIGH"
+            f"{names} in {path} holds {kind} values from {low:g} to {high:g}, which do not tell "
+            "what is black and what is white; give those values with --pixel-range LOW,HIGH"
         )
     return 0, white
 
 
-def _images(file: NpzFile, name: str, ends: tuple[float, float], settings: DataSettings) -> Iterator[Pixels]:
+def _images(
+    file: NpzFile, name: str, ends: tuple[float, float], settings: DataSettings
+) -> Iterator[Pixels]:
     axes = _axes(file, name, settings.layout)
     for part in file.parts(name):
         values = part.transpose(axes) if axes else part[:, None]
-        pixels = values if values.dtype == np.uint8 and ends == (0, 255) else to_bytes(values, *ends)
+        pixels = (
+            values if values.dtype == np.uint8 and ends == (0, 255) else to_bytes(values, *ends)
+        )
         yield from converted(pixels, settings, f"{name} in {file.path}")
 
 
@@ -210,13 +259,16 @@ def _chosen_column(matrix: NDArray[Any], settings: DataSettings, path: Path) -> 
     columns = matrix.shape[1]
     if settings.label is None:
         raise UsageError(
-            f"the labels of {path} have {columns} columns; choose one with --label, from 0 to {columns - 1}"
+            f"the labels of {path} have {columns} columns; choose one with --label, from 0 to "
+            f"{columns - 1}"
         )
     name, outputs = label_output(settings, [str(column) for column in range(columns)])
     values = set(matrix[:, outputs.label].tolist())
     if not (values <= {0, 1} or values <= {-1, 1}):
         found = ", ".join(map(str, sorted(values)[:5]))
-        raise UsageError(f"the label {name!r} in {path} must be 0 and 1, or -1 and 1, but it holds {found}")
+        raise UsageError(
+            f"the label {name!r} in {path} must be 0 and 1, or -1 and 1, but it holds {found}"
+        )
     return name, outputs
 
 
@@ -238,18 +290,23 @@ def open_npz(path: Path, settings: DataSettings) -> DataSet:
     channels, *size = [shape[axis] for axis in axes[1:]] if axes else (1, *shape[1:])
     if file.shapes[names[-1]][1:] != shape[1:]:
         raise UsageError(
-            f"{' and '.join(names)} in {path} differ in shape: {list(shape)} and {list(file.shapes[names[-1]])}"
+            f"{' and '.join(names)} in {path} differ in shape: {list(shape)} and "
+            f"{list(file.shapes[names[-1]])}"
         )
     count = sum(file.shapes[name][0] for name in names)
-    check_limits(path, count, settings.channels or (1 if channels < 3 else 3), settings.size or size)
+    check_limits(
+        path, count, settings.channels or (1 if channels < 3 else 3), settings.size or size
+    )
     if (stored := file.unpacked_bytes(*names)) > MAX_STORED_BYTES:
         raise UsageError(
-            f"{path} unpacks to {stored / 2**30:.0f} GiB, and the limit is {MAX_STORED_BYTES // 2**30} GiB; "
-            "give --data smaller uint8 images, or a folder"
+            f"{path} unpacks to {stored / 2**30:.0f} GiB, and the limit is "
+            f"{MAX_STORED_BYTES // 2**30} GiB; give --data smaller uint8 images, or a folder"
         )
     raw_labels = [_labels(file, prefix) for prefix in prefixes]
     if raw_labels[0].shape[1] != raw_labels[-1].shape[1]:
-        raise UsageError(f"the training and test labels of {path} differ in their number of columns")
+        raise UsageError(
+            f"the training and test labels of {path} differ in their number of columns"
+        )
     classes: tuple[str, ...]
     everyone, outputs = np.concatenate(raw_labels), None
     if everyone.shape[1] > 1 and settings.label is None and _is_one_hot(everyone):
@@ -270,7 +327,10 @@ def open_npz(path: Path, settings: DataSettings) -> DataSet:
         ends, labels = _pixel_range(file, names, settings), numbers.astype(np.int64)
         train, test = (_images(file, name, ends, settings) for name in (names[0], names[-1]))
         if len(names) > 1:
-            return {"train": Split(train, labels[: shape[0]]), "test": Split(test, labels[shape[0] :])}
+            return {
+                "train": Split(train, labels[: shape[0]]),
+                "test": Split(test, labels[shape[0] :]),
+            }
         is_test = test_rows(labels)
         return {
             "train": Split(compress(train, ~is_test), labels[~is_test]),

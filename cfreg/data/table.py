@@ -1,4 +1,6 @@
-"""A CSV file as spreadsheets save it: any usual separator, and a title or empty rows around the cells."""
+"""A CSV file as spreadsheets save it: any usual separator, and a title or empty rows around the
+cells.
+"""
 
 import csv
 import io
@@ -56,12 +58,18 @@ class CsvTable:
     def column(self, given: str | None, usual: Collection[str], option: str) -> int | None:
         """The column with the given heading, or else with a usual one."""
         wanted = {heading_key(given)} if given else usual
-        found = [place for place, heading in enumerate(self.headings) if heading_key(heading) in wanted]
+        found = [
+            place for place, heading in enumerate(self.headings) if heading_key(heading) in wanted
+        ]
         if len(found) > 1:
             names = " and ".join(repr(self.headings[place]) for place in found)
-            raise UsageError(f"{self.path} has the columns {names}; rename one, or choose with {option}")
+            raise UsageError(
+                f"{self.path} has the columns {names}; rename one, or choose with {option}"
+            )
         if given and not found:
-            raise UsageError(f"{option}: {self.path} has no column {given!r}; it has {listed(self.headings)}")
+            raise UsageError(
+                f"{option}: {self.path} has no column {given!r}; it has {listed(self.headings)}"
+            )
         return found[0] if found else None
 
 
@@ -69,14 +77,19 @@ def read_text(path: Path) -> str:
     try:
         refuse_lfs_pointer(path)
         if path.stat().st_size > MAX_TABLE_BYTES:
-            raise UsageError(f"{path} is larger than {MAX_TABLE_BYTES // 2**20} MiB; keep only the columns in use")
+            raise UsageError(
+                f"{path} is larger than {MAX_TABLE_BYTES // 2**20} MiB; keep only the columns in "
+                "use"
+            )
         text = path.read_text(encoding="utf-8-sig")
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}") from None
     except UnicodeDecodeError:
         text = "\0"
     if "\0" in text:
-        raise UsageError(f"{path} is not UTF-8 text; save it as UTF-8, which spreadsheets call 'CSV UTF-8'")
+        raise UsageError(
+            f"{path} is not UTF-8 text; save it as UTF-8, which spreadsheets call 'CSV UTF-8'"
+        )
     return text
 
 
@@ -89,11 +102,16 @@ def _rows(text: str, separator: str, path: Path) -> Iterator[tuple[int, list[str
                 yield first_line, cells
             first_line = reader.line_num + 1
     except csv.Error as error:
-        raise UsageError(f"{path}, line {first_line}: {error}; is a quotation mark left open?") from None
+        raise UsageError(
+            f"{path}, line {first_line}: {error}; is a quotation mark left open?"
+        ) from None
 
 
 def read_table(path: Path, known_headings: Collection[str]) -> CsvTable | None:
-    """The header is the widest of the first rows that have one of `known_headings`. None if there is none."""
+    """The header is the widest of the first rows that have one of `known_headings`.
+
+    None if there is none.
+    """
     text = read_text(path)
     headers = [
         (-sum(map(bool, cells)), line, separator)
@@ -128,16 +146,42 @@ def stacked_tables(tables: Sequence[CsvTable], path: Path) -> CsvTable:
     for table in tables:
         keys = [heading_key(heading) for heading in table.headings]
         if repeated := [key for key in keys if key and keys.count(key) > 1]:
-            raise UsageError(f"{table.path} has two columns called {headings[repeated[0]]!r}; rename one")
+            raise UsageError(
+                f"{table.path} has two columns called {headings[repeated[0]]!r}; rename one"
+            )
         places = [keys.index(key) if key in keys else None for key in headings]
         for line, cells in table.rows.items():
             rows[line] = ["" if place is None else cells[place] for place in places]
     return CsvTable(path, list(headings.values()), rows)
 
 
-_CLASSES = {"label", "labels", "class", "classname", "category", "target", "diagnosis", "dx", "findinglabels"}
+_CLASSES = {
+    "label",
+    "labels",
+    "class",
+    "classname",
+    "category",
+    "target",
+    "diagnosis",
+    "dx",
+    "findinglabels",
+}
 _FLAGS = {"1": 1, "true": 1, "yes": 1, "0": 0, "false": 0, "no": 0, "-1": -1}
-_MISSING = {"", "NA", "N/A", "n/a", "NaN", "nan", "NULL", "#N/A", "#DIV/0!", "#NAME?", "#NUM!", "#REF!", "#VALUE!"}
+_MISSING = {
+    "",
+    "NA",
+    "N/A",
+    "n/a",
+    "NaN",
+    "nan",
+    "NULL",
+    "#N/A",
+    "#DIV/0!",
+    "#NAME?",
+    "#NUM!",
+    "#REF!",
+    "#VALUE!",
+}
 
 Labels = dict[Line, int]
 """The class of each line that has one."""
@@ -152,7 +196,11 @@ def whole_number(cell: str) -> str:
 
 
 def _labelled(table: CsvTable, column: int) -> dict[Line, str]:
-    return {line: whole_number(cell) for line, cell in table.cells(column).items() if cell not in _MISSING}
+    return {
+        line: whole_number(cell)
+        for line, cell in table.cells(column).items()
+        if cell not in _MISSING
+    }
 
 
 def _require_one_spelling(names: Iterable[tuple[Line, str]], settings: DataSettings) -> None:
@@ -167,10 +215,14 @@ def _require_one_spelling(names: Iterable[tuple[Line, str]], settings: DataSetti
             )
 
 
-def _single_labels(table: CsvTable, column: int, settings: DataSettings) -> tuple[list[str], Labels]:
+def _single_labels(
+    table: CsvTable, column: int, settings: DataSettings
+) -> tuple[list[str], Labels]:
     cells = _labelled(table, column)
     if broken := [line for line, cell in cells.items() if "\n" in cell]:
-        raise UsageError(f"{broken[0]}: a class runs over several lines; is a quotation mark left open?")
+        raise UsageError(
+            f"{broken[0]}: a class runs over several lines; is a quotation mark left open?"
+        )
     _require_one_spelling(cells.items(), settings)
     names = sorted(set(cells.values()))
     if all(re.fullmatch(r"-?\d+", name) for name in names):
@@ -180,7 +232,9 @@ def _single_labels(table: CsvTable, column: int, settings: DataSettings) -> tupl
 
 
 def _flags(table: CsvTable, column: int) -> Labels:
-    """Sets with all of -1, 0 and 1 mean 'uncertain' by one of them, and only their user knows what to do."""
+    """Sets with all of -1, 0 and 1 mean 'uncertain' by one of them, and only their user knows what
+    to do.
+    """
     cells = {line: cell.lower() for line, cell in _labelled(table, column).items()}
     has_zeros = any(_FLAGS.get(cell) == 0 for cell in cells.values())
     for line, cell in cells.items():
@@ -193,13 +247,22 @@ def _flags(table: CsvTable, column: int) -> Labels:
 
 
 def _flag_columns(table: CsvTable) -> list[int]:
-    """Most cells decide, since a column that dropped out for one slip would shift the outputs after it."""
+    """Most cells decide, since a column that dropped out for one slip would shift the outputs after
+    it.
+    """
 
     def holds_flags(column: int) -> bool:
         counts = Counter(_labelled(table, column).values())
-        return 2 * sum(count for cell, count in counts.items() if cell.lower() in _FLAGS) > counts.total()
+        return (
+            2 * sum(count for cell, count in counts.items() if cell.lower() in _FLAGS)
+            > counts.total()
+        )
 
-    return [column for column in range(len(table.headings)) if table.headings[column] and holds_flags(column)]
+    return [
+        column
+        for column in range(len(table.headings))
+        if table.headings[column] and holds_flags(column)
+    ]
 
 
 def _one_hot_labels(table: CsvTable, columns: Sequence[int]) -> Labels | None:
@@ -215,7 +278,9 @@ def _one_hot_labels(table: CsvTable, columns: Sequence[int]) -> Labels | None:
     return labels
 
 
-def _one_of_several(table: CsvTable, column: int | None, settings: DataSettings) -> tuple[str, Outputs, Labels]:
+def _one_of_several(
+    table: CsvTable, column: int | None, settings: DataSettings
+) -> tuple[str, Outputs, Labels]:
     """Labels come as a column each, or in one column as `Edema|Mass`."""
     if column is None:
         columns = _flag_columns(table)
@@ -225,14 +290,20 @@ def _one_of_several(table: CsvTable, column: int | None, settings: DataSettings)
     else:
         cells = _labelled(table, column).items()
         held = {line: {part.strip() for part in cell.split("|")} for line, cell in cells}
-        _require_one_spelling(((line, part) for line in held for part in sorted(held[line]) if part), settings)
+        _require_one_spelling(
+            ((line, part) for line in held for part in sorted(held[line]) if part), settings
+        )
         names = sorted(set().union(*held.values()))
     if settings.label is None:
         advice = "choose the column of classes with --label-column"
         if names:
-            advice = f"choose one of the labels {listed(names)} with --label, or a column with --label-column"
+            advice = (
+                f"choose one of the labels {listed(names)} with --label, or a column with "
+                "--label-column"
+            )
         raise UsageError(
-            f"{table.path} has no column with one class for each image; {advice} ({listed(table.headings)})"
+            f"{table.path} has no column with one class for each image; {advice} "
+            f"({listed(table.headings)})"
         )
     name, outputs = label_output(settings, names)
     place = label_place(name, names)
@@ -241,9 +312,13 @@ def _one_of_several(table: CsvTable, column: int | None, settings: DataSettings)
     return name, outputs, {line: int(names[place] in parts) for line, parts in held.items()}
 
 
-def read_labels(table: CsvTable, settings: DataSettings) -> tuple[list[str], Outputs | None, Labels]:
+def read_labels(
+    table: CsvTable, settings: DataSettings
+) -> tuple[list[str], Outputs | None, Labels]:
     column = None
-    if settings.label_column or heading_key(settings.label or "?") not in map(heading_key, table.headings):
+    if settings.label_column or heading_key(settings.label or "?") not in map(
+        heading_key, table.headings
+    ):
         column = table.column(settings.label_column, _CLASSES, "--label-column")
     if column is not None and not any("|" in cell for cell in table.cells(column).values()):
         classes, labels = _single_labels(table, column, settings)

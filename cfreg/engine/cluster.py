@@ -1,7 +1,7 @@
 """Sends jobs to a Dask cluster.
 
-A Dask worker runs each job in a child process, as a local run does. So a plugin's crash or timeout costs
-no Dask worker, and task threads never share torch's random state.
+A Dask worker runs each job in a child process, as a local run does. So a plugin's crash or timeout
+costs no Dask worker, and task threads never share torch's random state.
 """
 
 import multiprocessing
@@ -39,13 +39,18 @@ def _mismatch(software: Software, expected: Mapping[str, str], scratch: Path) ->
 
 
 def _run(
-    mismatch: Callable[[Path], str | None], packed: bytes, crash: Path, timeout: float | None, threads: int
+    mismatch: Callable[[Path], str | None],
+    packed: bytes,
+    crash: Path,
+    timeout: float | None,
+    threads: int,
 ) -> Outcome:
     key = (crash.parent.name, threading.get_ident())
     if key not in _children:
         if problem := mismatch(crash.parent):  # it may have joined after the first check
             return Outcome("usage", reason=f"a worker that joined the cluster {problem}")
-        multiprocessing.current_process().daemon = False  # a nanny's worker may otherwise have no children
+        # A nanny's worker may otherwise have no children.
+        multiprocessing.current_process().daemon = False
         _children[key] = Worker()
     return _children[key].run(packed, crash, timeout, threads)
 
@@ -58,12 +63,20 @@ def _close(run: str) -> None:
 class ClusterPool:
     capacity = 10_000  # Dask does the queueing
 
-    def __init__(self, scheduler: Any, scratch: Path, software: Software, needed: Collection[str]) -> None:
+    def __init__(
+        self, scheduler: Any, scratch: Path, software: Software, needed: Collection[str]
+    ) -> None:
         try:
             from distributed import Client
         except ImportError:
-            raise UsageError("--scheduler needs Dask: from a clone of cfreg, run `pip install '.[dask]'`") from None
-        self._run_name, self._client, self._is_ours = scratch.name, scheduler, isinstance(scheduler, str)
+            raise UsageError(
+                "--scheduler needs Dask: from a clone of cfreg, run `pip install '.[dask]'`"
+            ) from None
+        self._run_name, self._client, self._is_ours = (
+            scratch.name,
+            scheduler,
+            isinstance(scheduler, str),
+        )
         if self._is_ours:
             is_file = scheduler.endswith(".json") or Path(scheduler).is_file()
             if is_file and not Path(scheduler).is_file():
@@ -72,7 +85,9 @@ class ClusterPool:
                 where = {"scheduler_file" if is_file else "address": scheduler}
                 self._client = Client(**where, timeout=CONNECT_SECONDS, set_as_default=False)
             except (OSError, ValueError, TypeError) as error:
-                raise UsageError(f"cannot reach the Dask scheduler {scheduler}: {one_line(error)}") from None
+                raise UsageError(
+                    f"cannot reach the Dask scheduler {scheduler}: {one_line(error)}"
+                ) from None
         expected = {name: version for name, version in software().items() if name in needed}
         self._mismatch = partial(_mismatch, software, expected)
         self._executor = self._client.get_executor(pure=False)
@@ -86,11 +101,14 @@ class ClusterPool:
         try:
             self._client.wait_for_workers(1, timeout=SILENT_WAIT_SECONDS)
         except TimeoutError:  # a batch system's queue may take hours
-            print("waiting for a first worker to join the Dask cluster; Ctrl-C stops", file=sys.stderr)
+            print(
+                "waiting for a first worker to join the Dask cluster; Ctrl-C stops", file=sys.stderr
+            )
             self._client.wait_for_workers(1)
         answers = self._client.run(self._mismatch, scratch, on_error="return")
         problems = [
-            f"worker {address} " + (answer if isinstance(answer, str) else f"cannot run cfreg: {one_line(answer)}")
+            f"worker {address} "
+            + (answer if isinstance(answer, str) else f"cannot run cfreg: {one_line(answer)}")
             for address, answer in sorted(answers.items())
             if answer
         ]

@@ -8,7 +8,14 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TextColumn, TimeElapsedColumn
+from rich.progress import (
+    BarColumn,
+    Progress,
+    TaskID,
+    TaskProgressColumn,
+    TextColumn,
+    TimeElapsedColumn,
+)
 
 from cfreg.engine.job import Job, Outcome, Step
 from cfreg.progress import read_progress
@@ -19,8 +26,11 @@ class Forecast:
     def __init__(self, file: Path) -> None:
         self._file = file
         self._seconds_per_unit: dict[str, float] = {}
-        with suppress(OSError, ValueError, AttributeError, TypeError):  # then no step has been timed
-            self._seconds_per_unit = {name: float(rate) for name, rate in json.loads(file.read_bytes()).items()}
+        # Then no step has been timed.
+        with suppress(OSError, ValueError, AttributeError, TypeError):
+            self._seconds_per_unit = {
+                name: float(rate) for name, rate in json.loads(file.read_bytes()).items()
+            }
 
     def untimed(self, steps: Iterable[Step]) -> int:
         return sum(step.cost.family not in self._seconds_per_unit for step in steps)
@@ -30,8 +40,13 @@ class Forecast:
         return step.cost.units * self._seconds_per_unit.get(step.cost.family, 0.0)
 
     def total(self, steps: Iterable[Step], workers: int) -> float:
-        """Steps that are alike in all but their ids run once, and no number of workers shortens the longest."""
-        each = [self.seconds(step) for step in {step.cost.once or step.id: step for step in steps}.values()]
+        """Steps that are alike in all but their ids run once, and no number of workers shortens the
+        longest.
+        """
+        each = [
+            self.seconds(step)
+            for step in {step.cost.once or step.id: step for step in steps}.values()
+        ]
         return max([sum(each) / workers, *each])
 
     def sentence(self, steps: Sequence[Step], workers: int) -> str:
@@ -39,13 +54,18 @@ class Forecast:
         needed = f"{duration(seconds)} on {workers} {'worker' if workers == 1 else 'workers'}"
         if not untimed:
             return f"This would take about {needed}: going by earlier runs."
-        unknown = f"cfreg cannot tell how long this would take: {untimed} of {len(steps)} steps are new to this cache."
+        unknown = (
+            f"cfreg cannot tell how long this would take: {untimed} of {len(steps)} steps are new "
+            "to this cache."
+        )
         return f"{unknown} The others need about {needed}." if seconds else unknown
 
     def learn(self, step: Step, seconds: float) -> None:
         if step.cost.family:
             rate = seconds / step.cost.units
-            self._seconds_per_unit[step.cost.family] = (self._seconds_per_unit.get(step.cost.family, rate) + rate) / 2
+            self._seconds_per_unit[step.cost.family] = (
+                self._seconds_per_unit.get(step.cost.family, rate) + rate
+            ) / 2
 
     def save(self) -> None:
         with suppress(OSError):
@@ -65,13 +85,17 @@ LINE_WIDTH = 64
 
 class Display:
     def __init__(self, quiet: bool) -> None:
-        self._console = Console(stderr=True, quiet=quiet, markup=False, highlight=False, emoji=False, soft_wrap=True)
+        self._console = Console(
+            stderr=True, quiet=quiet, markup=False, highlight=False, emoji=False, soft_wrap=True
+        )
         self._progress: Progress | None = None
         self._bars: dict[str, TaskID] = {}
         self._time_left, self._next_forecast = "", time.monotonic() + 10
         self._has_line = False
         self.notes: list[str] = []
-        """The messages that began with `note:`, whole and each once, even if they were not shown."""
+        """The messages that began with `note:`, whole and each once, even if they were not
+        shown.
+        """
 
     def say(self, message: str, private: str = "") -> None:
         """`private` follows the message in the terminal, and is kept in no note."""
@@ -97,15 +121,26 @@ class Display:
             yield
             self._erase_line()
             return
-        columns = (TextColumn("{task.description}"), BarColumn(), TaskProgressColumn(), TimeElapsedColumn())
+        columns = (
+            TextColumn("{task.description}"),
+            BarColumn(),
+            TaskProgressColumn(),
+            TimeElapsedColumn(),
+        )
         with Progress(
-            *columns, console=self._console, transient=True, redirect_stdout=False, refresh_per_second=3
+            *columns,
+            console=self._console,
+            transient=True,
+            redirect_stdout=False,
+            refresh_per_second=3,
         ) as self._progress:
             self._bars = {"": self._progress.add_task("steps")}
             yield
         self._progress = None
 
-    def update(self, done: int, total: int, running: Sequence[Job], time_left: Callable[[], str]) -> None:
+    def update(
+        self, done: int, total: int, running: Sequence[Job], time_left: Callable[[], str]
+    ) -> None:
         now, has_bar = time.monotonic(), self._progress or self._console.is_jupyter
         if now >= self._next_forecast:
             self._time_left = time_left()
@@ -113,15 +148,24 @@ class Display:
             if self._time_left and not has_bar:
                 self.say(f"[{done}/{total}] {self._time_left}")
         if self._console.is_jupyter and running and not self._console.quiet:
-            self._draw_line((done + sum(read_progress(job.progress_file) for job in running)) / total)
+            self._draw_line(
+                (done + sum(read_progress(job.progress_file) for job in running)) / total
+            )
         if not self._progress:
             return
         self._progress.update(
-            self._bars[""], description=f"steps {done}/{total} {self._time_left}", completed=done, total=total
+            self._bars[""],
+            description=f"steps {done}/{total} {self._time_left}",
+            completed=done,
+            total=total,
         )
         for job in running:
             name = str(job.step.id)
-            if name not in self._bars and len(self._bars) <= MOST_BARS and job.progress_file.exists():
+            if (
+                name not in self._bars
+                and len(self._bars) <= MOST_BARS
+                and job.progress_file.exists()
+            ):
                 self._bars[name] = self._progress.add_task(f"  {name}", total=1)
             if name in self._bars:
                 self._progress.update(self._bars[name], completed=read_progress(job.progress_file))

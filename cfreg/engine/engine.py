@@ -19,12 +19,20 @@ from cfreg.progress import read_progress
 
 
 class Resources(ExitStack):
-    def __init__(self, cache: Path, new_pool: Callable[[Store], WorkerPool], display: Display, read_only: bool = False):
+    def __init__(
+        self,
+        cache: Path,
+        new_pool: Callable[[Store], WorkerPool],
+        display: Display,
+        read_only: bool = False,
+    ):
         """With `read_only`, new entries go to a folder that is deleted at the end."""
         super().__init__()
         self.display = display
         with ExitStack() as opened:
-            elsewhere = Path(opened.enter_context(tempfile.TemporaryDirectory())) if read_only else None
+            elsewhere = (
+                Path(opened.enter_context(tempfile.TemporaryDirectory())) if read_only else None
+            )
             self.store = opened.enter_context(Store(cache, elsewhere))
             self.pool = new_pool(self.store)
             opened.callback(lambda: self.pool.close())
@@ -47,7 +55,9 @@ class Engine:
         self.devices: tuple[str, ...] = ("cpu",)
         self.gpu_names: Sequence[str] = []
         self.say = resources.display.say
-        self.find_shipped: Callable[[Step, Mapping[str, Entry]], Entry | None] = lambda step, inputs: None
+        self.find_shipped: Callable[[Step, Mapping[str, Entry]], Entry | None] = (
+            lambda step, inputs: None
+        )
         self._runner, self._software, self._threads = runner, software, threads
 
     def run(self, steps: Iterable[Step], cached_only: bool = False) -> None:
@@ -55,7 +65,8 @@ class Engine:
         asked = {step.id: step for step in steps}
         new = {id: step for id, step in asked.items() if id not in self.history.outcomes}
         for id, step in asked.items():
-            if id in new or id not in self.history.steps:  # one whose output was given is listed too
+            # One whose output was given is listed too.
+            if id in new or id not in self.history.steps:
                 self.history.steps[id] = step
         with self.resources.display.bars():
             _Batch(self, new, cached_only).run()
@@ -96,7 +107,9 @@ class _Batch:
     def __init__(self, engine: Engine, steps: dict[Hashable, Step], cached_only: bool) -> None:
         self._engine, self._steps, self._cached_only = engine, steps, cached_only
         self._display, self._pool = engine.resources.display, engine.resources.pool
-        self._order = TopologicalSorter({s.id: [i for i in s.inputs.values() if i in steps] for s in steps.values()})
+        self._order = TopologicalSorter(
+            {s.id: [i for i in s.inputs.values() if i in steps] for s in steps.values()}
+        )
         self._place = {step: number for number, step in enumerate(steps)}
         self._waiting: list[tuple[int, int, Job]] = []
         self._running: dict[Future[Outcome], Job] = {}
@@ -113,7 +126,9 @@ class _Batch:
             while self._waiting and len(self._running) < self._pool.capacity:
                 job = heapq.heappop(self._waiting)[2]
                 self._running[self._pool.submit(job)] = job
-            self._display.update(self._done, len(self._steps), list(self._running.values()), self._time_left)
+            self._display.update(
+                self._done, len(self._steps), list(self._running.values()), self._time_left
+            )
             for future in wait(self._running, POLL_SECONDS, FIRST_COMPLETED).done:
                 job, outcome = self._running.pop(future), _result(future)
                 followers = self._same_key.pop(job.key)
@@ -122,12 +137,17 @@ class _Batch:
                     self._engine.forecast.learn(job.step, outcome.seconds)
                 self._collect(job.step, outcome)
                 for follower in followers:
-                    self._collect(follower, replace(outcome, seconds=0.0, cached=outcome.status == "ok"))
+                    self._collect(
+                        follower, replace(outcome, seconds=0.0, cached=outcome.status == "ok")
+                    )
 
     def _time_left(self) -> str:
         forecast, outcomes = self._engine.forecast, self._engine.history.outcomes
         unfinished = [step for step in self._steps.values() if step.id not in outcomes]
-        behind = sum(forecast.seconds(job.step) * read_progress(job.progress_file) for job in self._running.values())
+        behind = sum(
+            forecast.seconds(job.step) * read_progress(job.progress_file)
+            for job in self._running.values()
+        )
         workers = max(1, len(self._running))
         seconds = forecast.total(unfinished, workers) - behind / workers
         if seconds < WORTH_A_FORECAST_SECONDS:
@@ -167,7 +187,9 @@ def _result(future: "Future[Outcome]") -> Outcome:
     try:
         outcome = future.result()
     except Exception as error:  # a pool reports a step's own faults as outcomes
-        raise RunError(f"the workers were lost ({one_line(error)}); run the same command again to resume") from error
+        raise RunError(
+            f"the workers were lost ({one_line(error)}); run the same command again to resume"
+        ) from error
     if outcome.status == "usage":
         raise UsageError(outcome.reason)
     if outcome.status == "fatal":

@@ -1,6 +1,7 @@
 """Ends a worker and all that it started, even when the run is killed.
 
-Each worker has this file running beside it as a process: a thread could not run while C code holds the GIL.
+Each worker has this file running beside it as a process: a thread could not run while C code holds
+the GIL.
 """
 
 import os

@@ -15,7 +15,10 @@ SHIPPED = "shipped"
 
 
 class Action(BaseModel):
-    """What a step computes. A subclass's fields are its parameters, and all of them are in the cache key."""
+    """What a step computes.
+
+    A subclass's fields are its parameters, and all of them are in the cache key.
+    """
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
@@ -81,7 +84,9 @@ class Job:
 
 @dataclass(frozen=True)
 class Outcome:
-    """`usage` and `fatal` end the run; `failed` and `skipped` reach only the steps that depend on them."""
+    """`usage` and `fatal` end the run; `failed` and `skipped` reach only the steps that depend on
+    them.
+    """
 
     status: Literal["ok", "skipped", "failed", "usage", "fatal"]
     entry: Entry | None = None

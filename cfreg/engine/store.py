@@ -1,7 +1,8 @@
 """The cache. A key names a small JSON file, which names a safetensors file by its digest.
 
-Both appear by atomic rename, the JSON last, so runs can share a cache and a killed run leaves no half entry.
-The JSON also lists the user's files that the step read. It answers only while they are unchanged.
+Both appear by atomic rename, the JSON last, so runs can share a cache and a killed run leaves no
+half entry. The JSON also lists the user's files that the step read. It answers only while they are
+unchanged.
 """
 
 import json
@@ -31,7 +32,9 @@ Arrays = dict[str, NDArray[Any]]
 Facts = TypeVar("Facts", bound=BaseModel)
 _DAY = 86_400
 SHARED = "shared-with-group"
-"""A file of this name in the cache opens new entries to the folder's group. No mode does: a umask may give any."""
+"""A file of this name in the cache opens new entries to the folder's group. No mode does: a umask
+may give any.
+"""
 _OWN_FILE = re.compile(r"[0-9a-f]{64}\.(json|safetensors)")
 
 
@@ -41,7 +44,9 @@ class Entry:
     checksum: str
     meta: Mapping[str, Any]
     seconds: float = 0.0
-    """Time inside the plugin, or what a classifier takes for one image. It is no part of the content."""
+    """Time inside the plugin, or what a classifier takes for one image. It is no part of the
+    content.
+    """
 
     @cached_property
     def digest(self) -> str:
@@ -55,7 +60,10 @@ class Entry:
 
 
 def _publish(partial: Path, place: Path) -> None:
-    """Windows cannot replace a file that is open. One of this name was stored by another worker, and serves as well."""
+    """Windows cannot replace a file that is open.
+
+    One of this name was stored by another worker, and serves as well.
+    """
     try:
         partial.replace(place)
     except PermissionError:
@@ -81,8 +89,8 @@ class Store:
         except (OSError, SafetensorError) as error:
             cause = getattr(error, "strerror", None) or error
             raise RunError(
-                f"cannot write to the cache in {self._written}: {cause}. Free some space (`cfreg cache prune`) "
-                "or set CFREG_CACHE, then run the same command again"
+                f"cannot write to the cache in {self._written}: {cause}. Free some space (`cfreg "
+                "cache prune`) or set CFREG_CACHE, then run the same command again"
             ) from None
 
     @cached_property
@@ -91,16 +99,21 @@ class Store:
 
     def _make_folder(self, folder: Path) -> None:
         """A folder that is there already may be somebody else's, so it keeps its mode."""
-        with suppress(FileExistsError, PermissionError):  # a folder that is missing fails the write to it
+        # A folder that is missing fails the write to it.
+        with suppress(FileExistsError, PermissionError):
             folder.mkdir(mode=0o700)
             folder.chmod(0o2770 if self._is_shared else 0o700)
 
     def _close_open_entries(self) -> None:
-        """Entries hold copies of the user's data, and an earlier release may have left them open to others."""
+        """Entries hold copies of the user's data, and an earlier release may have left them open to
+        others.
+        """
         others = 0o007 if self._is_shared else 0o077
         for folder in self._written.iterdir():
             with suppress(OSError):  # it is another user's, or its file system has no modes
-                for file in folder.iterdir() if folder.is_dir() and folder.stat().st_mode & others else ():
+                for file in (
+                    folder.iterdir() if folder.is_dir() and folder.stat().st_mode & others else ()
+                ):
                     if _OWN_FILE.fullmatch(file.name) and (status := file.stat()).st_mode & others:
                         with suppress(PermissionError):
                             file.chmod(status.st_mode & ~others)
@@ -123,7 +136,9 @@ class Store:
             fields = json.loads(pointer.read_bytes())
             path = pointer.with_name(f"{fields['checksum']}.safetensors")
             entry = Entry(path, known_file_digest(path), fields["meta"], float(fields["seconds"]))
-            if entry.digest != fields["digest"] or not unchanged(fields["sources"], self.scratch.name):
+            if entry.digest != fields["digest"] or not unchanged(
+                fields["sources"], self.scratch.name
+            ):
                 return None
         except (OSError, ValueError, KeyError, TypeError, AttributeError):
             return None
@@ -140,7 +155,9 @@ class Store:
         seconds: float = 0.0,
         sources: Mapping[str, str] = {},
     ) -> Entry:
-        """`sources` hold paths of this machine, so they stay in the cache and are no part of the entry."""
+        """`sources` hold paths of this machine, so they stay in the cache and are no part of the
+        entry.
+        """
         meta = facts.model_dump(mode="json") if facts else {}
         folder, partial = self._written / kind, self.scratch / uuid.uuid4().hex
         with self.writing(), ExitStack() as undo:
@@ -152,13 +169,20 @@ class Store:
             checksum = file_digest(partial)
             entry = Entry(folder / f"{checksum}.safetensors", checksum, meta, seconds)
             _publish(partial, entry.path)
-            fields = {"checksum": checksum, "meta": entry.meta, "seconds": seconds, "digest": entry.digest}
+            fields = {
+                "checksum": checksum,
+                "meta": entry.meta,
+                "seconds": seconds,
+                "digest": entry.digest,
+            }
             partial.write_text(json.dumps(fields | {"sources": dict(sources)}))
             partial.chmod(mode)
             _publish(partial, folder / f"{key}.json")
         return entry
 
-    def put_arrays(self, kind: str, key: str, arrays: Arrays, facts: BaseModel | None = None) -> Entry:
+    def put_arrays(
+        self, kind: str, key: str, arrays: Arrays, facts: BaseModel | None = None
+    ) -> Entry:
         contiguous = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
         return self.put(kind, key, lambda path: save_file(contiguous, path), facts)
 
@@ -171,14 +195,17 @@ class Store:
         now, freed = time.time(), 0
         files = [file for file in self.files() if not kinds or file.parent.name in kinds]
         in_use: set[Path] = set()
-        for file in sorted(files, key=lambda file: file.suffix):  # the JSON first, since only it is touched by a use
+        # The JSON first, since only it is touched by a use.
+        for file in sorted(files, key=lambda file: file.suffix):
             with suppress(FileNotFoundError, ValueError, KeyError, TypeError):
                 status = file.stat()
                 if status.st_mtime <= now - days * _DAY and file not in in_use:
                     file.unlink()
                     freed += status.st_size
                 elif file.suffix == ".json":
-                    in_use.add(file.with_name(f"{json.loads(file.read_bytes())['checksum']}.safetensors"))
+                    in_use.add(
+                        file.with_name(f"{json.loads(file.read_bytes())['checksum']}.safetensors")
+                    )
         if not kinds:
             for listing in self.root.glob("digests/" + "[0-9a-f]" * 64 + ".txt"):
                 if listing.stat().st_mtime <= now - days * _DAY:

@@ -48,7 +48,8 @@ def _cached(function: Any, parameters: dict[str, Any]) -> Any:
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     """Lets a function of a script or notebook reach a worker with its `functools.cache` helpers.
 
-    cloudpickle sends such a helper by its name, which the worker cannot import, so the job would fail.
+    cloudpickle sends such a helper by its name, which the worker cannot import, so the job would
+    fail.
     """
 
     def reducer_override(self, value: Any) -> Any:
@@ -64,7 +65,9 @@ def pack(job: Job) -> bytes:
     try:
         _Pickler(packed).dump(job)
     except Exception as error:
-        raise UsageError(f"cannot send {job.step.id} to a worker ({one_line(error)}); pass workers=0") from None
+        raise UsageError(
+            f"cannot send {job.step.id} to a worker ({one_line(error)}); pass workers=0"
+        ) from None
     return packed.getvalue()
 
 
@@ -72,7 +75,8 @@ def _start_worker() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the run decides what Ctrl-C means
     if sys.platform != "win32":
         os.setsid()  # whatever it starts can then be killed with it
-    multiprocessing.set_start_method(None, force=True)  # Python's default, since a DataLoader cannot use loky's
+    # Python's default, since a DataLoader cannot use loky's.
+    multiprocessing.set_start_method(None, force=True)
     os.dup2(2, 1)  # stdout is for tables
     outlive_reader_of_messages()
 
@@ -89,11 +93,15 @@ def _work(packed: bytes, slot: int, crash_file: Path, timeout: float | None) -> 
         log = crash_file.open("w")
     except OSError as error:
         return Outcome(
-            "fatal", reason=f"a worker cannot write to the cache in {crash_file.parents[2]}: {error.strerror}"
+            "fatal",
+            reason=(
+                f"a worker cannot write to the cache in {crash_file.parents[2]}: {error.strerror}"
+            ),
         )
     with log:
         faulthandler.enable(log)
-        if timeout:  # the run sees the dump, and kills this process while it can still find its children
+        # The run sees the dump, and kills this process while it can still find its children.
+        if timeout:
             faulthandler.dump_traceback_later(timeout, file=log)
         try:
             return _execute(job, slot)
@@ -126,10 +134,15 @@ class Worker:
         import loky
 
         if self._executor is None:
-            limits = {f"{library}_NUM_THREADS": str(threads) for library in ("OMP", "MKL", "OPENBLAS")}
+            limits = {
+                f"{library}_NUM_THREADS": str(threads) for library in ("OMP", "MKL", "OPENBLAS")
+            }
             # Keep freed tensors' pages: asking the kernel for them again slows small networks down.
-            limits |= dict.fromkeys(("MALLOC_MMAP_THRESHOLD_", "MALLOC_TRIM_THRESHOLD_"), str(2**26))
-            limits["LOKY_MAX_MEMORY_LEAK_SIZE"] = str(sys.maxsize)  # else loky takes torch for a leak
+            limits |= dict.fromkeys(
+                ("MALLOC_MMAP_THRESHOLD_", "MALLOC_TRIM_THRESHOLD_"), str(2**26)
+            )
+            # Else loky takes torch for a leak.
+            limits["LOKY_MAX_MEMORY_LEAK_SIZE"] = str(sys.maxsize)
             self._executor = loky.ProcessPoolExecutor(1, initializer=_start_worker, env=limits)
         future: Future[Outcome] = self._executor.submit(_work, *work)
         if self._guard is None:
@@ -160,9 +173,13 @@ class Worker:
         except BrokenExecutor as error:
             self._kill()
             dump, seconds = _dump(crash_file), time.perf_counter() - began
-            outcome = Outcome("failed", None, _cause_of_death(dump, error, timeout), f"{dump}\n{error}", seconds)
+            outcome = Outcome(
+                "failed", None, _cause_of_death(dump, error, timeout), f"{dump}\n{error}", seconds
+            )
         except Exception as error:  # the job could not be unpacked
-            outcome = Outcome("failed", reason=one_line(error), traceback=str(error.__cause__ or error))
+            outcome = Outcome(
+                "failed", reason=one_line(error), traceback=str(error.__cause__ or error)
+            )
         with suppress(OSError):
             crash_file.unlink()
         return outcome

@@ -16,21 +16,46 @@ from torch import Tensor
 from cfreg.errors import UsageError, unknown
 from cfreg.files import user_path
 from cfreg.plugin.contracts import Cue, Explainer, Metric, Perturbation, Plugin, Prior, Record, Task
-from cfreg.plugin.settings import STAGES, GivenSettings, Settings, secrets_in, split_list, validate, without_masks
+from cfreg.plugin.settings import (
+    STAGES,
+    GivenSettings,
+    Settings,
+    secrets_in,
+    split_list,
+    validate,
+    without_masks,
+)
 from cfreg.plugin.specs import MetricSpec, Spec
 
-_BASES = {"explainer": Explainer, "perturbation": Perturbation, "metric": Metric, "prior": Prior, "cue": Cue}
+_BASES = {
+    "explainer": Explainer,
+    "perturbation": Perturbation,
+    "metric": Metric,
+    "prior": Prior,
+    "cue": Cue,
+}
 
 
 def plugin_class(spec: Spec) -> type[Plugin]:
-    found = spec.implementation if isinstance(spec.implementation, type) else resolve_name(spec.implementation)
+    found = (
+        spec.implementation
+        if isinstance(spec.implementation, type)
+        else resolve_name(spec.implementation)
+    )
     base = _BASES[spec.kind]
     if not (isinstance(found, type) and issubclass(found, base)):
-        raise TypeError(f"the implementation of {spec.name!r} must be a subclass of cfreg.{base.__name__}")
+        raise TypeError(
+            f"the implementation of {spec.name!r} must be a subclass of cfreg.{base.__name__}"
+        )
     if base is Prior and found.fit is not Plugin.fit:
-        raise TypeError(f"the prior {spec.name!r} is shared by all tasks, so it trains in pretrain(), not fit()")
+        raise TypeError(
+            f"the prior {spec.name!r} is shared by all tasks, so it trains in pretrain(), not fit()"
+        )
     if base is Cue and (found.pretrain, found.fit) != (Plugin.pretrain, Plugin.fit):
-        raise TypeError(f"the cue {spec.name!r} is planted before anything trains, so it has no pretrain() or fit()")
+        raise TypeError(
+            f"the cue {spec.name!r} is planted before anything trains, so it has no pretrain() or "
+            "fit()"
+        )
     return found
 
 
@@ -39,10 +64,14 @@ def settings_models(plugin: type[Plugin]) -> dict[str, type[Settings]]:
     models = {stage: hints[stage] for stage in STAGES}
     for stage, model in models.items():
         if not (isinstance(model, type) and issubclass(model, Settings)):
-            raise TypeError(f"{plugin.__name__}.{stage} must be annotated with a subclass of cfreg.Settings")
+            raise TypeError(
+                f"{plugin.__name__}.{stage} must be annotated with a subclass of cfreg.Settings"
+            )
     names = [name for model in models.values() for name in model.model_fields]
     if twice := next((name for name in names if names.count(name) > 1), None):
-        raise TypeError(f"{plugin.__name__} has the setting {twice!r} in two of its models; rename one")
+        raise TypeError(
+            f"{plugin.__name__} has the setting {twice!r} in two of its models; rename one"
+        )
     return models
 
 
@@ -53,7 +82,10 @@ def _as_paths(value: Any, annotation: str, folder: Path) -> Path | list[Path] | 
 
 
 def _handed_over(given: GivenSettings) -> dict[str, Any]:
-    """The settings that this plugin's user gives it. They hold a secret, so only the user's own code can tell them."""
+    """The settings that this plugin's user gives it.
+
+    They hold a secret, so only the user's own code can tell them.
+    """
     if given.handed_by is None:
         return {}
     user, role = given.handed_by
@@ -68,23 +100,39 @@ def resolve_settings(given: GivenSettings) -> dict[str, Settings]:
     fields = {key: field for model in models.values() for key, field in model.model_fields.items()}
     for label, preset in plugin.presets.items():
         if wrong := next((key for key in preset if key not in fields), None):
-            raise TypeError(f"{plugin.__name__}.presets[{label!r}]: {unknown('setting', wrong, fields)}")
-    values = {key: value for label in given.presets for key, value in plugin.presets.get(label, {}).items()}
+            raise TypeError(
+                f"{plugin.__name__}.presets[{label!r}]: {unknown('setting', wrong, fields)}"
+            )
+    values = {
+        key: value
+        for label in given.presets
+        for key, value in plugin.presets.get(label, {}).items()
+    }
     for key, value in (without_masks(given.values) | _handed_over(given)).items():
         if key not in fields:
-            raise UsageError(unknown("setting", f"{name}.{key}", (f"{name}.{known}" for known in fields)))
+            raise UsageError(
+                unknown("setting", f"{name}.{key}", (f"{name}.{known}" for known in fields))
+            )
         if value is not None and "Path" in (annotation := repr(fields[key].annotation)):
             value = _as_paths(value, annotation, Path(given.folders.get(key, "")))
         values[key] = value
     return {
-        stage: validate(model, {key: value for key, value in values.items() if key in model.model_fields}, f"{name}.")
+        stage: validate(
+            model,
+            {key: value for key, value in values.items() if key in model.model_fields},
+            f"{name}.",
+        )
         for stage, model in models.items()
     }
 
 
 def secrets_of(given: GivenSettings) -> set[str]:
-    """All that the plugin holds, wherever they come from: a default may read one from the environment."""
-    own = {secret for model in resolve_settings(given).values() for secret in secrets_in(dict(model))}
+    """All that the plugin holds, wherever they come from: a default may read one from the
+    environment.
+    """
+    own = {
+        secret for model in resolve_settings(given).values() for secret in secrets_in(dict(model))
+    }
     return own | (secrets_of(given.handed_by[0]) if given.handed_by else set())
 
 
@@ -98,12 +146,15 @@ def uses_of(plugin: Plugin) -> dict[str, tuple[str, dict[str, Any]]]:
     """Each role's name and settings. A setting of None is left to the plugin that is used."""
     uses: dict[str, tuple[str, dict[str, Any]]] = {}
     if not isinstance(plugin.uses, Mapping):
-        raise TypeError(f"uses must be a dict of roles and plugins' names, not a {type(plugin.uses).__name__}")
+        raise TypeError(
+            f"uses must be a dict of roles and plugins' names, not a {type(plugin.uses).__name__}"
+        )
     for role, use in plugin.uses.items():
         name, settings = (use, {}) if isinstance(use, str) else use
         if not (isinstance(name, str) and re.fullmatch(r"[\w-]+", role)):
             raise TypeError(
-                f"uses must map a plain word to a plugin's name, or to (name, settings), not {role!r} to {use!r}"
+                "uses must map a plain word to a plugin's name, or to (name, settings), not "
+                f"{role!r} to {use!r}"
             )
         uses[role] = name, {key: value for key, value in settings.items() if value is not None}
     return uses
@@ -115,7 +166,9 @@ def checked_state(state: object, method: str) -> dict[str, Tensor]:
         raise TypeError(f"{method}() must return a dict of tensors, not a {type(state).__name__}")
     for key, value in state.items():
         if not isinstance(key, str) or not isinstance(value, Tensor):
-            raise TypeError(f"{method}() must return a dict of tensors, but {key!r} is a {type(value).__name__}")
+            raise TypeError(
+                f"{method}() must return a dict of tensors, but {key!r} is a {type(value).__name__}"
+            )
     return {key: value.detach().cpu().contiguous().clone() for key, value in state.items()}
 
 
@@ -129,7 +182,10 @@ STATES = ("pretrained", "state")
 
 @dataclass(frozen=True)
 class PluginParts:
-    """All that a plugin object may read, but for its task. What is left out here, it cannot read."""
+    """All that a plugin object may read, but for its task.
+
+    What is left out here, it cannot read.
+    """
 
     spec: Spec
     settings: Mapping[str, Settings] = field(default_factory=dict)
@@ -143,7 +199,9 @@ class PluginParts:
 def build(blueprint: PluginParts, task: Task) -> Any:
     """A new object, and new objects for all that it uses. They share `task`."""
     used = {role: build(one, task) for role, one in blueprint.used.items()}
-    return instantiate(plugin_class(blueprint.spec), task=task, used=used, **blueprint.settings, **blueprint.states)
+    return instantiate(
+        plugin_class(blueprint.spec), task=task, used=used, **blueprint.settings, **blueprint.states
+    )
 
 
 _FOR_EXPLAINERS = ("classifier", "target", "seeds", "task", "train")
@@ -164,7 +222,11 @@ _TYPES: dict[type, Any] = {
 
 
 def _named_parameters(parameters: Iterable[Parameter]) -> list[Parameter]:
-    return [one for one in parameters if one.kind not in (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)]
+    return [
+        one
+        for one in parameters
+        if one.kind not in (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
+    ]
 
 
 def _asked_for(parameters: Iterable[Parameter], offered: Collection[str], kind: str) -> list[str]:
@@ -182,13 +244,22 @@ def _asked_for(parameters: Iterable[Parameter], offered: Collection[str], kind: 
 def _can_be_a_setting(parameter: Parameter) -> bool:
     """Any other default, such as a network, stays as it is: a run's log could not hold it."""
     name, default = parameter.name, parameter.default
-    is_plain = type(default) in _TYPES and not (isinstance(default, float) and not math.isfinite(default))
-    return is_plain and parameter.kind != Parameter.POSITIONAL_ONLY and name[0] != "_" and not hasattr(Settings, name)
+    is_plain = type(default) in _TYPES and not (
+        isinstance(default, float) and not math.isfinite(default)
+    )
+    return (
+        is_plain
+        and parameter.kind != Parameter.POSITIONAL_ONLY
+        and name[0] != "_"
+        and not hasattr(Settings, name)
+    )
 
 
 def _settings_model(parameters: Iterable[Parameter], taken: Collection[str]) -> type[Settings]:
     own = [one for one in parameters if one.name not in taken and _can_be_a_setting(one)]
-    definitions: dict[str, Any] = {one.name: (_TYPES[type(one.default)], one.default) for one in own}
+    definitions: dict[str, Any] = {
+        one.name: (_TYPES[type(one.default)], one.default) for one in own
+    }
     return create_model("Keywords", __base__=Settings, **definitions)
 
 
@@ -200,7 +271,9 @@ def explainer_from_function(function: Callable[..., Any]) -> type[Explainer]:
     class Function(FunctionExplainer):
         def explain(self, images: Tensor, seeds: Any) -> Any:
             own = {"seeds": seeds, "task": self.task}
-            given = {name: own[name] if name in own else getattr(self.task, name) for name in wanted}
+            given = {
+                name: own[name] if name in own else getattr(self.task, name) for name in wanted
+            }
             return function(images, **given, **dict(self.settings))
 
     Function.__annotations__ = {"settings": _settings_model(parameters, wanted)}
@@ -215,7 +288,9 @@ def metric_from_function(name: str, function: Callable[..., Any]) -> MetricSpec:
     class Function(Metric):
         def score(self, record: Record) -> Any:
             own = vars(record) | {"record": record, "task": self.task}
-            given = {name: own[name] if name in own else getattr(self.task, name) for name in wanted}
+            given = {
+                name: own[name] if name in own else getattr(self.task, name) for name in wanted
+            }
             return function(**given, **dict(self.settings))
 
     Function.__annotations__ = {"settings": _settings_model(parameters, [*wanted, *_OF_A_SPEC])}

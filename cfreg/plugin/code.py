@@ -13,7 +13,17 @@ from cfreg.files import digest, known_file_digest
 
 _CORE = Path(__file__).parent.parent
 _NOT_COMPUTING = {
-    *("__main__.py", "api.py", "cli", "commands", "engine", "privacy.py", "report", "results", "run"),
+    *(
+        "__main__.py",
+        "api.py",
+        "cli",
+        "commands",
+        "engine",
+        "privacy.py",
+        "report",
+        "results",
+        "run",
+    ),
     *("settings.py", "stored", "suites", "terminal.py", "testing"),
 }
 """What no step runs. All else is in every key, and so is any module that is added later."""
@@ -25,7 +35,11 @@ def _files(path: Path) -> Iterator[Path]:
         yield path
     elif path.is_dir():
         for child in sorted(path.iterdir()):
-            if child.name != "__pycache__" and not child.name.startswith(".") and not _is_linked_folder(child):
+            if (
+                child.name != "__pycache__"
+                and not child.name.startswith(".")
+                and not _is_linked_folder(child)
+            ):
                 yield from _files(child)
 
 
@@ -39,7 +53,11 @@ def _digest(files: Iterable[Path], root: Path) -> str:
 
 def core_digest(*parts: str) -> str:
     """A digest of some files and folders of the core; by default, of all that computes."""
-    computing = (path.name for path in _CORE.iterdir() if path.suffix == ".py" or (path / "__init__.py").is_file())
+    computing = (
+        path.name
+        for path in _CORE.iterdir()
+        if path.suffix == ".py" or (path / "__init__.py").is_file()
+    )
     chosen = parts or sorted(set(computing) - _NOT_COMPUTING)
     return _digest((file for part in chosen for file in _files(_CORE / part)), _CORE)
 
@@ -59,7 +77,9 @@ def _module_file(module: str, package: Path | None) -> Path | None:
     if package is None or package.is_file():
         return package
     path = package.joinpath(*module.split(".")[1:])
-    return next((file for file in (path / "__init__.py", path.with_suffix(".py")) if file.is_file()), None)
+    return next(
+        (file for file in (path / "__init__.py", path.with_suffix(".py")) if file.is_file()), None
+    )
 
 
 def _is_missing(package: str) -> bool:
@@ -68,7 +88,9 @@ def _is_missing(package: str) -> bool:
 
 @cache
 def _maybe_imported(file: Path, content: bytes) -> set[str]:
-    """Every command asks this of every plugin, so Python's bytecode checks the syntax, and nothing is parsed."""
+    """Every command asks this of every plugin, so Python's bytecode checks the syntax, and nothing
+    is parsed.
+    """
     SourceFileLoader(file.stem, str(file)).get_code(file.stem)
     source = content.decode(errors="replace")
     suspects = re.findall(r"^from (\w+)", source, re.MULTILINE)
@@ -103,7 +125,8 @@ def _imported_words(content: bytes) -> set[str]:
 
 
 def plugin_digest(module: str, siblings: Iterable[str]) -> str:
-    """A digest of every file in the module's package, except other plugins' modules that it does not use.
+    """A digest of every file in the module's package, except other plugins' modules that it does
+    not use.
 
     What the plugin imports from elsewhere is recorded as it runs, by `cfreg.sources`.
     """

@@ -17,17 +17,25 @@ from cfreg.plugin.specs import Site
 
 _NOT_IN_PRETRAIN = "pretrain() is shared by all classifiers and targets; move this work to fit()"
 _WHY_HIDDEN = {
-    "train": "only pretrain(), fit() and change() see the training split; return what is needed from fit()",
+    "train": (
+        "only pretrain(), fit() and change() see the training split; return what is needed from "
+        "fit()"
+    ),
     "classifier": _NOT_IN_PRETRAIN,
     "sources": _NOT_IN_PRETRAIN,
     "target": _NOT_IN_PRETRAIN,
-    "train_classifier": "only change() may train one, and only if the class sets needs_recipe = True",
+    "train_classifier": (
+        "only change() may train one, and only if the class sets needs_recipe = True"
+    ),
     "load_classifier": "only change() may load one",
 }
 
 
 class Task:
-    """Data, a classifier, source classes and a target. The core makes it; each part loads on first use."""
+    """Data, a classifier, source classes and a target.
+
+    The core makes it; each part loads on first use.
+    """
 
     def __init__(
         self,
@@ -77,7 +85,9 @@ class Task:
         return classifier
 
     def true_changes(self, seeds: Sequence[int]) -> tuple[torch.Tensor, torch.Tensor]:
-        """For the factuals with these seeds: the change that takes away the classifier's cue, and all cues."""
+        """For the factuals with these seeds: the change that takes away the classifier's cue, and
+        all cues.
+        """
         if "true_changes" not in self._parts:
             raise Skip("only a control in a run with --cues may know the true changes")
         changes: tuple[torch.Tensor, torch.Tensor] = self._part("true_changes", seeds)
@@ -111,11 +121,16 @@ class Plugin:
     pretrained: Mapping[str, Tensor]
     state: Mapping[str, Tensor]
     used: Mapping[str, Any]
-    """The plugins of `uses`, trained and ready, by role. `pretrain` gets only the priors among them."""
+    """The plugins of `uses`, trained and ready, by role. `pretrain` gets only the priors among
+    them.
+    """
 
     @property
     def uses(self) -> Mapping[str, str | tuple[str, Mapping[str, Any]]]:
-        """For each role, the name of a plugin or row, or that name with settings. May read only the settings."""
+        """For each role, the name of a plugin or row, or that name with settings.
+
+        May read only the settings.
+        """
         return {}
 
     @property
@@ -143,12 +158,18 @@ class Explainer(Plugin):
     """Turns images into counterfactuals that the classifier should assign to `self.task.target`."""
 
     def explain(self, images: Tensor, seeds: Sequence[int]) -> Tensor:
-        """Map `[N, C, H, W]` to `[N, C, H, W]`. Row i answers row i, and is NaN if there is no answer."""
+        """Map `[N, C, H, W]` to `[N, C, H, W]`.
+
+        Row i answers row i, and is NaN if there is no answer.
+        """
         raise NotImplementedError(f"{type(self).__name__} must define explain(images, seeds)")
 
 
 class Prior(Plugin):
-    """A model of the data, trained by `pretrain` once for all who use it. Its other methods are its own."""
+    """A model of the data, trained by `pretrain` once for all who use it.
+
+    Its other methods are its own.
+    """
 
 
 class Perturbation(Plugin):
@@ -166,7 +187,9 @@ class Perturbation(Plugin):
 
     def perturb(self, images: Tensor, level: float, seeds: Sequence[int]) -> Tensor:
         """Map `[N, C, H, W]` to `[N, C, H, W]`, drawing row i's randomness from `seeds[i]`."""
-        raise NotImplementedError(f"{type(self).__name__} must define perturb(images, level, seeds)")
+        raise NotImplementedError(
+            f"{type(self).__name__} must define perturb(images, level, seeds)"
+        )
 
     def change(self, level: float, draw: int, seed: int) -> Classifier:
         """Return a classifier of the same architecture as `self.task.classifier`."""
@@ -174,10 +197,15 @@ class Perturbation(Plugin):
 
 
 class Cue(Plugin):
-    """A mark that is planted in images. It does not train, and reads only `self.settings` and `self.task.shape`."""
+    """A mark that is planted in images.
+
+    It does not train, and reads only `self.settings` and `self.task.shape`.
+    """
 
     def plant(self, images: Tensor, seeds: Sequence[int]) -> Tensor:
-        """Return the `[N, C, H, W]` images with the cue, drawing row i's randomness from `seeds[i]`."""
+        """Return the `[N, C, H, W]` images with the cue, drawing row i's randomness from
+        `seeds[i]`.
+        """
         raise NotImplementedError(f"{type(self).__name__} must define plant(images, seeds)")
 
 
@@ -212,7 +240,9 @@ class Record:
     counted: Tensor
     """`[N, D]`, boolean: the draws that count under the metric's failure policy."""
     cue_changes: Tensor | None = None
-    """`[N, K, C, H, W]`, in a run with K cues: what must be added to a factual to take each away."""
+    """`[N, K, C, H, W]`, in a run with K cues: what must be added to a factual to take each
+    away.
+    """
     cue_used: Tensor | None = None
     """`[N, K]`, boolean: the cue that the classifier reads."""
 
@@ -221,5 +251,8 @@ class Metric(Plugin):
     """Scores what a perturbation did."""
 
     def score(self, record: Record) -> Tensor:
-        """Return `[N, D]`, `[N]`, or at site `none` one number for the whole set. NaN is undefined."""
+        """Return `[N, D]`, `[N]`, or at site `none` one number for the whole set.
+
+        NaN is undefined.
+        """
         raise NotImplementedError(f"{type(self).__name__} must define score(record)")

@@ -1,4 +1,7 @@
-"""Finds the installed plugins. Each entry point loads by itself, so a broken one spoils no other."""
+"""Finds the installed plugins.
+
+Each entry point loads by itself, so a broken one spoils no other.
+"""
 
 import sys
 from collections import defaultdict
@@ -19,7 +22,9 @@ from cfreg.files import digest
 from cfreg.plugin.code import missing_import, plugin_digest
 from cfreg.plugin.specs import Spec
 
-KINDS: dict[str, type[Spec]] = {spec.kind: spec for spec in Spec.__subclasses__() if spec.__module__ == Spec.__module__}
+KINDS: dict[str, type[Spec]] = {
+    spec.kind: spec for spec in Spec.__subclasses__() if spec.__module__ == Spec.__module__
+}
 SELECTED_KINDS = ("explainer", "perturbation", "metric")
 """Those of which a user chooses. A prior comes with the plugin that uses it."""
 
@@ -29,7 +34,9 @@ QUALIFIER = "cfreg-"
 """Before the name of a built-in plugin, it reaches that plugin whoever else has the name."""
 T = TypeVar("T")
 
-HOW_TO_GET_PLUGINS = "from a clone of cfreg, run `pip install . plugins/*`; or write a plugin with `cfreg new NAME`"
+HOW_TO_GET_PLUGINS = (
+    "from a clone of cfreg, run `pip install . plugins/*`; or write a plugin with `cfreg new NAME`"
+)
 
 
 @dataclass
@@ -81,12 +88,17 @@ class Offer:
         except (Exception, SystemExit) as error:
             raise UsageError(str(Broken(self.name, self.distribution, one_line(error)))) from None
         if not isinstance(found, expected):
-            problem = f"{self.spec.implementation} must be a {expected.__name__}, not a {type(found).__name__}"
+            problem = (
+                f"{self.spec.implementation} must be a {expected.__name__}, not a "
+                f"{type(found).__name__}"
+            )
             raise UsageError(str(Broken(self.name, self.distribution, problem)))
         return found
 
     def code_digest(self) -> str:
-        """Changes with the plugin's files and with the versions of the packages that it requires."""
+        """Changes with the plugin's files and with the versions of the packages that it
+        requires.
+        """
         others = {name: version for name, version in self.requirements.items() if name != "cfreg"}
         return digest(self.spec.implementation, plugin_digest(self.module, self.siblings), others)
 
@@ -124,7 +136,9 @@ def _requirements(required: Iterable[str]) -> tuple[dict[str, str], str | None]:
         version = installed_version(requirement.name)
         if version is None:
             return {}, f"needs the package {requirement}, which is not installed"
-        if requirement.name == "cfreg" and not requirement.specifier.contains(version, prereleases=True):
+        if requirement.name == "cfreg" and not requirement.specifier.contains(
+            version, prereleases=True
+        ):
             return {}, f"needs {requirement}, but cfreg {version} is installed"
         versions[requirement.name] = version
     return versions, None
@@ -150,7 +164,9 @@ def _specs(entry_point: metadata.EntryPoint, manager: _Manager) -> list[Spec]:
         for answer in getattr(manager.hook, f"cfreg_{kind}s")():
             for spec in [answer] if isinstance(answer, Spec) else answer:
                 if not isinstance(spec, spec_type) or not isinstance(spec.implementation, str):
-                    raise UsageError(f"cfreg_{kind}s must return {spec_type.__name__}s that name 'module:Class'")
+                    raise UsageError(
+                        f"cfreg_{kind}s must return {spec_type.__name__}s that name 'module:Class'"
+                    )
                 specs.append(spec)
     if not specs:
         raise UsageError("it offers nothing; is its hook marked with @cfreg.hookimpl?")
@@ -167,7 +183,10 @@ class Registry:
         by_distribution = defaultdict(list)
         installed, manager = metadata.entry_points(), _Manager("cfreg")
         manager.add_hookspecs(cfreg.plugin)
-        for entry_point in (*installed.select(group=GROUP), *installed.select(group=BUILT_IN_GROUP)):
+        for entry_point in (
+            *installed.select(group=GROUP),
+            *installed.select(group=BUILT_IN_GROUP),
+        ):
             by_distribution[entry_point.dist].append(entry_point)
         with redirect_stdout(sys.stderr):
             for distribution, entry_points in by_distribution.items():
@@ -178,7 +197,10 @@ class Registry:
         self._mark_outranked()
 
     def _load(
-        self, distribution: metadata.Distribution, entry_points: list[metadata.EntryPoint], manager: _Manager
+        self,
+        distribution: metadata.Distribution,
+        entry_points: list[metadata.EntryPoint],
+        manager: _Manager,
     ) -> None:
         fields = distribution.metadata  # each use of that property parses the file again
         name, version, offers = fields["Name"], fields["Version"], []
@@ -186,11 +208,21 @@ class Registry:
         for entry_point in entry_points:
             problem, built_in = None, entry_point.group == BUILT_IN_GROUP
             try:
-                for_all = for_all or _requirements(fields.get_all("Requires-Dist") or distribution.requires or ())
+                for_all = for_all or _requirements(
+                    fields.get_all("Requires-Dist") or distribution.requires or ()
+                )
                 requirements, problem = for_all
                 for spec in _specs(entry_point, manager):
                     offers.append(
-                        Offer(spec, name, version, entry_point.module, problem, requirements, built_in=built_in)
+                        Offer(
+                            spec,
+                            name,
+                            version,
+                            entry_point.module,
+                            problem,
+                            requirements,
+                            built_in=built_in,
+                        )
                     )
             except (Exception, SystemExit) as error:
                 cause = str(error) if isinstance(error, UsageError) else one_line(error)
@@ -224,7 +256,10 @@ class Registry:
         return self._pinned[KINDS.get(kind, Spec).namespace]
 
     def pin(self, distributions: Mapping[str, str], kind: str = "plugin") -> None:
-        """Give each name to the plugin of a distribution, as a run or a suite had it. An earlier pin holds."""
+        """Give each name to the plugin of a distribution, as a run or a suite had it.
+
+        An earlier pin holds.
+        """
         self._pins(kind).update({**distributions, **self._pins(kind)})
         self._mark_outranked()
 
@@ -236,19 +271,33 @@ class Registry:
         return [offer for offer in self.offers if offer.spec.namespace == namespace]
 
     def lookup(self, name: str, kind: str = "plugin") -> Offer | None:
-        """What a name means in the namespace of `kind`. Of several plugins with the name, one of that kind wins."""
+        """What a name means in the namespace of `kind`.
+
+        Of several plugins with the name, one of that kind wins.
+        """
         name, offers = name.lower(), self.in_namespace(kind)
         named = [offer for offer in offers if name in offer.spec_names]
         if not named and name.startswith(QUALIFIER):
-            named = [offer for offer in offers if offer.built_in and name.removeprefix(QUALIFIER) in offer.spec_names]
+            named = [
+                offer
+                for offer in offers
+                if offer.built_in and name.removeprefix(QUALIFIER) in offer.spec_names
+            ]
 
         def precedence(offer: Offer) -> tuple[bool, ...]:
-            return offer.spec.kind == kind, offer.distribution == self._pins(kind).get(name), not offer.built_in
+            return (
+                offer.spec.kind == kind,
+                offer.distribution == self._pins(kind).get(name),
+                not offer.built_in,
+            )
 
         return max(named, key=precedence, default=None)
 
     def name_for(self, user: Offer, name: str) -> str:
-        """What a name in a plugin's `uses` is called here. A built-in plugin means a built-in one."""
+        """What a name in a plugin's `uses` is called here.
+
+        A built-in plugin means a built-in one.
+        """
         meant = self.lookup(QUALIFIER + name) if user.built_in else None
         return meant.name if meant and meant.built_in else name.lower()
 
@@ -257,14 +306,19 @@ class Registry:
         offer, pinned = self.lookup(name, kind), self._pins(kind).get(name.lower())
         broken = next((one for one in self.broken if one.name.lower() == name.lower()), None)
         # A built-in plugin never stands in for a stranger's that is broken or missing.
-        if broken and (offer is None or (offer.built_in and not broken.built_in and pinned != offer.distribution)):
+        if broken and (
+            offer is None
+            or (offer.built_in and not broken.built_in and pinned != offer.distribution)
+        ):
             raise UsageError(str(broken))
         if offer is None:
             raise UsageError(self._unknown(name, kind, also_known))
         if pinned:
             meant = self.lookup(name, offer.spec.namespace)
             if meant and meant.distribution != pinned:
-                raise UsageError(f"the {name!r} that is needed is that of {pinned}, which is not installed")
+                raise UsageError(
+                    f"the {name!r} that is needed is that of {pinned}, which is not installed"
+                )
         if kind not in ("plugin", offer.spec.kind):
             raise UsageError(f"{name!r} is among the {offer.spec.kind}s, not the {kind}s")
         if offer.problem:
@@ -272,7 +326,12 @@ class Registry:
         return offer
 
     def _unknown(self, name: str, kind: str, also_known: Iterable[str]) -> str:
-        known = [offer.name for offer in (self.in_namespace(kind) if kind == "plugin" else self.of_kind(kind))]
+        known = [
+            offer.name
+            for offer in (self.in_namespace(kind) if kind == "plugin" else self.of_kind(kind))
+        ]
         if not known:
             return f"unknown {kind} {name!r}: no {kind} is installed; {HOW_TO_GET_PLUGINS}"
-        return unknown("installed plugin" if kind == "plugin" else kind, name.lower(), [*known, *also_known])
+        return unknown(
+            "installed plugin" if kind == "plugin" else kind, name.lower(), [*known, *also_known]
+        )

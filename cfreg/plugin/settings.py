@@ -16,11 +16,15 @@ from cfreg.plugin.specs import Spec
 MASK = "**********"
 SHORTEST_SOUGHT = 4
 """A shorter secret is not sought in other texts, where it would match by chance."""
-_SECRET_NAME = re.compile(r"(token|key|secret|password|passwd|passphrase|credential)s?(_|$)", re.IGNORECASE)
+_SECRET_NAME = re.compile(
+    r"(token|key|secret|password|passwd|passphrase|credential)s?(_|$)", re.IGNORECASE
+)
 
 
 def _texts(name: str, value: object) -> Iterator[tuple[str, bool]]:
-    """Each text within a setting's value, and whether its type or its name says that it is secret."""
+    """Each text within a setting's value, and whether its type or its name says that it is
+    secret.
+    """
     if reveal := getattr(value, "get_secret_value", None):
         yield str(reveal()), True
     elif isinstance(value, str):
@@ -45,11 +49,16 @@ def scrubbed(text: str, secrets: Collection[str]) -> str:
 
 
 def masks(settings: Mapping[str, object], secrets: Collection[str]) -> dict[str, str]:
-    """The mask for each setting that is secret, or that holds one of `secrets` as an address may hold a token."""
+    """The mask for each setting that is secret, or that holds one of `secrets` as an address may
+    hold a token.
+    """
     return {
         name: MASK
         for name, value in settings.items()
-        if any(text and (is_secret or scrubbed(text, secrets) != text) for text, is_secret in _texts(name, value))
+        if any(
+            text and (is_secret or scrubbed(text, secrets) != text)
+            for text, is_secret in _texts(name, value)
+        )
     }
 
 
@@ -70,7 +79,9 @@ STAGES = ("pretraining", "training", "settings")
 
 
 class Trait(Enum):
-    """What the rest of the core must know of one of its settings, as in `seed: Annotated[int, Trait.PROTOCOL]`."""
+    """What the rest of the core must know of one of its settings, as in
+    `seed: Annotated[int, Trait.PROTOCOL]`.
+    """
 
     PROTOCOL = auto()
     """Runs that differ in it do not merge."""
@@ -128,7 +139,9 @@ def validate(model: type[S], values: Mapping[str, Any], prefix: str = "") -> S:
             raise UsageError(unknown("setting", prefix + key, (prefix + name for name in fields)))
     listed = {key for key in values if get_origin(fields[key].annotation) in (tuple, list)}
     try:
-        return model.model_validate({k: split_list(v) if k in listed else v for k, v in values.items()})
+        return model.model_validate(
+            {k: split_list(v) if k in listed else v for k, v in values.items()}
+        )
     except ValidationError as error:
         first = error.errors()[0]
         problem = first["msg"].removeprefix("Value error, ")
@@ -137,7 +150,9 @@ def validate(model: type[S], values: Mapping[str, Any], prefix: str = "") -> S:
         name, shown = str(first["loc"][0]), str(first["input"])
         if first["type"] == "missing":  # its input is all the other settings
             raise UsageError(f"{prefix}{name}: {problem}") from None
-        if "Secret" in repr(fields[name].annotation if name in fields else "") or secrets_in({name: first["input"]}):
+        if "Secret" in repr(fields[name].annotation if name in fields else "") or secrets_in(
+            {name: first["input"]}
+        ):
             raise UsageError(f"{prefix}{name}: {scrubbed(problem, [shown])}") from None
         shown = shown if len(shown) <= LONGEST_SHOWN else f"{shown[:LONGEST_SHOWN]}..."
         raise UsageError(f"{prefix}{name}={shown!r}: {problem}") from None
@@ -162,9 +177,16 @@ class GivenSettings:
 
     def fingerprint(self, only: Collection[str] | None = None) -> str:
         """For a cache key. It changes with the values, or with those that `only` names."""
-        values = {name: value for name, value in self.values.items() if only is None or name in only}
+        values = {
+            name: value for name, value in self.values.items() if only is None or name in only
+        }
         folders = {name: folder for name, folder in self.folders.items() if name in values}
         user = self.handed_by and self.handed_by[0].fingerprint()
         return digest(
-            self.code, self.presets, to_jsonable_python(values, fallback=str), sorted(secrets_in(values)), folders, user
+            self.code,
+            self.presets,
+            to_jsonable_python(values, fallback=str),
+            sorted(secrets_in(values)),
+            folders,
+            user,
         )

@@ -1,4 +1,6 @@
-"""Light descriptions of plugins: what can be listed and planned without importing an implementation."""
+"""Light descriptions of plugins: what can be listed and planned without importing an
+implementation.
+"""
 
 import re
 from dataclasses import KW_ONLY, dataclass
@@ -9,12 +11,33 @@ Counts = Literal["all", "valid", "valid-pairs"]
 Origin = Literal["", "authors", "follows", "adapted", "own"]
 Budget = Literal["smoke", "quick", "paper"]
 Role = Literal[
-    "other", "validity", "specificity", "proximity", "headline", "confirmed", "closeness", "steadiness",
-    "faithful", "false-alarm", "screen",
-]  # fmt: skip
+    "other",
+    "validity",
+    "specificity",
+    "proximity",
+    "headline",
+    "confirmed",
+    "closeness",
+    "steadiness",
+    "faithful",
+    "false-alarm",
+    "screen",
+]
 
 LONGEST_NAME = 40
-COMMANDS = ("list", "bench", "score", "report", "verify", "explain", "export", "freeze", "cache", "new", "check")
+COMMANDS = (
+    "list",
+    "bench",
+    "score",
+    "report",
+    "verify",
+    "explain",
+    "export",
+    "freeze",
+    "cache",
+    "new",
+    "check",
+)
 """Those of the core."""
 SITES: tuple[Site, ...] = get_args(Site)
 BUDGETS: tuple[Budget, ...] = get_args(Budget)
@@ -23,16 +46,22 @@ SCORE_ROLES: tuple[Role, ...] = ("confirmed", "closeness", "steadiness")
 
 def check_name(name: str) -> None:
     # Names become file names, CSV cells and the part of `--set` before the dot.
-    if not re.fullmatch(r"[a-z][a-z0-9_-]*", name) or len(name) > LONGEST_NAME or name in ("all", "none", "cnn"):
+    if (
+        not re.fullmatch(r"[a-z][a-z0-9_-]*", name)
+        or len(name) > LONGEST_NAME
+        or name in ("all", "none", "cnn")
+    ):
         raise ValueError(
-            f"{name!r} cannot be a name: use up to {LONGEST_NAME} lower-case letters, digits, '-' and '_', "
-            "starting with a letter ('all', 'none' and 'cnn' are taken)"
+            f"{name!r} cannot be a name: use up to {LONGEST_NAME} lower-case letters, digits, '-' "
+            "and '_', starting with a letter ('all', 'none' and 'cnn' are taken)"
         )
 
 
 def _check_choice(field: str, value: object, choices: tuple[object, ...]) -> None:
     if value not in choices:
-        raise ValueError(f"{field} is {value!r}, but must be one of {', '.join(map(repr, choices))}")
+        raise ValueError(
+            f"{field} is {value!r}, but must be one of {', '.join(map(repr, choices))}"
+        )
 
 
 @dataclass(frozen=True)
@@ -43,7 +72,9 @@ class Spec:
 
     name: str
     implementation: str | type
-    """`module:Class`, imported on first use. A spec passed straight to `bench` may hold the class."""
+    """`module:Class`, imported on first use. A spec passed straight to `bench` may hold the
+    class.
+    """
     _: KW_ONLY
     summary: str = ""
     citation: str = ""
@@ -57,7 +88,9 @@ class Spec:
         for name in (self.name, *self.aliases):
             check_name(name)
         if not isinstance(self.implementation, type) and str(self.implementation).count(":") != 1:
-            raise ValueError(f"the implementation of {self.name!r} must be a string like 'module:Class'")
+            raise ValueError(
+                f"the implementation of {self.name!r} must be a string like 'module:Class'"
+            )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,7 +101,9 @@ class ExplainerSpec(Spec):
 
     family: str = "other"
     origin: Origin = ""
-    """Whether it is the `authors`' code, `follows` their method, is `adapted` from it, or is its publisher's `own`."""
+    """Whether it is the `authors`' code, `follows` their method, is `adapted` from it, or is its
+    publisher's `own`.
+    """
     departure: str = ""
     """For an adapted method, the defining step in which it departs from its paper."""
     paper_url: str = ""
@@ -91,14 +126,18 @@ class PriorSpec(Spec):
 
 @dataclass(frozen=True, kw_only=True)
 class PerturbationSpec(Spec):
-    """A perturbation. With `headline`, it is preferred for its site's column of the headline table."""
+    """A perturbation. With `headline`, it is preferred for its site's column of the headline
+    table.
+    """
 
     kind = "perturbation"
 
     site: Site
     headline: bool = False
     scored: int = 0
-    """0 keeps it out of the score. Otherwise its place in line: a site is scored by the lowest that can run."""
+    """0 keeps it out of the score. Otherwise its place in line: a site is scored by the lowest that
+    can run.
+    """
     stronger: Literal["higher", "lower"] = "higher"
     """Which levels change more."""
     adaptive: bool = False
@@ -116,7 +155,9 @@ class PerturbationSpec(Spec):
 
 @dataclass(frozen=True, kw_only=True)
 class MetricSpec(Spec):
-    """A metric. `counts` is its failure policy, which the core applies; `bounds` limit its intervals."""
+    """A metric. `counts` is its failure policy, which the core applies; `bounds` limit its
+    intervals.
+    """
 
     kind = "metric"
 
@@ -159,7 +200,9 @@ class CueSpec(Spec):
 
 @dataclass(frozen=True, kw_only=True)
 class SuiteSpec(Spec):
-    """A frozen benchmark. Its `implementation` is `package:folder`, the folder that `cfreg freeze` wrote."""
+    """A frozen benchmark. Its `implementation` is `package:folder`, the folder that `cfreg freeze`
+    wrote.
+    """
 
     kind = "suite"
 
@@ -178,7 +221,9 @@ class CommandSpec(Spec):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.name in COMMANDS:
-            raise ValueError(f"{self.name!r} is a command of the core, so a plugin's command needs another name")
+            raise ValueError(
+                f"{self.name!r} is a command of the core, so a plugin's command needs another name"
+            )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -194,4 +239,6 @@ class PresetSpec(Spec):
         super().__post_init__()
         _check_choice("budget", self.budget, BUDGETS)
         if self.name in (*BUDGETS, "check"):
-            raise ValueError(f"{self.name!r} is a budget of the core, so a preset needs another name")
+            raise ValueError(
+                f"{self.name!r} is a budget of the core, so a preset needs another name"
+            )

@@ -16,7 +16,14 @@ from matplotlib.transforms import Bbox
 from cfreg.report.details import Sweep, distance_column, sweeps_in, swept_measures, value_order
 from cfreg.report.tables import ADAPTED
 from cfreg.results.cells import Column, headline_columns, in_order, levels_of, site_of, with_role
-from cfreg.results.columns import FACTORS, ROBUSTNESS, SCORE, ColumnValues, chosen_columns, column_values
+from cfreg.results.columns import (
+    FACTORS,
+    ROBUSTNESS,
+    SCORE,
+    ColumnValues,
+    chosen_columns,
+    column_values,
+)
 from cfreg.results.leaderboard import Leaderboard
 from cfreg.results.score import SITE_NAMES, Score
 from cfreg.results.statistics import mean_of_finite
@@ -41,8 +48,12 @@ def legend_below(figure: Figure, lines: Mapping[str, Any]) -> None:
     width, height = figure.get_size_inches()
     column = max(map(text_inches, lines), default=0) + _LEGEND_KEY_INCHES
     across = max(1, int(width / column))
-    figure.set_size_inches(max(width, column), height + _LEGEND_ROW_INCHES * math.ceil(len(lines) / across))
-    figure.legend(lines.values(), lines.keys(), loc="outside lower center", ncols=across, frameon=False)
+    figure.set_size_inches(
+        max(width, column), height + _LEGEND_ROW_INCHES * math.ceil(len(lines) / across)
+    )
+    figure.legend(
+        lines.values(), lines.keys(), loc="outside lower center", ncols=across, frameon=False
+    )
 
 
 def label_points(panel: Any, labels: Sequence[tuple[str, Point]]) -> None:
@@ -50,7 +61,9 @@ def label_points(panel: Any, labels: Sequence[tuple[str, Point]]) -> None:
     scale = panel.figure.dpi / 100
     taken = [Bbox([panel.transData.transform(at)] * 2).padded(4 * scale) for _, at in labels]
     for text, at in labels:
-        label = panel.annotate(text, at, (0, 0), textcoords="offset points", va="center", fontsize=8)
+        label = panel.annotate(
+            text, at, (0, 0), textcoords="offset points", va="center", fontsize=8
+        )
         for ring, (right, up) in product(range(1, 10), _DIRECTIONS):
             label.set(ha=("right", "center", "left")[right + 1])
             label.xyann = (right * (ring - 0.5) * _STEP_POINTS, up * ring * _STEP_POINTS)
@@ -60,7 +73,9 @@ def label_points(panel: Any, labels: Sequence[tuple[str, Point]]) -> None:
         taken.append(box)
         if ring > 1:
             leader = {"arrowstyle": "-", "color": "0.7", "linewidth": 0.5, "shrinkA": 5}
-            panel.annotate("", at, label.xyann, textcoords="offset points", arrowprops=leader, zorder=1)
+            panel.annotate(
+                "", at, label.xyann, textcoords="offset points", arrowprops=leader, zorder=1
+            )
 
 
 _PALETTE = [colormaps["tab20"](shade + 2 * hue) for shade in (0, 1) for hue in range(10)]
@@ -87,11 +102,15 @@ def _measured(board: Leaderboard) -> list[Column]:
     """Under every perturbation, the metrics of the chosen columns."""
     metrics = {column.metric for column in chosen_columns(board, list(board.cells))}
     columns = [column for column in in_order(board.log, board.cells) if column.metric in metrics]
-    return [column for column in columns if any(cell.estimate for cell in board.cells[column].values())]
+    return [
+        column for column in columns if any(cell.estimate for cell in board.cells[column].values())
+    ]
 
 
 def levels_chart(board: Leaderboard) -> Figure | None:
-    columns = [column for column in _measured(board) if len(levels_of(board.log, column.perturbation)) > 1]
+    columns = [
+        column for column in _measured(board) if len(levels_of(board.log, column.perturbation)) > 1
+    ]
     curves = list(dict.fromkeys((column.perturbation, column.metric) for column in columns))
     if not curves:
         return None
@@ -100,18 +119,27 @@ def levels_chart(board: Leaderboard) -> Figure | None:
     for panel, (perturbation, metric) in zip(panels, curves, strict=True):
         for standing in board.shown:
             cells = [
-                (c.level, board.cells[c].get(standing.explainer)) for c in columns if c[::2] == (perturbation, metric)
+                (c.level, board.cells[c].get(standing.explainer))
+                for c in columns
+                if c[::2] == (perturbation, metric)
             ]
             points = [
-                (level, cell.estimate.mean, *cell.estimate.interval) for level, cell in cells if cell and cell.estimate
+                (level, cell.estimate.mean, *cell.estimate.interval)
+                for level, cell in cells
+                if cell and cell.estimate
             ]
             if points:
                 x, mean, low, high = zip(*points, strict=True)
                 style = _style(board, standing.explainer)
                 label = standing.explainer + ("" if standing.rank else " (unranked)")
-                (lines[label],) = panel.plot(x, mean, "-" if standing.rank else ":", markersize=4, **style)
+                (lines[label],) = panel.plot(
+                    x, mean, "-" if standing.rank else ":", markersize=4, **style
+                )
                 panel.fill_between(x, low, high, color=style["color"], alpha=0.12, linewidth=0)
-        panel.set(title=wrapped_label(board.metric_label(metric)), xlabel=wrapped_label(f"{perturbation} level"))
+        panel.set(
+            title=wrapped_label(board.metric_label(metric)),
+            xlabel=wrapped_label(f"{perturbation} level"),
+        )
     legend_below(figure, lines)
     return figure
 
@@ -136,7 +164,11 @@ def distributions_chart(board: Leaderboard) -> Figure | None:
                 scores = np.concatenate(cell.scores).ravel()
                 least, first, median, third, most = np.nanpercentile(scores, [0, 25, 50, 75, 100])
                 panel.hlines(
-                    [place] * 2, [least, first], [most, third], _style(board, name)["color"], linewidths=[1, 8]
+                    [place] * 2,
+                    [least, first],
+                    [most, third],
+                    _style(board, name)["color"],
+                    linewidths=[1, 8],
                 )
                 panel.plot(median, place, "k|", markersize=10)
         panel.set_yticks(range(len(names)), names)
@@ -155,13 +187,18 @@ def _budgets(board: Leaderboard, score: Score) -> Figure:
     for standing in (standing for standing in board.shown if standing.score is not None):
         repeats = score.of_repeats(board.cells, standing.explainer)
         closeness = np.concatenate([parts["closeness"][:, 0] for parts in repeats])
-        earned = np.concatenate([mean_of_finite(parts["score"], 1) for parts in repeats]) / closeness.clip(1e-12)
+        earned = np.concatenate(
+            [mean_of_finite(parts["score"], 1) for parts in repeats]
+        ) / closeness.clip(1e-12)
         curve = mean_of_finite(earned[:, None] * (1 - closeness[:, None] <= budgets), 0)
         label = f"{standing.explainer} {standing.score:.1f}{'' if standing.rank else ' (unranked)'}"
         style = _style(board, standing.explainer)
-        (lines[label],) = panel.plot(budgets, curve, "-" if standing.rank else ":", markevery=[-1], **style)
+        (lines[label],) = panel.plot(
+            budgets, curve, "-" if standing.rank else ":", markevery=[-1], **style
+        )
     panel.set(
-        title=wrapped_label(board.title, 60), xlabel="distance allowed, as a share of that to a real target image"
+        title=wrapped_label(board.title, 60),
+        xlabel="distance allowed, as a share of that to a real target image",
     )
     panel.set(ylabel="confirmed and robust, in %", xlim=(0, 1.02), ylim=(-2, 102))
     legend_below(figure, lines)
@@ -178,7 +215,9 @@ def tradeoff_chart(board: Leaderboard) -> Figure | None:
         return None
     figure = Figure((6, 3.8), layout="constrained")
     panel: Any = figure.add_subplot()
-    front = sorted((estimate.mean, standing.mean_rank) for standing, estimate in points if standing.on_front)
+    front = sorted(
+        (estimate.mean, standing.mean_rank) for standing, estimate in points if standing.on_front
+    )
     panel.plot(*zip(*front, strict=True), color="0.7", linestyle="--")
     lines = {}
     for standing, estimate in points:
@@ -193,7 +232,10 @@ def tradeoff_chart(board: Leaderboard) -> Figure | None:
 
 
 def faithfulness_chart(board: Leaderboard) -> Figure | None:
-    """The two halves of the score against each other. A row with no valid answer would only crowd the others."""
+    """The two halves of the score against each other.
+
+    A row with no valid answer would only crowd the others.
+    """
     plugins = board.log.plugins
     if not isinstance(score := board.ranking, Score):
         return None
@@ -204,16 +246,32 @@ def faithfulness_chart(board: Leaderboard) -> Figure | None:
     for standing in board.shown:
         row = standing.explainer
         if row in across and (x := across[row].estimate) and x.mean > 0 and (y := up[row].estimate):
-            color, is_adapted = _PALETTE[0] if standing.rank else "0.6", plugins[row].origin == ADAPTED
-            panel.plot(x.interval, [y.mean] * 2, [x.mean] * 2, y.interval, color=color, linewidth=0.8, alpha=0.5)
+            color, is_adapted = (
+                _PALETTE[0] if standing.rank else "0.6",
+                plugins[row].origin == ADAPTED,
+            )
+            panel.plot(
+                x.interval,
+                [y.mean] * 2,
+                [x.mean] * 2,
+                y.interval,
+                color=color,
+                linewidth=0.8,
+                alpha=0.5,
+            )
             kind = ("ranked" if standing.rank else "unranked") + (", adapted" if is_adapted else "")
-            (lines[kind],) = panel.plot(x.mean, y.mean, "o", color=color, mfc="white" if is_adapted else color, ms=5)
+            (lines[kind],) = panel.plot(
+                x.mean, y.mean, "o", color=color, mfc="white" if is_adapted else color, ms=5
+            )
             labels.append((row, (x.mean, y.mean)))
     if not labels:
         return None
     panel.update_datalim([(1, 0)])  # so that a small gap does not fill the chart
     panel.margins(0.1)
-    panel.set(title=wrapped_label(board.title, 60), xlabel="robustness: the mean of input, model and execution ↑")
+    panel.set(
+        title=wrapped_label(board.title, 60),
+        xlabel="robustness: the mean of input, model and execution ↑",
+    )
     panel.set(ylabel=f"{' × '.join(score.factors)} ↑")
     legend_below(figure, dict(sorted(lines.items())))
     figure.draw_without_rendering()
@@ -223,7 +281,10 @@ def faithfulness_chart(board: Leaderboard) -> Figure | None:
 
 
 def sweep_chart(board: Leaderboard) -> Figure | None:
-    """Robustness against distance. A grid's rows lie on no one curve, so they show only in its ablation."""
+    """Robustness against distance.
+
+    A grid's rows lie on no one curve, so they show only in its ablation.
+    """
     sweeps, column = [one for one in sweeps_in(board) if len(one.keys) == 1], distance_column(board)
     if not sweeps or column is None:
         return None
@@ -234,7 +295,9 @@ def sweep_chart(board: Leaderboard) -> Figure | None:
     ]
     if not shown:
         return None
-    distances = {row: cell.estimate.mean for row, cell in board.cells[column].items() if cell.estimate}
+    distances = {
+        row: cell.estimate.mean for row, cell in board.cells[column].items() if cell.estimate
+    }
     figure, panels = _panels(len(shown), 2.7)
     lines, values = {}, {panel: list[Any]() for panel in panels}
     for panel, measure in zip(panels, shown, strict=True):
@@ -246,7 +309,9 @@ def sweep_chart(board: Leaderboard) -> Figure | None:
             values[panel] += [(one.points[row][0], at) for row, *at in zip(rows, x, y, strict=True)]
         panel.margins(0.15)
         title = f"{measure.heading} {measure.condition}"
-        panel.set(title=wrapped_label(title), xlabel=wrapped_label(board.metric_label(column.metric)))
+        panel.set(
+            title=wrapped_label(title), xlabel=wrapped_label(board.metric_label(column.metric))
+        )
     legend_below(figure, lines)
     figure.draw_without_rendering()
     figure.set_layout_engine("none")
@@ -256,23 +321,50 @@ def sweep_chart(board: Leaderboard) -> Figure | None:
 
 
 def _against_values(panel: Any, swept: Sweep, measure: ColumnValues) -> dict[str, Any]:
-    """The first setting runs along the axis, and each combination of the others has a line. Returns the lines."""
+    """The first setting runs along the axis, and each combination of the others has a line.
+
+    Returns the lines.
+    """
     ticks = list(dict.fromkeys(values[0] for values in swept.points.values()))
-    others = sorted({values[1:] for values in swept.points.values()}, key=lambda rest: list(map(value_order, rest)))
-    estimates, lines = {row: cell.estimate for row, cell in measure.cells.items() if cell.estimate}, {}
-    for number, rest in enumerate(others):
-        rows = [row for row, values in swept.points.items() if values[1:] == rest and row in estimates]
-        aside = 0.3 * (number - (len(others) - 1) / 2) / len(others)  # so that intervals do not cover each other
-        x, color = [ticks.index(swept.points[row][0]) + aside for row in rows], _PALETTE[number % len(_PALETTE)]
-        panel.vlines(x, *np.reshape([estimates[row].interval for row in rows], (-1, 2)).T, color)
-        label = ", ".join(f"{key} = {value}" for key, value in zip(swept.keys[1:], rest, strict=True))
-        marker = _MARKERS[number % len(_MARKERS)]
-        (lines[label],) = panel.plot(x, [estimates[row].mean for row in rows], color=color, marker=marker, markersize=4)
-    step, is_crowded = math.ceil(len(ticks) / 12), sum(text_inches(tick) + 0.1 for tick in ticks) > 2.6
-    panel.set_xticks(
-        range(0, len(ticks), step), [wrapped_label(tick, 14) for tick in ticks[::step]], rotation=90 * is_crowded
+    others = sorted(
+        {values[1:] for values in swept.points.values()},
+        key=lambda rest: list(map(value_order, rest)),
     )
-    panel.set(title=wrapped_label(f"{measure.heading} {measure.condition}"), xlabel=wrapped_label(swept.keys[0]))
+    estimates, lines = (
+        {row: cell.estimate for row, cell in measure.cells.items() if cell.estimate},
+        {},
+    )
+    for number, rest in enumerate(others):
+        rows = [
+            row for row, values in swept.points.items() if values[1:] == rest and row in estimates
+        ]
+        # So that intervals do not cover each other.
+        aside = 0.3 * (number - (len(others) - 1) / 2) / len(others)
+        x, color = (
+            [ticks.index(swept.points[row][0]) + aside for row in rows],
+            _PALETTE[number % len(_PALETTE)],
+        )
+        panel.vlines(x, *np.reshape([estimates[row].interval for row in rows], (-1, 2)).T, color)
+        label = ", ".join(
+            f"{key} = {value}" for key, value in zip(swept.keys[1:], rest, strict=True)
+        )
+        marker = _MARKERS[number % len(_MARKERS)]
+        (lines[label],) = panel.plot(
+            x, [estimates[row].mean for row in rows], color=color, marker=marker, markersize=4
+        )
+    step, is_crowded = (
+        math.ceil(len(ticks) / 12),
+        sum(text_inches(tick) + 0.1 for tick in ticks) > 2.6,
+    )
+    panel.set_xticks(
+        range(0, len(ticks), step),
+        [wrapped_label(tick, 14) for tick in ticks[::step]],
+        rotation=90 * is_crowded,
+    )
+    panel.set(
+        title=wrapped_label(f"{measure.heading} {measure.condition}"),
+        xlabel=wrapped_label(swept.keys[0]),
+    )
     panel.set(xlim=(-0.4, len(ticks) - 0.6))
     return {label: line for label, line in lines.items() if label}
 
@@ -299,15 +391,25 @@ def _side_by_side(boards: Sequence[Leaderboard], columns: Sequence[Column]) -> F
     figure, panels = _panels(len(columns), 0.9 + 0.12 * max(2, len(boards)) * len(names), names)
     lines = {}
     for number, board in enumerate(boards):
-        style = {"color": _PALETTE[number % len(_PALETTE)], "marker": _MARKERS[number % len(_MARKERS)]}
+        style = {
+            "color": _PALETTE[number % len(_PALETTE)],
+            "marker": _MARKERS[number % len(_MARKERS)],
+        }
         for panel, measure in zip(panels, column_values(board, columns), strict=True):
             for name, cell in measure.cells.items():
                 if cell.estimate:
-                    height = names.index(name) + 0.6 * (number - (len(boards) - 1) / 2) / len(boards)
+                    height = names.index(name) + 0.6 * (number - (len(boards) - 1) / 2) / len(
+                        boards
+                    )
                     panel.hlines(height, *cell.estimate.interval, style["color"])
-                    (lines[board.task.name],) = panel.plot(cell.estimate.mean, height, markersize=4, **style)
+                    (lines[board.task.name],) = panel.plot(
+                        cell.estimate.mean, height, markersize=4, **style
+                    )
             panel.set_yticks(range(len(names)), names)
-            panel.set(title=wrapped_label(f"{measure.heading} {measure.condition}"), ylim=(len(names) - 0.5, -0.5))
+            panel.set(
+                title=wrapped_label(f"{measure.heading} {measure.condition}"),
+                ylim=(len(names) - 0.5, -0.5),
+            )
     legend_below(figure, lines)
     return figure
 

@@ -1,4 +1,6 @@
-"""The tables below the leaderboards: pairwise differences, changed models, and the whole cross-product."""
+"""The tables below the leaderboards: pairwise differences, changed models, and the whole
+cross-product.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -20,7 +22,9 @@ def difference_tables(board: Leaderboard) -> list[Table]:
     for pair in board.shown_differences:
         low, high = pair.lead.interval
         lead = TableCell(
-            f"{pair.lead.mean:z.{digits}f}", f"[{low:z.{digits}f}, {high:z.{digits}f}]", value=pair.lead.mean
+            f"{pair.lead.mean:z.{digits}f}",
+            f"[{low:z.{digits}f}, {high:z.{digits}f}]",
+            value=pair.lead.mean,
         )
         rows.append(
             [
@@ -40,16 +44,30 @@ def changed_model_tables(board: Leaderboard) -> list[Table]:
     for number, repeat in enumerate(board.task.repeats):
         for name, levels in repeat.changed.items():
             for level, accuracies in zip(board.log.plugins[name].levels, levels, strict=True):
-                shown = [f"{one:.1%}{'' if still_works(repeat.accuracy, one) else ' (left out)'}" for one in accuracies]
-                rows.append(list(map(TableCell, (name, f"{level:g}", str(number + 1), ", ".join(shown)))))
-    headers = list(map(TableCell, ("perturbation", "level", "repeat", "test accuracy of each model")))
+                shown = [
+                    f"{one:.1%}{'' if still_works(repeat.accuracy, one) else ' (left out)'}"
+                    for one in accuracies
+                ]
+                rows.append(
+                    list(map(TableCell, (name, f"{level:g}", str(number + 1), ", ".join(shown))))
+                )
+    headers = list(
+        map(TableCell, ("perturbation", "level", "repeat", "test accuracy of each model"))
+    )
     return [Table(f"{board.task.name}, changed models", headers, rows, 4)] if rows else []
 
 
 def skipped_tables(board: Leaderboard) -> list[Table]:
     rows = [[TableCell(name), TableCell(reason)] for name, reason in not_run(board).items()]
     return (
-        [Table(f"{board.task.name}, not run", [TableCell("perturbation"), TableCell("reason")], rows, 2)]
+        [
+            Table(
+                f"{board.task.name}, not run",
+                [TableCell("perturbation"), TableCell("reason")],
+                rows,
+                2,
+            )
+        ]
         if rows
         else []
     )
@@ -58,9 +76,13 @@ def skipped_tables(board: Leaderboard) -> list[Table]:
 def cross_product_tables(board: Leaderboard) -> list[Table]:
     """A table for each perturbation that gave any figure."""
     names, tables = board.rows, []
-    for perturbation, group in groupby(in_order(board.log, board.cells), lambda column: column.perturbation):
+    for perturbation, group in groupby(
+        in_order(board.log, board.cells), lambda column: column.perturbation
+    ):
         columns = list(group)
-        if all(cell.status == "skipped" for column in columns for cell in board.cells[column].values()):
+        if all(
+            cell.status == "skipped" for column in columns for cell in board.cells[column].values()
+        ):
             continue
         rows = [
             [
@@ -69,9 +91,19 @@ def cross_product_tables(board: Leaderboard) -> list[Table]:
             ]
             for column in columns
         ]
-        plugin, left_out = board.log.plugins.get(perturbation), board.task.left_out.get(perturbation, [])
-        caption = f"{plugin.summary or plugin.site}. Draws at each level: {plugin.draws}." if plugin else ""
-        notes = [f"perturbed inputs left out for leaving their class, by level: {', '.join(map(str, left_out))}"]
+        plugin, left_out = (
+            board.log.plugins.get(perturbation),
+            board.task.left_out.get(perturbation, []),
+        )
+        caption = (
+            f"{plugin.summary or plugin.site}. Draws at each level: {plugin.draws}."
+            if plugin
+            else ""
+        )
+        notes = [
+            "perturbed inputs left out for leaving their class, by level: "
+            f"{', '.join(map(str, left_out))}"
+        ]
         title = f"{board.task.name}, {perturbation if plugin else 'unperturbed'}"
         headers = [TableCell("metric", "level" if board.level_label(columns[0]) else "")]
         headers += [row_name(board.log, name) for name in names]
@@ -80,8 +112,9 @@ def cross_product_tables(board: Leaderboard) -> list[Table]:
 
 
 _CAPTION = (
-    f"Each classifier reads one cue. A method misses it if under {NOTICED:g} of its change is the true one, and "
-    f"accuses another cue falsely if its valid counterfactuals take away {NOTICED:g} of that cue or more."
+    f"Each classifier reads one cue. A method misses it if under {NOTICED:g} of its change is the "
+    "true one, and accuses another cue falsely if its valid counterfactuals take away "
+    f"{NOTICED:g} of that cue or more."
 )
 
 
@@ -99,18 +132,27 @@ def _findings(boards: Sequence[Leaderboard], row: str) -> list[TableCell]:
     if any(board.mean_of_role(row, "faithful") is None for board in boards):
         return [TableCell("not measured")] * 2
     lost = ", ".join(f"{cue} ({share:.2f})" for cue, share in missed(boards, row).items())
-    accused = "; ".join(f"{one.cue} for {one.under} ({one.weight:.2f})" for one in accusations(boards, row))
-    is_weighed = any(
-        board.log.plugins[column.metric].role == "false-alarm" for board in boards for column in board.cells
+    accused = "; ".join(
+        f"{one.cue} for {one.under} ({one.weight:.2f})" for one in accusations(boards, row)
     )
-    return [TableCell(lost or "none"), TableCell(accused or ("none" if is_weighed else "not measured"))]
+    is_weighed = any(
+        board.log.plugins[column.metric].role == "false-alarm"
+        for board in boards
+        for column in board.cells
+    )
+    return [
+        TableCell(lost or "none"),
+        TableCell(accused or ("none" if is_weighed else "not measured")),
+    ]
 
 
 def cue_tables(all_boards: Sequence[Leaderboard]) -> list[Table]:
     """None in a run without cues."""
     if not (boards := cue_boards(all_boards)):
         return []
-    rows = [[row_name(boards[0].log, row), *_findings(boards, row)] for row in cue_rows_in_order(boards)]
+    rows = [
+        [row_name(boards[0].log, row), *_findings(boards, row)] for row in cue_rows_in_order(boards)
+    ]
     headers = [TableCell("explainer"), TableCell("missed"), TableCell("falsely accused")]
     return [Table("cues: what each method says of the classifiers", headers, rows, 3, _CAPTION)]
 
@@ -138,13 +180,17 @@ def sweeps_in(board: Leaderboard) -> list[Sweep]:
             swept = dict([plugin.sweep]) | plugin.also_swept
             found.setdefault(tuple(swept), {})[row] = tuple(swept.values())
     return [
-        Sweep(keys, dict(sorted(points.items(), key=lambda point: list(map(value_order, point[1])))))
+        Sweep(
+            keys, dict(sorted(points.items(), key=lambda point: list(map(value_order, point[1]))))
+        )
         for keys, points in sorted(found.items())
     ]
 
 
 def distance_column(board: Leaderboard) -> Column | None:
-    columns = with_role(board.log, board.cells, "proximity") + with_role(board.log, board.cells, "closeness")
+    columns = with_role(board.log, board.cells, "proximity") + with_role(
+        board.log, board.cells, "closeness"
+    )
     return next(iter(columns), None)
 
 
@@ -156,8 +202,14 @@ def swept_measures(board: Leaderboard) -> list[ColumnValues]:
 
 def _value_cells(sweep: Sweep, values: tuple[str, ...]) -> list[TableCell]:
     """Each sorts by its place among its setting's values."""
-    orders = [sorted(set(of_setting), key=value_order) for of_setting in zip(*sweep.points.values(), strict=True)]
-    return [TableCell(value, value=order.index(value)) for value, order in zip(values, orders, strict=True)]
+    orders = [
+        sorted(set(of_setting), key=value_order)
+        for of_setting in zip(*sweep.points.values(), strict=True)
+    ]
+    return [
+        TableCell(value, value=order.index(value))
+        for value, order in zip(values, orders, strict=True)
+    ]
 
 
 def sweep_tables(board: Leaderboard) -> list[Table]:
@@ -168,10 +220,19 @@ def sweep_tables(board: Leaderboard) -> list[Table]:
         panel = ColumnGroup(own, swept_measures(own))
         (columns,), _ = value_cells([panel])
         rows = [
-            [*_value_cells(sweep, values), row_name(board.log, row), *(column[row] for column in columns)]
+            [
+                *_value_cells(sweep, values),
+                row_name(board.log, row),
+                *(column[row] for column in columns),
+            ]
             for row, values in sweep.points.items()
         ]
         labels = [*(TableCell(key.partition(".")[2]) for key in sweep.keys), TableCell("row")]
-        headers = [*labels, *(TableCell(measure.heading, measure.condition) for measure in panel.measures)]
-        made.append(Table(f"{board.task.name}, sweep of {joined(sweep.keys)}", headers, rows, len(labels)))
+        headers = [
+            *labels,
+            *(TableCell(measure.heading, measure.condition) for measure in panel.measures),
+        ]
+        made.append(
+            Table(f"{board.task.name}, sweep of {joined(sweep.keys)}", headers, rows, len(labels))
+        )
     return made

@@ -1,4 +1,7 @@
-"""Runs on the same data are merged. Those on different data stand side by side, and are never pooled."""
+"""Runs on the same data are merged.
+
+Those on different data stand side by side, and are never pooled.
+"""
 
 import csv
 import io
@@ -51,24 +54,32 @@ def side_by_side_panels(reports: Mapping[str, Report]) -> list[ColumnGroup]:
     for data, report in reports.items():
         boards = [board for board in report.leaderboards if not report.is_pooled(board)]
         for board in boards:
-            columns = chosen_columns(board, [SCORE] if board.ranking.parts else usual_columns(board))
+            columns = chosen_columns(
+                board, [SCORE] if board.ranking.parts else usual_columns(board)
+            )
             label = data if len(boards) == 1 else f"{data} {board.name}"
             made.append(ColumnGroup(board, column_values(board, columns), data, label))
     return made
 
 
 def _lines(report: Report, panel: ColumnGroup) -> dict[str, str]:
-    """The rows that a panel shows, by their shortest names, so that `mine (new)` shares a line with `mine`."""
+    """The rows that a panel shows, by their shortest names, so that `mine (new)` shares a line with
+    `mine`.
+    """
     labels = row_labels(report.log)
     shown = panel.board.rows
     names = {row: name_in_label(row) for row in shown}
     return {name if labels.get(name) == row else row: row for row, name in names.items()}
 
 
-def _name_cell(name: str, shown: Sequence[ColumnGroup], lines: Sequence[Mapping[str, str]]) -> TableCell:
+def _name_cell(
+    name: str, shown: Sequence[ColumnGroup], lines: Sequence[Mapping[str, str]]
+) -> TableCell:
     """It has the tag of any row on its line."""
     logs = [panel.board.log for panel in shown]
-    tags = [row_name(log, rows[name]).tag for log, rows in zip(logs, lines, strict=True) if name in rows]
+    tags = [
+        row_name(log, rows[name]).tag for log, rows in zip(logs, lines, strict=True) if name in rows
+    ]
     return TableCell(name, tag=max(tags, key=len))
 
 
@@ -89,7 +100,8 @@ def side_by_side_table(reports: Mapping[str, Report]) -> Table:
                 row.append(column.get(of_panel.get(name, ""), TableCell("–")))
     rows.sort(key=lambda row: MARKED in row[0].tag)
     about = [
-        f"in {panel.label}, the task is {panel.board.title.partition(': ')[2]}; {caption(panel.board)}"
+        f"in {panel.label}, the task is {panel.board.title.partition(': ')[2]}; "
+        f"{caption(panel.board)}"
         for panel in shown
     ]
     notes = {panel.label: notes_of(panel.board) for panel in shown}
@@ -160,19 +172,25 @@ def _joined(*parts: str) -> str:
 
 def as_latex(reports: Reports, sort: str | None = None) -> str:
     tables = _main_tables(reports, sort)
-    return _joined(LATEX_PREAMBLE, *(latex_table(table, small_print(reports, [table])) for table in tables))
+    return _joined(
+        LATEX_PREAMBLE, *(latex_table(table, small_print(reports, [table])) for table in tables)
+    )
 
 
 def as_markdown(reports: Reports, sort: str | None, with_details: bool) -> str:
     above, below = _main_tables(reports, sort), _detail_tables(reports) if with_details else []
     return _joined(
-        *map(markdown_table, above), escape_markdown(small_print(reports, above)), *map(markdown_table, below)
+        *map(markdown_table, above),
+        escape_markdown(small_print(reports, above)),
+        *map(markdown_table, below),
     )
 
 
 def as_text(reports: Reports, sort: str | None, with_details: bool) -> str:
     above, below = _main_tables(reports, sort), _detail_tables(reports) if with_details else []
-    return _joined(*map(text_table, above), paragraph(small_print(reports, above)), *map(text_table, below))
+    return _joined(
+        *map(text_table, above), paragraph(small_print(reports, above)), *map(text_table, below)
+    )
 
 
 def as_csv(columns: Sequence[str], rows: Iterable[dict[str, Any]]) -> str:
@@ -180,7 +198,11 @@ def as_csv(columns: Sequence[str], rows: Iterable[dict[str, Any]]) -> str:
         if isinstance(value, float):
             return f"{value:z.7g}"
         # A spreadsheet would run such text as a formula.
-        return f"'{value}" if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r")) else value
+        return (
+            f"'{value}"
+            if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r"))
+            else value
+        )
 
     file = io.StringIO()
     csv.writer(file, lineterminator="\n").writerows(
@@ -201,7 +223,11 @@ def _chosen_results(report: Report) -> list[dict[str, Any]]:
     """The score and its parts stand under the perturbation `all`."""
     if not report.choice.columns:
         rows = report.choice.rows
-        return [one for row in rows for one in report.results if one["explainer"] == row] if rows else report.results
+        return (
+            [one for row in rows for one in report.results if one["explainer"] == row]
+            if rows
+            else report.results
+        )
     results = []
     for board in report.leaderboards:
         columns = column_values(board, chosen_columns(board, []))
@@ -242,7 +268,9 @@ def _content(report: Report) -> dict[str, Any]:
 
 def as_json(reports: Mapping[str, Report], against: list[dict[str, Any]] | None) -> str:
     contents = {name: _content(report) for name, report in reports.items()}
-    content: dict[str, Any] = {"data": contents} if len(contents) > 1 else next(iter(contents.values()))
+    content: dict[str, Any] = (
+        {"data": contents} if len(contents) > 1 else next(iter(contents.values()))
+    )
     if against is not None:
         content["against"] = against
     return json.dumps(content, indent=1, allow_nan=False) + "\n"

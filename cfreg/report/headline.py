@@ -24,8 +24,21 @@ from cfreg.results.statistics import SIGNIFICANCE, Paired, holm, paired_test
 from cfreg.results.task import why_marked
 
 WORSE, BETTER = "•", "◦"
-COMPARISON_COLUMNS = ("task", "explainer", "against", "perturbation", "level", "metric", "difference", "low", "high", "n", "p",
-          "p_holm", "outcome")  # fmt: skip
+COMPARISON_COLUMNS = (
+    "task",
+    "explainer",
+    "against",
+    "perturbation",
+    "level",
+    "metric",
+    "difference",
+    "low",
+    "high",
+    "n",
+    "p",
+    "p_holm",
+    "outcome",
+)
 
 
 @dataclass(frozen=True)
@@ -59,7 +72,11 @@ class Comparison:
         board = self.panel.board
         known = {"task": board.name, "explainer": self.row, "against": board.choice.against}
         known |= self.measure.column._asdict() | (vars(self.test) if self.test else {})
-        row = dict.fromkeys(COMPARISON_COLUMNS) | known | {"p_holm": self.p_holm, "outcome": self.outcome}
+        row = (
+            dict.fromkeys(COMPARISON_COLUMNS)
+            | known
+            | {"p_holm": self.p_holm, "outcome": self.outcome}
+        )
         return {"data": self.panel.data} | row if self.panel.data else row
 
 
@@ -73,21 +90,34 @@ def compare(panels: Sequence[ColumnGroup]) -> list[Comparison]:
             theirs = measure.scores.get(against)
             for row, ours in measure.scores.items():
                 if row != against:
-                    found.append((panel, measure, row, paired_test(ours, theirs, factuals) if theirs else None))
+                    found.append(
+                        (
+                            panel,
+                            measure,
+                            row,
+                            paired_test(ours, theirs, factuals) if theirs else None,
+                        )
+                    )
     corrected = iter(holm([test.p for *_, test in found if test]))
-    return [Comparison(panel, one, row, test, next(corrected) if test else None) for panel, one, row, test in found]
+    return [
+        Comparison(panel, one, row, test, next(corrected) if test else None)
+        for panel, one, row, test in found
+    ]
 
 
 def comparison_caption(comparisons: Sequence[Comparison], against: str) -> str:
     """For a caption."""
     tested = sum(comparison.test is not None for comparison in comparisons)
     how = (
-        f"{WORSE} is worse and {BETTER} is better than {against} by a two-sided paired t-test on the factuals that "
-        "count for both, widened for changed models and repeats, with Holm's correction for the "
-        f"{tested} comparison{'s' * (tested != 1)} of this table (p ≤ {SIGNIFICANCE})."
+        f"{WORSE} is worse and {BETTER} is better than {against} by a two-sided paired t-test on "
+        "the factuals that count for both, widened for changed models and repeats, with Holm's "
+        f"correction for the {tested} comparison{'s' * (tested != 1)} of this table (p ≤ "
+        f"{SIGNIFICANCE})."
     )
     untested = len(comparisons) - tested
-    return how + (f" For lack of paired figures, {untested} more could not be tested." if untested else "")
+    return how + (
+        f" For lack of paired figures, {untested} more could not be tested." if untested else ""
+    )
 
 
 CellsByRow = dict[str, TableCell]
@@ -100,14 +130,21 @@ def _text(measure: ColumnValues, row: str, is_brief: bool) -> TableCell:
     if row not in measure.cells or (estimate := measure.cells[row].estimate) is None:
         return TableCell("–")
     if measure.column == SECONDS:
-        return TableCell("<0.0001" if estimate.mean < 1e-4 else f"{estimate.mean:.4f}", value=estimate.mean)
+        return TableCell(
+            "<0.0001" if estimate.mean < 1e-4 else f"{estimate.mean:.4f}", value=estimate.mean
+        )
     digits = 1 if measure.column in (SCORE, STANDARD_SCORE) else 2
     mean, low, high = (f"{value:z.{digits}f}" for value in (estimate.mean, *estimate.interval))
-    return TableCell(mean, "" if is_brief and digits == 2 else f"[{low}, {high}]", value=estimate.mean)
+    return TableCell(
+        mean, "" if is_brief and digits == 2 else f"[{low}, {high}]", value=estimate.mean
+    )
 
 
 def _with_best(panel: ColumnGroup, measure: ColumnValues, figures: CellsByRow) -> CellsByRow:
-    """The best of the ranked rows, with all that look the same. None where all do, and none among timings."""
+    """The best of the ranked rows, with all that look the same.
+
+    None where all do, and none among timings.
+    """
     plugins = panel.board.log.plugins
     ranked = [one.explainer for one in panel.board.shown if one.rank]
     values = {row: figures[row].value for row in ranked if plugins[row].family != "control"}
@@ -116,20 +153,32 @@ def _with_best(panel: ColumnGroup, measure: ColumnValues, figures: CellsByRow) -
     if measure.column == SECONDS or len({figures[row].main for row in merits}) < 2:
         return figures
     best = figures[max(merits, key=merits.__getitem__)].main
-    return {row: replace(text, is_best=row in merits and text.main == best) for row, text in figures.items()}
+    return {
+        row: replace(text, is_best=row in merits and text.main == best)
+        for row, text in figures.items()
+    }
 
 
 def value_cells(
     panels: Sequence[ColumnGroup], brief: Sequence[ColumnValues] = ()
 ) -> tuple[list[list[CellsByRow]], list[str]]:
-    """Each panel's columns, and what a caption must say of their marks. Shares in `brief` lose their intervals."""
+    """Each panel's columns, and what a caption must say of their marks.
+
+    Shares in `brief` lose their intervals.
+    """
     comparisons = compare(panels)
-    marks = {(id(one.measure), one.row): {"better": BETTER, "worse": WORSE}.get(one.outcome, "") for one in comparisons}
+    marks = {
+        (id(one.measure), one.row): {"better": BETTER, "worse": WORSE}.get(one.outcome, "")
+        for one in comparisons
+    }
 
     def column(panel: ColumnGroup, measure: ColumnValues) -> CellsByRow:
         rows = panel.board.rows
         texts = {row: _text(measure, row, any(measure is other for other in brief)) for row in rows}
-        marked = {row: replace(text, mark=marks.get((id(measure), row), "")) for row, text in texts.items()}
+        marked = {
+            row: replace(text, mark=marks.get((id(measure), row), ""))
+            for row, text in texts.items()
+        }
         return _with_best(panel, measure, marked)
 
     against = panels[0].board.choice.against
@@ -140,7 +189,11 @@ def value_cells(
 def column_group_of(board: Leaderboard, sort: str | None = None) -> ColumnGroup:
     """With the column by which it is sorted."""
     columns = chosen_columns(board, usual_columns(board))
-    if sort and sort not in {column.metric for column in columns} and (by := columns_by_name(board).get(sort)):
+    if (
+        sort
+        and sort not in {column.metric for column in columns}
+        and (by := columns_by_name(board).get(sort))
+    ):
         columns = list(dict.fromkeys([*columns, by]))
     if not board.is_pool and not board.choice.columns and SECONDS not in columns:
         columns.append(SECONDS)
@@ -149,14 +202,18 @@ def column_group_of(board: Leaderboard, sort: str | None = None) -> ColumnGroup:
 
 def _in_order(panel: ColumnGroup, sort: str | None) -> list[Standing]:
     standings, named = panel.board.shown, columns_by_name(panel.board).get(sort) if sort else None
-    by = next((one for one in panel.measures if one.column.metric == sort or one.column == named), None)
+    by = next(
+        (one for one in panel.measures if one.column.metric == sort or one.column == named), None
+    )
     if by is None and panel.board.choice.rows:
         return standings
     if by is None:  # the unranked follow by score too
         return sorted(standings, key=lambda one: (0, 0) if one.rank else (1, -(one.score or 0)))
     sign = -1 if by.higher_is_better else 1
     means = {row: sign * cell.estimate.mean for row, cell in by.cells.items() if cell.estimate}
-    return sorted(standings, key=lambda one: (one.rank is None, means.get(one.explainer, float("inf"))))
+    return sorted(
+        standings, key=lambda one: (one.rank is None, means.get(one.explainer, float("inf")))
+    )
 
 
 def label_cells(board: Leaderboard, standing: Standing) -> list[TableCell]:
@@ -194,13 +251,19 @@ def caption(board: Leaderboard) -> str:
 
 
 def _brief(panel: ColumnGroup, is_wide: bool) -> list[ColumnValues]:
-    """Only a wide table has room for the intervals of the score's parts, and none for those of what is beside it."""
+    """Only a wide table has room for the intervals of the score's parts, and none for those of what
+    is beside it.
+    """
     board, plugins = panel.board, panel.board.log.plugins
     if board.choice.columns or not isinstance(ranking := board.ranking, Score):
         return []
     parts = [measure for measure in panel.measures if measure.column.perturbation == ALL]
     metrics = [measure for measure in panel.measures if measure.column.perturbation != ALL]
-    beside = [measure for measure in metrics if plugins[measure.column.metric].role in ranking.formula.beside]
+    beside = [
+        measure
+        for measure in metrics
+        if plugins[measure.column.metric].role in ranking.formula.beside
+    ]
     return beside if is_wide else [*parts, *beside]
 
 
@@ -223,14 +286,28 @@ def headline(board: Leaderboard, sort: str | None = None, *, is_wide: bool = Fal
         sentences.insert(1, f"Ranks are among all {len(board.ranked)} ranked rows.")
         verdict = ""
     advice = hints(board) if not board.is_pool else []
-    return Table(board.title, headers, rows, 2, " ".join(sentences), notes_of(board), verdict, advice, has_ranks=True)
+    return Table(
+        board.title,
+        headers,
+        rows,
+        2,
+        " ".join(sentences),
+        notes_of(board),
+        verdict,
+        advice,
+        has_ranks=True,
+    )
 
 
 def _covered(board: Leaderboard) -> str:
     repeats, is_on_suite = len(board.task.repeats), board.log.suite
     if repeats > 1:
-        return f"cover {repeats} repeats of " + ("the explainers' training" if is_on_suite else "all training")
-    return "do not cover training again from other seeds" + ("" if is_on_suite else " (see --repeats)")
+        return f"cover {repeats} repeats of " + (
+            "the explainers' training" if is_on_suite else "all training"
+        )
+    return "do not cover training again from other seeds" + (
+        "" if is_on_suite else " (see --repeats)"
+    )
 
 
 def legend(boards: list[Leaderboard], has_ranks: bool) -> str:
@@ -239,14 +316,22 @@ def legend(boards: list[Leaderboard], has_ranks: bool) -> str:
         covers = "cover training again from other seeds only for runs with repeats"
     sentences = [
         *dict.fromkeys(board.ranking.wording.legend for board in boards),
-        *["The standard score beside it decides no rank here."] * any(one.other_cards for one in boards),
+        *["The standard score beside it decides no rank here."]
+        * any(one.other_cards for one in boards),
         f"Brackets hold 95% intervals, which {covers}. ↑ higher is better, ↓ lower is better.",
     ]
     if has_ranks:
-        sentences.append("A range of ranks holds the places that a row may have, given which leads are sure.")
-    if any(board.log.plugins[one.explainer].origin == ADAPTED for board in boards for one in board.shown):
         sentences.append(
-            "An adapted method departs from its paper in a defining step; the original may score otherwise."
+            "A range of ranks holds the places that a row may have, given which leads are sure."
+        )
+    if any(
+        board.log.plugins[one.explainer].origin == ADAPTED
+        for board in boards
+        for one in board.shown
+    ):
+        sentences.append(
+            "An adapted method departs from its paper in a defining step; the original may score "
+            "otherwise."
         )
     if any(why_marked(board.log, one.explainer) for board in boards for one in board.shown):
         sentences.append("A marked row may be an attack on the judges, so it has no rank.")

@@ -10,7 +10,9 @@ from cfreg.results.task import TaskResults
 
 def _behind_the_scores(results: TaskResults) -> str:
     assert results.score is not None
-    sites = [f"{SITE_NAMES[site]}: {joined(list(names))}" for site, names in results.score.sites.items()]
+    sites = [
+        f"{SITE_NAMES[site]}: {joined(list(names))}" for site, names in results.score.sites.items()
+    ]
     return f"the score uses these perturbations, for {'; '.join(sites)}"
 
 
@@ -22,7 +24,10 @@ def _on_the_score(results: TaskResults) -> Iterator[str]:
     if results.score:
         yield _behind_the_scores(results)
     elif results.wants_score and not results.doubt:
-        yield f"there is no score, because {results.why_no_score}; ranks follow the mean rank, which junk can win"
+        yield (
+            f"there is no score, because {results.why_no_score}; ranks follow the mean rank, "
+            "which junk can win"
+        )
     yield from _on_thin_levels(results)
     if results.real_share is not None:
         yield f"the judges confirm {results.real_share:.2f} of real test images of the target"
@@ -38,33 +43,49 @@ def _on_unranked(board: Leaderboard) -> Iterator[str]:
 def _on_changed_models(board: Leaderboard) -> Iterator[str]:
     repeats, spans = board.task.repeats, []
     for name in repeats[0].changed:
-        models = [(repeat, one) for repeat in repeats for level in repeat.changed.get(name, []) for one in level]
+        models = [
+            (repeat, one)
+            for repeat in repeats
+            for level in repeat.changed.get(name, [])
+            for one in level
+        ]
         accuracies = [accuracy for _, accuracy in models]
         spans.append(f"{name} {min(accuracies):.1%} to {max(accuracies):.1%}")
         if broken := sum(not still_works(repeat.accuracy, accuracy) for repeat, accuracy in models):
             yield (
-                f"{broken} of the {len(models)} models of {name} lost more than {100 * MOST_ACCURACY_LOST:g} points "
-                "of accuracy, and count in no figure"
+                f"{broken} of the {len(models)} models of {name} lost more than "
+                f"{100 * MOST_ACCURACY_LOST:g} points of accuracy, and count in no figure"
             )
     if spans:
         yield f"accuracy of the changed models: {'; '.join(spans)}"
 
 
 def not_run(board: Leaderboard) -> dict[str, str]:
-    """The perturbations that were not set up or do not apply, and why. Nothing went wrong in them."""
+    """The perturbations that were not set up or do not apply, and why.
+
+    Nothing went wrong in them.
+    """
     skipped = [series for series in board.task.series if series.status == "skipped"]
-    return {series.culprit: series.reason for series in skipped if series.culprit == series.perturbation}
+    return {
+        series.culprit: series.reason for series in skipped if series.culprit == series.perturbation
+    }
 
 
 def hints(board: Leaderboard) -> list[str]:
     """How to get the perturbations that the score would have chosen first."""
-    return [f"not run: {name}: {why}" for name, why in not_run(board).items() if board.log.plugins[name].scored == 1]
+    return [
+        f"not run: {name}: {why}"
+        for name, why in not_run(board).items()
+        if board.log.plugins[name].scored == 1
+    ]
 
 
 def _on_plugins(board: Leaderboard) -> Iterator[str]:
     task, log = board.task, board.log
     yield from _on_unranked(board)
-    explained = {one.explainer for one in board.shown if one.rank is None and one.reason != board.doubt}
+    explained = {
+        one.explainer for one in board.shown if one.rank is None and one.reason != board.doubt
+    }
     shown = set(board.rows)
     troubled = [
         series
@@ -78,16 +99,25 @@ def _on_plugins(board: Leaderboard) -> Iterator[str]:
     clipped = "were clipped" if log.settings["clip"] else "lie outside it"
     for name, explainer in task.explainers.items():
         if explainer.outside_share and name in shown:
-            yield f"{name} leaves [0, 1]: {100 * explainer.outside_share:.2g}% of its pixel values {clipped}"
+            yield (
+                f"{name} leaves [0, 1]: {100 * explainer.outside_share:.2g}% of its pixel values "
+                f"{clipped}"
+            )
         if explainer.is_sealed and name in shown:
-            yield f"{name} answers with private training images, so it has no pictures; --include-private shows them"
+            yield (
+                f"{name} answers with private training images, so it has no pictures; "
+                "--include-private shows them"
+            )
     yield from log.broken
 
 
 def _of_task(board: Leaderboard) -> list[str]:
     found = [*_on_the_score(board.results), *_on_changed_models(board), *_on_plugins(board)]
     if board.log.format == 1:
-        found.append("this run is of format 1: its files have the same means, but intervals and ranks by older rules")
+        found.append(
+            "this run is of format 1: its files have the same means, but intervals and ranks by "
+            "older rules"
+        )
     if board.doubt and board.ranked:
         found.append("these ranks are those of the release that made the run; do not rely on them")
     return found + board.log.notes
@@ -99,7 +129,10 @@ def by_label(notes: Mapping[str, Sequence[str]]) -> list[str]:
     for label, own in notes.items():
         for note in dict.fromkeys(own):
             places.setdefault(note, []).append(label)
-    return [note if len(labels) == len(notes) else f"in {joined(labels)}, {note}" for note, labels in places.items()]
+    return [
+        note if len(labels) == len(notes) else f"in {joined(labels)}, {note}"
+        for note, labels in places.items()
+    ]
 
 
 def notes_of(board: Leaderboard) -> list[str]:
@@ -107,8 +140,13 @@ def notes_of(board: Leaderboard) -> list[str]:
 
 
 def _of_pool(pool: Leaderboard) -> list[str]:
-    by_task = {one.task.name: [_behind_the_scores(one), *_on_thin_levels(one)] for one in pool.tasks}
+    by_task = {
+        one.task.name: [_behind_the_scores(one), *_on_thin_levels(one)] for one in pool.tasks
+    }
     found = [*by_label(by_task), *_on_unranked(pool)]
     if pool.left_out:
-        found.append(f"left out for lack of a sound score from the same perturbations: {joined(pool.left_out)}")
+        found.append(
+            "left out for lack of a sound score from the same perturbations: "
+            f"{joined(pool.left_out)}"
+        )
     return found

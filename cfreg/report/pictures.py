@@ -41,7 +41,10 @@ def as_rgb(image: NDArray[Any]) -> NDArray[Any]:
 
 
 def sheet_of(
-    rows: Mapping[str, NDArray[Any]], titles: Sequence[str], invalid: Samples, tile: float = _TILE_INCHES
+    rows: Mapping[str, NDArray[Any]],
+    titles: Sequence[str],
+    invalid: Samples,
+    tile: float = _TILE_INCHES,
 ) -> Figure:
     """Each row is `[groups, images, C, H, W]`; `invalid` marks `[groups, images]` of some rows."""
     per_group, _, height, width = next(iter(rows.values())).shape[1:]
@@ -64,7 +67,14 @@ def sheet_of(
             sheet[top : top + height, left : left + width] = as_rgb(images[group, number])
             if name in invalid and invalid[name][group, number]:
                 panel.add_patch(
-                    Rectangle((left - 0.5, top - 0.5), width, height, fill=False, color="red", linewidth=1.2)
+                    Rectangle(
+                        (left - 0.5, top - 0.5),
+                        width,
+                        height,
+                        fill=False,
+                        color="red",
+                        linewidth=1.2,
+                    )
                 )
     for group, title in enumerate(titles):
         panel.text(group * stride, -label_gap, title, ha="left", va="bottom")
@@ -74,7 +84,10 @@ def sheet_of(
 
 
 def _parts(board: Leaderboard, samples: Samples, part: str) -> dict[str, NDArray[Any]]:
-    keys = {standing.explainer: f"{board.task.name}/{standing.explainer}/{part}" for standing in board.shown}
+    keys = {
+        standing.explainer: f"{board.task.name}/{standing.explainer}/{part}"
+        for standing in board.shown
+    }
     return dict([(name, samples[key]) for name, key in keys.items() if key in samples][:MOST_ROWS])
 
 
@@ -83,8 +96,15 @@ def counterfactuals_picture(board: Leaderboard, samples: Samples) -> Figure | No
     if not pairs:
         return None
     perturbation = headline_perturbation(board.log, board.task, "input")
-    levels = [f"{perturbation} {level:g}" for level in levels_of(board.log, perturbation)] if perturbation else []
-    rows = {"(input)": max(pairs.values(), key=len)[:, :, 0], **{name: array[:, :, 1] for name, array in pairs.items()}}
+    levels = (
+        [f"{perturbation} {level:g}" for level in levels_of(board.log, perturbation)]
+        if perturbation
+        else []
+    )
+    rows = {
+        "(input)": max(pairs.values(), key=len)[:, :, 0],
+        **{name: array[:, :, 1] for name, array in pairs.items()},
+    }
     invalid = {name: ~valid.T for name, valid in _parts(board, samples, "valid").items()}
     return sheet_of(rows, ["unperturbed", *levels], invalid)
 
@@ -94,7 +114,9 @@ def least_stable_picture(board: Leaderboard, samples: Samples) -> Figure | None:
         name: cases.reshape(len(cases), 4, *cases.shape[3:])
         for name, cases in _parts(board, samples, "least_stable").items()
     }
-    titles = ["input, counterfactual,\nperturbed input, counterfactual"] * max(map(len, rows.values()), default=0)
+    titles = ["input, counterfactual,\nperturbed input, counterfactual"] * max(
+        map(len, rows.values()), default=0
+    )
     return sheet_of(rows, titles, {}, tile=0.55) if rows else None
 
 
@@ -102,7 +124,9 @@ CUE_CASES, _CUE_TILE_INCHES = 2, 0.7
 
 
 def _beside_changes(inputs: NDArray[Any], answers: NDArray[Any]) -> NDArray[Any]:
-    """Each of the `[cues, cases, C, H, W]` answers, and after it its change about grey, at its own scale."""
+    """Each of the `[cues, cases, C, H, W]` answers, and after it its change about grey, at its own
+    scale.
+    """
     changes = answers.astype(float) - inputs
     changes *= 127 / np.abs(changes).max((2, 3, 4), keepdims=True).clip(16)
     shown = (128 + changes).astype(np.uint8)
@@ -111,7 +135,9 @@ def _beside_changes(inputs: NDArray[Any], answers: NDArray[Any]) -> NDArray[Any]
     return both.reshape(len(both), -1, *both.shape[3:])
 
 
-def cue_picture(all_boards: Sequence[Leaderboard], samples: Samples, cases: int = CUE_CASES) -> Figure | None:
+def cue_picture(
+    all_boards: Sequence[Leaderboard], samples: Samples, cases: int = CUE_CASES
+) -> Figure | None:
     boards = cue_boards(all_boards)
     cues = [board.task.name for board in boards]
 
@@ -120,7 +146,11 @@ def cue_picture(all_boards: Sequence[Leaderboard], samples: Samples, cases: int 
         return np.stack(found) if found and len(found) == len(cues) else None
 
     truths = of_all_cues("true")
-    pairs = {row: found for row in cue_rows_in_order(boards) if (found := of_all_cues(f"{row}/pairs")) is not None}
+    pairs = {
+        row: found
+        for row in cue_rows_in_order(boards)
+        if (found := of_all_cues(f"{row}/pairs")) is not None
+    }
     if truths is None or not pairs:
         return None
     inputs = next(iter(pairs.values()))[:, :, 0, 0]
@@ -133,7 +163,9 @@ def cue_picture(all_boards: Sequence[Leaderboard], samples: Samples, cases: int 
             valid = of_all_cues(f"{row}/valid")
             assert valid is not None
             invalid[row] = ~valid[:, :, 0].repeat(2, 1)
-    return sheet_of(rows, [f"the classifier\nreads only: {cue}" for cue in cues], invalid, _CUE_TILE_INCHES)
+    return sheet_of(
+        rows, [f"the classifier\nreads only: {cue}" for cue in cues], invalid, _CUE_TILE_INCHES
+    )
 
 
 @contextmanager
@@ -157,7 +189,9 @@ def _encoded(name: str, figure: Figure) -> dict[str, bytes]:
 
 
 def _with_halves(boards: Sequence[Leaderboard]) -> list[Leaderboard]:
-    """Those that get a chart of the score's two halves: the mean over cues, and else each task of a suite."""
+    """Those that get a chart of the score's two halves: the mean over cues, and else each task of a
+    suite.
+    """
     if cued := cue_boards(boards):
         return [replace(pool, choice=cued[0].choice) for pool in pools_of(cued)]
     return [board for board in boards if board.log.is_board]
@@ -168,14 +202,21 @@ def _without_marked(board: Leaderboard) -> Leaderboard:
     return board if len(rows) == len(board.shown) else board.showing(rows=rows)
 
 
-def _figures(boards: Sequence[Leaderboard], samples: Samples) -> Iterator[tuple[str, Figure | None]]:
-    """One at a time, since each can take much memory. A marked row is in the pictures, and in no chart."""
+def _figures(
+    boards: Sequence[Leaderboard], samples: Samples
+) -> Iterator[tuple[str, Figure | None]]:
+    """One at a time, since each can take much memory.
+
+    A marked row is in the pictures, and in no chart.
+    """
     boards = [board for board in boards if board.shown]
     yield "cues", cue_picture(boards, samples)
     for board in boards:
         yield f"{board.task.name}-counterfactuals", counterfactuals_picture(board, samples)
         yield f"{board.task.name}-least-stable", least_stable_picture(board, samples)
-    boards = [one for one in boards if not all(why_marked(one.log, row.explainer) for row in one.shown)]
+    boards = [
+        one for one in boards if not all(why_marked(one.log, row.explainer) for row in one.shown)
+    ]
     if not (boards := list(map(_without_marked, boards))):
         return
     yield "columns", columns_chart(boards)

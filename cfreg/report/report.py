@@ -23,11 +23,18 @@ from cfreg.settings import settings_with
 def own_ranking(board: Results) -> list[dict[str, Any]]:
     """Where a run's rows stand on a suite's board, under the names that they have in the run."""
     new_rows = board.log.new_rows.items()
-    return [one | {"explainer": row} for one in board.ranking for row, label in new_rows if label == one["explainer"]]
+    return [
+        one | {"explainer": row}
+        for one in board.ranking
+        for row, label in new_rows
+        if label == one["explainer"]
+    ]
 
 
 class Report(Results):
-    def __init__(self, log: RunLog, scores: Arrays, samples: Arrays, merged_from: Sequence["Report"] = ()) -> None:
+    def __init__(
+        self, log: RunLog, scores: Arrays, samples: Arrays, merged_from: Sequence["Report"] = ()
+    ) -> None:
         super().__init__(log, scores)
         self.samples, self._merged_from = samples, merged_from
         self.suite_board: Report | None = None
@@ -98,7 +105,10 @@ Names = str | Sequence[str] | None
 
 
 def row_labels(log: RunLog) -> dict[str, str]:
-    """Each row's label by every name that it goes by. On a suite's board, `mine` finds `mine (new)`."""
+    """Each row's label by every name that it goes by.
+
+    On a suite's board, `mine` finds `mine (new)`.
+    """
     labels = [row for task in log.tasks for row in task.explainers]
     by_first_word = {name_in_label(label): label for label in labels}
     return by_first_word | log.new_rows | {label: label for label in labels}
@@ -109,18 +119,31 @@ def _split_names(names: Names) -> tuple[str, ...]:
     return tuple(dict.fromkeys(filter(None, (word.strip().lower() for word in words))))
 
 
-def require_columns(option: str, names: Sequence[str], reports: Sequence[Report], what: str = "column") -> None:
-    known = {name for report in reports for board in report.leaderboards for name in columns_by_name(board)}
+def require_columns(
+    option: str, names: Sequence[str], reports: Sequence[Report], what: str = "column"
+) -> None:
+    known = {
+        name
+        for report in reports
+        for board in report.leaderboards
+        for name in columns_by_name(board)
+    }
     for name in names:
         if name not in known:
             alike = [other for other in known if other.count(":") <= name.count(":")]
             raise UsageError(f"{option}: {unknown(what, name, alike)}")
 
 
-def apply_choice(reports: Mapping[str, Report], rows: Names, columns: Names, against: str | None) -> dict[str, Report]:
+def apply_choice(
+    reports: Mapping[str, Report], rows: Names, columns: Names, against: str | None
+) -> dict[str, Report]:
     """What the reports show, cut down to the choice. A name need be in only one of them."""
     shown = {name: report.shown for name, report in reports.items()}
-    rows, columns, against = _split_names(rows), _split_names(columns), (against or "").strip().lower()
+    rows, columns, against = (
+        _split_names(rows),
+        _split_names(columns),
+        (against or "").strip().lower(),
+    )
     if not (rows or columns or against):
         return shown
     labels = {name: row_labels(report.log) for name, report in shown.items()}
@@ -130,22 +153,35 @@ def apply_choice(reports: Mapping[str, Report], rows: Names, columns: Names, aga
             raise UsageError(f"{option}: {unknown('row', row, known)}")
     require_columns("--columns", columns, list(shown.values()))
     for name, own in labels.items():
-        choice = Choice(tuple(own.get(row, row) for row in rows), columns, own.get(against, against))
+        choice = Choice(
+            tuple(own.get(row, row) for row in rows), columns, own.get(against, against)
+        )
         if rows and against in own and choice.against not in choice.rows:
-            raise UsageError(f"--against {against}: the table must show that row, so add it to --rows")
+            raise UsageError(
+                f"--against {against}: the table must show that row, so add it to --rows"
+            )
         shown[name] = shown[name].showing(choice)
     return shown
 
 
 def _content(arrays: Arrays) -> dict[str, object]:
-    return {name: (array.shape, hashlib.sha256(array.tobytes()).hexdigest()) for name, array in arrays.items()}
+    return {
+        name: (array.shape, hashlib.sha256(array.tobytes()).hexdigest())
+        for name, array in arrays.items()
+    }
 
 
 def drawn_once(standings: Results, samples: Arrays) -> dict[str, bytes]:
     log = standings.log.model_dump(include={"format", "is_board", "plugins", "tasks"}, mode="json")
     settings = [standings.log.settings.get(name) for name in settings_with(Trait.DRAWN)]
     settings.append([standings.choice.rows, standings.choice.columns])
-    key = digest(log, settings, _content(standings.scores), _content(samples), core_digest("report", "results"))
+    key = digest(
+        log,
+        settings,
+        _content(standings.scores),
+        _content(samples),
+        core_digest("report", "results"),
+    )
     store = Store(cache_folder())
     if entry := store.get("figures", key):
         return {name: array.tobytes() for name, array in entry.arrays().items()}
@@ -153,5 +189,7 @@ def drawn_once(standings: Results, samples: Arrays) -> dict[str, bytes]:
 
     figures = draw(standings.boards, samples)
     with suppress(RunError), store:  # a report needs no cache
-        store.put_arrays("figures", key, {name: np.frombuffer(data, np.uint8) for name, data in figures.items()})
+        store.put_arrays(
+            "figures", key, {name: np.frombuffer(data, np.uint8) for name, data in figures.items()}
+        )
     return figures

@@ -26,7 +26,9 @@ ADAPTED, MARKED = "adapted", "marked"
 
 @dataclass(frozen=True)
 class TableCell:
-    """A table cell: what it says, what it adds in smaller print, and the number by which it sorts."""
+    """A table cell: what it says, what it adds in smaller print, and the number by which it
+    sorts.
+    """
 
     main: str
     detail: str = ""
@@ -57,7 +59,10 @@ class Table:
 
     @property
     def names_column(self) -> int:
-        """The one that holds the rows' names. It is the last of the labels, unless all columns are labels."""
+        """The one that holds the rows' names.
+
+        It is the last of the labels, unless all columns are labels.
+        """
         return self.labels - 1 if self.labels < len(self.headers) else 0
 
     @property
@@ -69,7 +74,10 @@ class Table:
     def full_headers(self) -> list[TableCell]:
         """For a format that has one line of headings."""
         pairs = zip_longest(self.groups, self.headers)
-        return [replace(header, main=f"{group}: {header.main}") if group else header for group, header in pairs]
+        return [
+            replace(header, main=f"{group}: {header.main}") if group else header
+            for group, header in pairs
+        ]
 
 
 def row_name(log: RunLog, row: str) -> TableCell:
@@ -91,7 +99,11 @@ def value_cell(cell: Cell | None, among: Iterable[Cell] = ()) -> TableCell:
     """With as many decimals as all the cells that it is shown `among`."""
     if cell is None or cell.estimate is None:
         return TableCell(cell.status if cell else "not run")
-    mean, (low, high), digits = cell.estimate.mean, cell.estimate.interval, _decimals(list(among) or [cell])
+    mean, (low, high), digits = (
+        cell.estimate.mean,
+        cell.estimate.interval,
+        _decimals(list(among) or [cell]),
+    )
     main = f"{mean:z.{digits}f}{'' if cell.status == 'ok' else f' ({cell.status})'}"
     return TableCell(main, f"[{low:z.{digits}f}, {high:z.{digits}f}]", cell.estimate.n, mean)
 
@@ -112,11 +124,15 @@ def _text_cell(text: TableCell, two_lines: bool) -> str:
             else f"{text.main} {text.detail}"
         )
     interval = text.detail.replace(" ", "")
-    return f"{text.main} n={text.n}\n{interval}" if two_lines else f"{text.main} {interval} n={text.n}"
+    return (
+        f"{text.main} n={text.n}\n{interval}" if two_lines else f"{text.main} {interval} n={text.n}"
+    )
 
 
 def _text_header(text: TableCell) -> str:
-    return "\n".join(line for part in (text.main, text.detail) for line in textwrap.wrap(part, _HEADER_WIDTH))
+    return "\n".join(
+        line for part in (text.main, text.detail) for line in textwrap.wrap(part, _HEADER_WIDTH)
+    )
 
 
 def text_table(table: Table) -> str:
@@ -124,7 +140,8 @@ def text_table(table: Table) -> str:
     # A leaderboard of whole figures fits only with each interval under its mean.
     two_lines = table.has_ranks and any(text.n is not None for row in table.rows for text in row)
     headers = [
-        _text_header(header) if two_lines else _text_cell(header, two_lines).strip() for header in table.full_headers
+        _text_header(header) if two_lines else _text_cell(header, two_lines).strip()
+        for header in table.full_headers
     ]
     rows = [[_text_cell(text, two_lines).strip() for text in row] for row in table.rows]
     if table.has_ranks and not two_lines:  # a line has no room for the explainer's family
@@ -135,29 +152,49 @@ def text_table(table: Table) -> str:
         rows.insert(table.first_apart, ["-" * column_width for column_width in widths])
     groups = [list(range(table.labels))]
     for column in range(table.labels, len(headers)):
-        if len(groups[-1]) > table.labels and sum(widths[c] + GAP for c in groups[-1]) + widths[column] > width():
+        if (
+            len(groups[-1]) > table.labels
+            and sum(widths[c] + GAP for c in groups[-1]) + widths[column] > width()
+        ):
             groups.append(list(range(table.labels)))
         groups[-1].append(column)
-    parts = [plain_table([headers[c] for c in group], [[row[c] for c in group] for row in rows]) for group in groups]
-    heading = "\n".join(map(paragraph, filter(None, [f"{table.title}. {table.caption}".strip(), table.verdict])))
+    parts = [
+        plain_table([headers[c] for c in group], [[row[c] for c in group] for row in rows])
+        for group in groups
+    ]
+    heading = "\n".join(
+        map(paragraph, filter(None, [f"{table.title}. {table.caption}".strip(), table.verdict]))
+    )
     notes = [paragraph(f"- {note}", "  ") for note in (*table.notes, *table.hints)]
     return "\n".join([heading, "", "\n\n".join(parts), *notes])
 
 
 def escape_markdown(text: str) -> str:
-    text = printable(" ".join(text.split())).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+    text = (
+        printable(" ".join(text.split()))
+        .replace("&", "&amp;")
+        .replace("<", "&lt;")
+        .replace(">", "&gt;")
+    )
     return re.sub(r"([\\`*_|~$#\[\]])", r"\\\1", text)
 
 
 def _markdown_cell(text: TableCell) -> str:
-    detail = escape_markdown(text.detail) if text.n is None else f"{text.detail} n={text.n}".replace(" ", "&nbsp;", 1)
+    detail = (
+        escape_markdown(text.detail)
+        if text.n is None
+        else f"{text.detail} n={text.n}".replace(" ", "&nbsp;", 1)
+    )
     detail = ", ".join(filter(None, [detail, text.tag]))
     main = f"**{escape_markdown(text.main)}**" if text.is_best else escape_markdown(text.main)
     return main + text.mark + (f"<br><sub>{detail}</sub>" if detail else "")
 
 
 def markdown_table(table: Table) -> str:
-    header, *rows = ("| " + " | ".join(map(_markdown_cell, row)) + " |" for row in (table.full_headers, *table.rows))
+    header, *rows = (
+        "| " + " | ".join(map(_markdown_cell, row)) + " |"
+        for row in (table.full_headers, *table.rows)
+    )
     rule = "|" + "---|" * table.labels + "--:|" * (len(table.headers) - table.labels)
     notes = "\n".join(f"- {escape_markdown(note)}" for note in table.notes)
     verdict = f"**{escape_markdown(table.verdict)}**" if table.verdict else ""
@@ -173,21 +210,32 @@ def markdown_table(table: Table) -> str:
 
 def update_block(path: Path, content: str, name: str | None) -> None:
     """Replace what stands between the two marks, and keep every other byte."""
-    start, end = (f"<!-- cfreg:{edge}{f' {name}' if name else ''} -->".encode() for edge in ("start", "end"))
+    start, end = (
+        f"<!-- cfreg:{edge}{f' {name}' if name else ''} -->".encode() for edge in ("start", "end")
+    )
     try:
         page = path.read_bytes()
         if page.count(start) != 1 or page.count(end) != 1 or page.index(start) > page.index(end):
-            raise UsageError(f"{path} must hold the line {start.decode()} and, after it, {end.decode()}, once each")
-        block = f"\n\n{content.strip()}\n\n".replace("\n", "\r\n" if b"\r\n" in page else "\n").encode()
+            raise UsageError(
+                f"{path} must hold the line {start.decode()} and, after it, {end.decode()}, once "
+                "each"
+            )
+        block = f"\n\n{content.strip()}\n\n".replace(
+            "\n", "\r\n" if b"\r\n" in page else "\n"
+        ).encode()
         replace_file(path, page[: page.index(start)] + start + block + page[page.index(end) :])
     except OSError as error:
         raise UsageError(f"cannot update {path}: {error.strerror}") from None
 
 
-LATEX_PREAMBLE = r"% Needs \usepackage{booktabs}. With \usepackage{graphicx}, a table that is too wide shrinks to fit."
+LATEX_PREAMBLE = (
+    r"% Needs \usepackage{booktabs}. "
+    r"With \usepackage{graphicx}, a table that is too wide shrinks to fit."
+)
 _SMALLER, _HEADING = r"\tiny ", r"\fontsize{6}{7}\selectfont "
 _OWN_FORMS = {
-    # The library's forms of these need a package, depend on what stands beside them, or come from a bitmap font.
+    # The library's forms of these need a package, depend on what stands beside them, or come from a
+    # bitmap font.
     "_": r"\textunderscore{}",
     "<": r"\textless{}",
     ">": r"\textgreater{}",
@@ -207,14 +255,20 @@ _OWN_FORMS = {
 }
 _ENCODER = UnicodeToLatexEncoder(
     conversion_rules=[
-        UnicodeToLatexConversionRule(RULE_DICT, {ord(character): form for character, form in _OWN_FORMS.items()}),
+        UnicodeToLatexConversionRule(
+            RULE_DICT, {ord(character): form for character, form in _OWN_FORMS.items()}
+        ),
         "defaults",
     ],
     replacement_latex_protection="braces-after-macro",
 )
 _LATIN_AND_GREEK = r" -\u017e\u0391-\u03a1\u03a3-\u03a9\u03b1-\u03c9"
-_NOT_IN_THE_FONTS = re.compile(rf"[^{_LATIN_AND_GREEK}–—“”…€←↑→↓↔−√∞≈≠≤≥•◦]|[\xb8«»ÐÞðþĄąĐđĘęĮįŉŊŋŲų]")
-"""What pdfLaTeX cannot set without a package, such as Chinese or Cyrillic. It is spelled in Latin letters."""
+_NOT_IN_THE_FONTS = re.compile(
+    rf"[^{_LATIN_AND_GREEK}–—“”…€←↑→↓↔−√∞≈≠≤≥•◦]|[\xb8«»ÐÞðþĄąĐđĘęĮįŉŊŋŲų]"
+)
+"""What pdfLaTeX cannot set without a package, such as Chinese or Cyrillic. It is spelled in Latin
+letters.
+"""
 
 
 def escape_latex(text: str) -> str:
@@ -242,7 +296,10 @@ def _latex_groups(groups: list[str]) -> Iterator[str]:
 
 def _latex_header(headers: list[TableCell]) -> Iterator[str]:
     """A word to a line, which keeps the columns narrow."""
-    columns = [re.split(r" +|(?<=[-_])(?=\w{3})", f"{header.main} {header.detail}".strip()) for header in headers]
+    columns = [
+        re.split(r" +|(?<=[-_])(?=\w{3})", f"{header.main} {header.detail}".strip())
+        for header in headers
+    ]
     yield from (_latex_line(words, _HEADING) for words in zip_longest(*columns, fillvalue=""))
 
 
@@ -253,9 +310,14 @@ def _latex_value(text: TableCell) -> str:
 
 
 def _latex_row(row: list[TableCell], labels: int, usual_n: int | None) -> str:
-    """The figures, and close under them their intervals. A name's tag stands there too, to save width."""
+    """The figures, and close under them their intervals.
+
+    A name's tag stands there too, to save width.
+    """
     lines = [" & ".join(map(_latex_value, row)) + r" \\"]
-    under = [text.tag and f"({text.tag})" for text in row[:labels]] + [t.detail.replace(" ", "") for t in row[labels:]]
+    under = [text.tag and f"({text.tag})" for text in row[:labels]] + [
+        t.detail.replace(" ", "") for t in row[labels:]
+    ]
     if any(under):
         lines.append(_latex_line(under, _SMALLER))
     counts = ["" if text.n in (None, usual_n) else f"n={text.n}" for text in row]
@@ -272,7 +334,10 @@ def _latex_label(table: Table) -> str:
 def _notes_as_sentences(table: Table) -> Iterator[str]:
     """The notes. A row's name keeps its small letter."""
     names = tuple(f"{row[table.labels - 1].main} " for row in table.rows)
-    return (f"{note}." if note.startswith(names) else f"{note[:1].upper()}{note[1:]}." for note in table.notes)
+    return (
+        f"{note}." if note.startswith(names) else f"{note[:1].upper()}{note[1:]}."
+        for note in table.notes
+    )
 
 
 def latex_table(table: Table, legend: str) -> str:

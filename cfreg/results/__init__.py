@@ -1,1 +1,4 @@
-"""A log and its scores in, standings out: statistics, scores, ranks and merging. It draws nothing."""
+"""A log and its scores in, standings out: statistics, scores, ranks and merging.
+
+It draws nothing.
+"""

@@ -38,14 +38,20 @@ def site_of(log: RunLog, perturbation: str) -> Site:
     return "none" if perturbation == "none" else log.plugins[perturbation].site
 
 
-def summarise(log: RunLog, task: TaskLog, scores: Mapping[str, Floats], bootstrap: Bootstrap) -> Cells:
+def summarise(
+    log: RunLog, task: TaskLog, scores: Mapping[str, Floats], bootstrap: Bootstrap
+) -> Cells:
     cells: Cells = {}
     for series in task.series:
         keys = [score_key(task.name, repeat, series) for repeat in range(len(task.repeats))]
         for place, level in enumerate(levels_of(log, series.perturbation)):
             matrices = tuple(scores[key][place] for key in keys) if keys[0] in scores else ()
             bounds = log.plugins[series.metric].bounds
-            estimate = bootstrap.estimate(matrices, f"{series.perturbation} {level}", bounds) if matrices else None
+            estimate = (
+                bootstrap.estimate(matrices, f"{series.perturbation} {level}", bounds)
+                if matrices
+                else None
+            )
             status = "undefined" if series.status == "ok" and estimate is None else series.status
             column = Column(series.perturbation, level, series.metric)
             cells.setdefault(column, {})[series.explainer] = Cell(
@@ -54,8 +60,19 @@ def summarise(log: RunLog, task: TaskLog, scores: Mapping[str, Floats], bootstra
     return cells
 
 
-_ROLES = ("validity", "specificity", "proximity", "headline", "faithful", "false-alarm", "confirmed", "closeness",
-          "steadiness", "screen", "other")  # fmt: skip
+_ROLES = (
+    "validity",
+    "specificity",
+    "proximity",
+    "headline",
+    "faithful",
+    "false-alarm",
+    "confirmed",
+    "closeness",
+    "steadiness",
+    "screen",
+    "other",
+)
 
 
 def _by_perturbation(log: RunLog, name: str) -> tuple[int, bool, str]:
@@ -65,13 +82,22 @@ def _by_perturbation(log: RunLog, name: str) -> tuple[int, bool, str]:
 def in_order(log: RunLog, columns: Iterable[Column]) -> list[Column]:
     def key(column: Column) -> tuple[object, ...]:
         role = log.plugins[column.metric].role
-        return *_by_perturbation(log, column.perturbation), _ROLES.index(role), column.metric, column.level
+        return (
+            *_by_perturbation(log, column.perturbation),
+            _ROLES.index(role),
+            column.metric,
+            column.level,
+        )
 
     return sorted(columns, key=key)
 
 
 def headline_perturbation(log: RunLog, task: TaskLog, site: str) -> str | None:
-    names = {s.perturbation for s in task.series if s.status == "ok" and site_of(log, s.perturbation) == site}
+    names = {
+        s.perturbation
+        for s in task.series
+        if s.status == "ok" and site_of(log, s.perturbation) == site
+    }
     return min(names, key=lambda name: _by_perturbation(log, name), default=None)
 
 
@@ -86,13 +112,19 @@ def at_strongest_level(log: RunLog, column: Column) -> Column:
 
 def with_role(log: RunLog, cells: Cells, role: str) -> list[Column]:
     """The unperturbed columns of the metrics that have this role."""
-    return [c for c in in_order(log, cells) if c.perturbation == "none" and log.plugins[c.metric].role == role]
+    return [
+        c
+        for c in in_order(log, cells)
+        if c.perturbation == "none" and log.plugins[c.metric].role == role
+    ]
 
 
 def main_column(log: RunLog, cells: Cells, metric: str) -> Column | None:
     """A metric's first perturbation that has figures, at its strongest level."""
     columns = [
-        c for c in in_order(log, cells) if c.metric == metric and any(cell.estimate for cell in cells[c].values())
+        c
+        for c in in_order(log, cells)
+        if c.metric == metric and any(cell.estimate for cell in cells[c].values())
     ]
     return at_strongest_level(log, columns[0]) if columns else None
 
@@ -101,9 +133,13 @@ def headline_columns(log: RunLog, task: TaskLog, cells: Cells) -> list[Column]:
     columns = [column for role in _ROLES[:3] for column in with_role(log, cells, role)[:1]]
     for site in SITES[1:]:
         perturbation = headline_perturbation(log, task, site)
-        own = [c for c in cells if c.perturbation == perturbation and not log.plugins[c.metric].further]
+        own = [
+            c for c in cells if c.perturbation == perturbation and not log.plugins[c.metric].further
+        ]
         candidates = in_order(log, own)
-        preferred = [column for column in candidates if log.plugins[column.metric].role == "headline"] or candidates
+        preferred = [
+            column for column in candidates if log.plugins[column.metric].role == "headline"
+        ] or candidates
         columns += [at_strongest_level(log, column) for column in preferred[:1]]
     return columns
 

@@ -5,7 +5,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cfreg.results.cells import Cell, Column, at_strongest_level, headline_columns, in_order, main_column, with_role
+from cfreg.results.cells import (
+    Cell,
+    Column,
+    at_strongest_level,
+    headline_columns,
+    in_order,
+    main_column,
+    with_role,
+)
 from cfreg.results.leaderboard import Leaderboard
 from cfreg.results.score import Score
 from cfreg.results.statistics import Bootstrap, Estimate, Floats, Scores, averaged
@@ -13,7 +21,9 @@ from cfreg.results.task import TaskResults, paired_bootstraps
 
 ALL = "all"
 """In place of a perturbation, for a column that is no metric's. No plugin can have this name."""
-SCORE, STANDARD_SCORE, SECONDS = (Column(ALL, None, name) for name in ("score", "standard-score", "s/image"))
+SCORE, STANDARD_SCORE, SECONDS = (
+    Column(ALL, None, name) for name in ("score", "standard-score", "s/image")
+)
 FACTORS, ROBUSTNESS = (Column(ALL, None, name) for name in ("factors", "robustness"))
 """The two halves of a score, which verdicts and charts show."""
 
@@ -32,7 +42,9 @@ class ColumnValues:
 
 
 def columns_by_name(board: Leaderboard) -> dict[str, Column]:
-    """A metric's bare name means its first perturbation, and a perturbation's its strongest level."""
+    """A metric's bare name means its first perturbation, and a perturbation's its strongest
+    level.
+    """
     names = {}
     for column in in_order(board.log, board.cells):
         names[f"{column.metric}:{column.perturbation}"] = at_strongest_level(board.log, column)
@@ -49,16 +61,25 @@ def columns_by_name(board: Leaderboard) -> dict[str, Column]:
 
 
 def usual_columns(board: Leaderboard) -> list[Column]:
-    """The score and its parts; or, in a run without one, the main figure of each site. Then any further metrics."""
+    """The score and its parts; or, in a run without one, the main figure of each site.
+
+    Then any further metrics.
+    """
     ranking = board.ranking
     if isinstance(ranking, Score):
-        beside = [column for role in ranking.formula.beside for column in with_role(board.log, board.cells, role)[:1]]
+        beside = [
+            column
+            for role in ranking.formula.beside
+            for column in with_role(board.log, board.cells, role)[:1]
+        ]
         columns = [SCORE, *beside, *(Column(ALL, None, part) for part in ranking.parts)]
         columns += [STANDARD_SCORE] if board.other_cards else []
     else:
         columns = headline_columns(board.log, board.task, board.cells)
     further = board.log.further_metrics
-    return columns + [column for name in further if (column := main_column(board.log, board.cells, name))]
+    return columns + [
+        column for name in further if (column := main_column(board.log, board.cells, name))
+    ]
 
 
 def chosen_columns(board: Leaderboard, otherwise: Sequence[Column]) -> list[Column]:
@@ -69,11 +90,17 @@ def chosen_columns(board: Leaderboard, otherwise: Sequence[Column]) -> list[Colu
     return list(dict.fromkeys(names[name] for name in chosen if name in names))
 
 
-def _cell(board: Leaderboard, results: TaskResults, column: Column, row: str, bootstrap: Bootstrap) -> Cell | None:
+def _cell(
+    board: Leaderboard, results: TaskResults, column: Column, row: str, bootstrap: Bootstrap
+) -> Cell | None:
     """One row's value in one task of a leaderboard."""
     if column == SECONDS:
         seconds = results.task.explainers[row].seconds_per_image
-        return None if seconds is None else Cell("ok", estimate=Estimate(seconds, 0, np.full(40, seconds)))
+        return (
+            None
+            if seconds is None
+            else Cell("ok", estimate=Estimate(seconds, 0, np.full(40, seconds)))
+        )
     scores: tuple[Floats, ...]
     if column.perturbation == ALL:
         score, cards = results.score, board.cards
@@ -87,8 +114,13 @@ def _cell(board: Leaderboard, results: TaskResults, column: Column, row: str, bo
     cell = results.cells.get(column, {}).get(row)
     if cell is None or not cell.scores:
         return cell
-    models, bounds = f"{column.perturbation} {column.level}", board.log.plugins[column.metric].bounds
-    return Cell(cell.status, estimate=bootstrap.estimate(cell.scores, models, bounds), scores=cell.scores)
+    models, bounds = (
+        f"{column.perturbation} {column.level}",
+        board.log.plugins[column.metric].bounds,
+    )
+    return Cell(
+        cell.status, estimate=bootstrap.estimate(cell.scores, models, bounds), scores=cell.scores
+    )
 
 
 def _labels(board: Leaderboard, column: Column) -> tuple[str, str, bool]:
@@ -105,11 +137,17 @@ def _labels(board: Leaderboard, column: Column) -> tuple[str, str, bool]:
 def column_values(board: Leaderboard, columns: Sequence[Column]) -> list[ColumnValues]:
     """Over several tasks, a figure is the mean of those in which it is defined."""
     bootstraps, made = paired_bootstraps(board.tasks), []
-    rows = [row for row in board.rows if all(row in results.task.explainers for results in board.tasks)]
+    rows = [
+        row for row in board.rows if all(row in results.task.explainers for results in board.tasks)
+    ]
     for column in columns:
         measure = ColumnValues(column, *_labels(board, column), cells={}, scores={})
         for row in rows:
-            cells = [cell for one in board.tasks if (cell := _cell(board, one, column, row, bootstraps[one]))]
+            cells = [
+                cell
+                for one in board.tasks
+                if (cell := _cell(board, one, column, row, bootstraps[one]))
+            ]
             if len(cells) < len(board.tasks):
                 continue
             estimates = [cell.estimate for cell in cells if cell.estimate]

@@ -59,17 +59,23 @@ def _best_first(values: Mapping[str, Estimate]) -> list[str]:
 def differences(values: Mapping[str, Estimate]) -> list[Difference]:
     """Of every pair, the leader's first. A higher merit is better."""
     pairs = combinations(_best_first(values), 2)
-    return [Difference(ahead, behind, values[ahead].minus(values[behind])) for ahead, behind in pairs]
+    return [
+        Difference(ahead, behind, values[ahead].minus(values[behind])) for ahead, behind in pairs
+    ]
 
 
 def _sweeps(results: TaskResults) -> dict[str, str]:
     """For each row that a sweep made, the name of the row that was swept."""
     plugins = results.log.plugins if results.counts_sweep_as_one else {}
-    return {name: plugin.sweep[0].partition(".")[0] for name, plugin in plugins.items() if plugin.sweep}
+    return {
+        name: plugin.sweep[0].partition(".")[0] for name, plugin in plugins.items() if plugin.sweep
+    }
 
 
 def count_methods(rows: list[str], rival_of: str, sweeps: Mapping[str, str]) -> int:
-    """A sweep is one method to everyone but its own rows, so that trying more values pushes nobody down."""
+    """A sweep is one method to everyone but its own rows, so that trying more values pushes nobody
+    down.
+    """
     own = sweeps.get(rival_of)
     return len({row if sweeps.get(row) == own else sweeps.get(row, row) for row in rows})
 
@@ -80,12 +86,18 @@ def _ranks(values: Mapping[str, Estimate], results: TaskResults) -> dict[str, in
     if results.joins_ranks:
         order, ranks, rank = sorted(values, key=lambda name: -values[name].mean), {}, 1
         for cut, name in enumerate(order):
-            if all(pair.is_sure for pair in pairs if pair.ahead in order[:cut] and pair.behind in order[cut:]):
+            if all(
+                pair.is_sure
+                for pair in pairs
+                if pair.ahead in order[:cut] and pair.behind in order[cut:]
+            ):
                 rank = cut + 1
             ranks[name] = rank
         return ranks
     sure, sweeps = [pair for pair in pairs if pair.is_sure], _sweeps(results)
-    better = {name: [pair.ahead for pair in sure if pair.behind == name] for name in _best_first(values)}
+    better = {
+        name: [pair.ahead for pair in sure if pair.behind == name] for name in _best_first(values)
+    }
     return {name: 1 + count_methods(rows, name, sweeps) for name, rows in better.items()}
 
 
@@ -95,7 +107,10 @@ def joined(names: Sequence[str]) -> str:
 
 
 class Choice(NamedTuple):
-    """What a user wants to see of a leaderboard. It moves no figure and no rank. Empty parts mean the usual."""
+    """What a user wants to see of a leaderboard.
+
+    It moves no figure and no rank. Empty parts mean the usual.
+    """
 
     rows: tuple[str, ...] = ()
     columns: tuple[str, ...] = ()
@@ -107,7 +122,9 @@ NO_CHOICE = Choice()
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Leaderboard:
-    """The ranks of the rows in one task, or in the mean of several tasks, which is called a pool."""
+    """The ranks of the rows in one task, or in the mean of several tasks, which is called a
+    pool.
+    """
 
     name: str
     """The `task` of its rows in `ranking.csv`."""
@@ -131,7 +148,10 @@ class Leaderboard:
 
     @property
     def results(self) -> TaskResults:
-        """The results of its first task. The tasks of a pool have the same columns and the same score."""
+        """The results of its first task.
+
+        The tasks of a pool have the same columns and the same score.
+        """
         return self.tasks[0]
 
     @property
@@ -166,12 +186,23 @@ class Leaderboard:
         return f"{metric} {'↓' if self.log.plugins[metric].better == 'lower' else '↑'}"
 
     def level_label(self, column: Column) -> str:
-        """A column's level as text. It is empty for a perturbation that has no strength to choose."""
-        return "" if levels_of(self.log, column.perturbation) in ([None], [0], [1]) else f"{column.level:g}"
+        """A column's level as text.
+
+        It is empty for a perturbation that has no strength to choose.
+        """
+        return (
+            ""
+            if levels_of(self.log, column.perturbation) in ([None], [0], [1])
+            else f"{column.level:g}"
+        )
 
     def condition(self, column: Column) -> str:
         """A column's perturbation and level, as in `gaussian 0.1`."""
-        return "" if column.perturbation == "none" else f"{column.perturbation} {self.level_label(column)}".strip()
+        return (
+            ""
+            if column.perturbation == "none"
+            else f"{column.perturbation} {self.level_label(column)}".strip()
+        )
 
     @property
     def rows(self) -> list[str]:
@@ -181,7 +212,9 @@ class Leaderboard:
     @property
     def shown(self) -> list[Standing]:
         by_name = {standing.explainer: standing for standing in self.standings}
-        return [by_name[row] for row in dict.fromkeys(self.choice.rows or by_name) if row in by_name]
+        return [
+            by_name[row] for row in dict.fromkeys(self.choice.rows or by_name) if row in by_name
+        ]
 
     @property
     def shown_differences(self) -> list[Difference]:
@@ -194,7 +227,9 @@ class Leaderboard:
 
     def worst_rank(self, explainer: str) -> int:
         """Its rank if every method that it does not surely beat were better."""
-        beaten = {pair.behind for pair in self.differences if pair.is_sure and pair.ahead == explainer}
+        beaten = {
+            pair.behind for pair in self.differences if pair.is_sure and pair.ahead == explainer
+        }
         rivals = [one.explainer for one in self.ranked if one.explainer not in {explainer, *beaten}]
         return 1 + count_methods(rivals, explainer, _sweeps(self.results))
 
@@ -218,7 +253,9 @@ class Leaderboard:
         return f"{leader} leads {grounds}: surely over {beaten}, but not surely over {close}."
 
 
-def _standings(ranks: Mapping[str, int], reasons: Mapping[str, str], cards: Mapping[str, Scorecard]) -> list[Standing]:
+def _standings(
+    ranks: Mapping[str, int], reasons: Mapping[str, str], cards: Mapping[str, Scorecard]
+) -> list[Standing]:
     """The ranked rows, and then those that have a reason not to be, all with their scores."""
     standings = []
     for name in (*ranks, *filter(reasons.get, reasons)):
@@ -233,7 +270,9 @@ def _standings(ranks: Mapping[str, int], reasons: Mapping[str, str], cards: Mapp
 def _leaderboard_of_task(results: TaskResults) -> Leaderboard:
     log, task, bootstrap = results.log, results.task, results.bootstrap()
     cards = results.scorecards(results.score, bootstrap)
-    reasons = {name: results.why_unranked(name, cards.get(name)) for name in sorted(task.explainers)}
+    reasons = {
+        name: results.why_unranked(name, cards.get(name)) for name in sorted(task.explainers)
+    }
     ranked = [name for name, reason in reasons.items() if not reason]
 
     places = mean_ranks(log, results.cells, ranked, results.mean_rank.columns)
@@ -264,7 +303,10 @@ def _mean_cards(by_task: Sequence[Mapping[str, Scorecard]]) -> dict[str, Scoreca
     for row in by_task[0]:
         cards = [of_task[row] for of_task in by_task if row in of_task]
         if len(cards) == len(by_task):
-            parts = {name: float(np.mean([card.parts[name] for card in cards])) for name in cards[0].parts}
+            parts = {
+                name: float(np.mean([card.parts[name] for card in cards]))
+                for name in cards[0].parts
+            }
             means[row] = Scorecard(averaged([card.score for card in cards]), parts)
     return means
 
@@ -278,7 +320,8 @@ def _comparable(tasks: Sequence[TaskResults]) -> list[TaskResults]:
     """The tasks with sound scores that are made in the same way as the first one's."""
     scored = [results for results in tasks if results.can_be_pooled]
     if scored and scored[0].formula is CUE:
-        # A method that ignores the classifier wins on one cue, so a mean counts only if it is over all of them.
+        # A method that ignores the classifier wins on one cue, so a mean counts only if it is over
+        # all of them.
         return scored if len(scored) == len(tasks) else []
     return [results for results in scored if results.score == scored[0].score]
 
@@ -319,7 +362,9 @@ def _leaderboard_of_pool(name: str, candidates: Sequence[TaskResults]) -> Leader
         tasks=tasks,
         standings=_standings(_ranks(values, tasks[0]), reasons, cards),
         cards=cards,
-        other_cards=_mean_cards([one.scorecards(one.other_score, bootstraps[one]) for one in tasks]),
+        other_cards=_mean_cards(
+            [one.scorecards(one.other_score, bootstraps[one]) for one in tasks]
+        ),
         differences=[] if doubt else differences(values),
         doubt=doubt,
         left_out=[one.task.name for one in candidates if one not in tasks],
@@ -332,10 +377,25 @@ def pools_of(boards: Sequence[Leaderboard]) -> list[Leaderboard]:
     for board in boards:
         if board.task.pool:
             groups.setdefault(board.task.pool, []).append(board.results)
-    return [_leaderboard_of_pool(name, tasks) for name, tasks in groups.items() if len(_comparable(tasks)) > 1]
+    return [
+        _leaderboard_of_pool(name, tasks)
+        for name, tasks in groups.items()
+        if len(_comparable(tasks)) > 1
+    ]
 
 
-RESULT_COLUMNS = ("task", "explainer", "perturbation", "level", "metric", "mean", "low", "high", "n", "status")
+RESULT_COLUMNS = (
+    "task",
+    "explainer",
+    "perturbation",
+    "level",
+    "metric",
+    "mean",
+    "low",
+    "high",
+    "n",
+    "status",
+)
 
 
 def result(task: str, explainer: str, column: Column, cell: Cell) -> dict[str, Any]:
@@ -345,7 +405,15 @@ def result(task: str, explainer: str, column: Column, cell: Cell) -> dict[str, A
 
 
 class Results:
-    ranking_columns: tuple[str, ...] = ("task", "explainer", "rank", "reason", "score", "low", "high")
+    ranking_columns: tuple[str, ...] = (
+        "task",
+        "explainer",
+        "rank",
+        "reason",
+        "score",
+        "low",
+        "high",
+    )
 
     def __init__(self, log: RunLog, scores: Arrays) -> None:
         self.log, self.scores, self.choice = log, scores, NO_CHOICE
@@ -360,13 +428,18 @@ class Results:
 
     @property
     def rules(self) -> type[TaskResults]:
-        """A run keeps the rules of its format. A suite's board is made today, however old its log."""
+        """A run keeps the rules of its format.
+
+        A suite's board is made today, however old its log.
+        """
         return Format2TaskResults if self.log.format <= 2 and not self.log.is_board else TaskResults
 
     @cached_property
     def boards(self) -> list[Leaderboard]:
         """The leaderboard of each task."""
-        return [_leaderboard_of_task(self.rules(self.log, task, self.scores)) for task in self.log.tasks]
+        return [
+            _leaderboard_of_task(self.rules(self.log, task, self.scores)) for task in self.log.tasks
+        ]
 
     @cached_property
     def pools(self) -> list[Leaderboard]:
@@ -388,9 +461,16 @@ class Results:
                 for level in levels_of(self.log, series.perturbation):
                     column = Column(series.perturbation, level, series.metric)
                     cell = board.cells[column][series.explainer]
-                    rows.append(result(board.task.name, series.explainer, column, cell) | {"reason": series.message})
+                    rows.append(
+                        result(board.task.name, series.explainer, column, cell)
+                        | {"reason": series.message}
+                    )
         return rows
 
     @property
     def ranking(self) -> list[dict[str, Any]]:
-        return [{"task": one.name, **vars(standing)} for one in self.leaderboards for standing in one.shown]
+        return [
+            {"task": one.name, **vars(standing)}
+            for one in self.leaderboards
+            for standing in one.shown
+        ]

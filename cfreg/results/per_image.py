@@ -28,31 +28,49 @@ def values_of(board: Leaderboard, explainer: str, column: Column) -> Floats | No
     return mean_of_finite(cell.scores[0].astype(float), 1) if cell and cell.scores else None
 
 
-def _matrices(board: Leaderboard, explainer: str, repeat: int) -> Iterator[tuple[Column, Floats, bool]]:
+def _matrices(
+    board: Leaderboard, explainer: str, repeat: int
+) -> Iterator[tuple[Column, Floats, bool]]:
     """Each `[factuals, draws]`, and whether its draws are kept apart."""
     for column, cells in board.cells.items():
         if explainer in cells and cells[explainer].scores:
-            yield column, cells[explainer].scores[repeat], site_of(board.log, column.perturbation) == "model"
+            yield (
+                column,
+                cells[explainer].scores[repeat],
+                site_of(board.log, column.perturbation) == "model",
+            )
     if parts := score_parts(board, explainer, repeat):
         yield Column("all", None, "score"), parts["score"][:, None], False
 
 
 def _sources(task: TaskLog, labels: Sequence[int] | None) -> Iterator[str | None]:
-    """The name of each factual's class, and then None for ever. One source class needs no labels."""
+    """The name of each factual's class, and then None for ever.
+
+    One source class needs no labels.
+    """
     if len(task.sources) == 1:
         return itertools.repeat(task.classes[task.sources[0]])
     return itertools.chain((task.classes[label] for label in labels or ()), itertools.repeat(None))
 
 
-def per_image_rows(board: Leaderboard, labels: Sequence[Sequence[int] | None]) -> Iterator[dict[str, Any]]:
+def per_image_rows(
+    board: Leaderboard, labels: Sequence[Sequence[int] | None]
+) -> Iterator[dict[str, Any]]:
     """`labels` has the classes of each repeat's factuals, if they are known."""
     task, target = board.task, board.task.classes[board.task.target]
     for number, own_labels in enumerate(labels):
         factuals = zip(task.repeats[number].factuals, _sources(task, own_labels), strict=False)
-        images = [{"image": image, "source": source, "target": target} for image, source in factuals]
+        images = [
+            {"image": image, "source": source, "target": target} for image, source in factuals
+        ]
         for explainer in task.explainers:
             for column, matrix, by_draw in _matrices(board, explainer, number):
-                series = {"task": task.name, "repeat": number, "explainer": explainer, **column._asdict()}
+                series = {
+                    "task": task.name,
+                    "repeat": number,
+                    "explainer": explainer,
+                    **column._asdict(),
+                }
                 for image, values in zip(images, matrix.tolist(), strict=True):
                     for draw, value in enumerate(values):
                         known = None if np.isnan(value) else value
@@ -60,13 +78,20 @@ def per_image_rows(board: Leaderboard, labels: Sequence[Sequence[int] | None]) -
 
 
 def _robustness(board: Leaderboard, explainer: str) -> Floats:
-    """Each factual's mean place among the others over all perturbed figures; -1 for one that has none."""
+    """Each factual's mean place among the others over all perturbed figures; -1 for one that has
+    none.
+    """
     places = [np.full(len(board.task.repeats[0].factuals), np.nan)]
     for column in board.cells:
-        if column.perturbation != "none" and (values := values_of(board, explainer, column)) is not None:
+        if (
+            column.perturbation != "none"
+            and (values := values_of(board, explainer, column)) is not None
+        ):
             values = values if board.log.plugins[column.metric].better == "higher" else -values
             known = np.sort(values[np.isfinite(values)])
-            middle = np.searchsorted(known, values, "left") + np.searchsorted(known, values, "right")
+            middle = np.searchsorted(known, values, "left") + np.searchsorted(
+                known, values, "right"
+            )
             places.append(np.where(np.isfinite(values), middle / max(1, 2 * len(known)), np.nan))
     return np.nan_to_num(mean_of_finite(np.stack(places), 0), nan=-1)
 
@@ -78,13 +103,20 @@ def validity_of(board: Leaderboard, explainer: str) -> Floats | None:
 
 
 def _in_order(board: Leaderboard, explainer: str, keys: Sequence[Floats]) -> list[int]:
-    """By the last key first. A factual for which that is undefined is neither good nor bad, and is left out."""
+    """By the last key first.
+
+    A factual for which that is undefined is neither good nor bad, and is left out.
+    """
     answered = board.task.explainers[explainer].only_first or len(keys[-1])
-    return [row for row in np.lexsort(keys).tolist() if row < answered and np.isfinite(keys[-1][row])]
+    return [
+        row for row in np.lexsort(keys).tolist() if row < answered and np.isfinite(keys[-1][row])
+    ]
 
 
 def worst_to_best(board: Leaderboard, explainer: str) -> list[int]:
-    """Places among the first repeat's factuals: by score where ranks follow it, then by validity and robustness."""
+    """Places among the first repeat's factuals: by score where ranks follow it, then by validity
+    and robustness.
+    """
     keys = [_robustness(board, explainer)]
     if (valid := validity_of(board, explainer)) is not None:
         keys.append(np.nan_to_num(valid))
@@ -94,7 +126,10 @@ def worst_to_best(board: Leaderboard, explainer: str) -> list[int]:
 
 
 def least_steady_first(board: Leaderboard, explainer: str) -> list[int]:
-    """Likewise, by the score's `input` where there is one. An invalid counterfactual has no steadiness to lose."""
+    """Likewise, by the score's `input` where there is one.
+
+    An invalid counterfactual has no steadiness to lose.
+    """
     robustness, valid = _robustness(board, explainer), validity_of(board, explainer)
     keys = [robustness, *([parts["input"]] if (parts := score_parts(board, explainer)) else [])]
     order = _in_order(board, explainer, keys)
@@ -102,7 +137,9 @@ def least_steady_first(board: Leaderboard, explainer: str) -> list[int]:
 
 
 NOTICED = 0.2
-"""A cue is accused if this share of it is taken away, and missed if a smaller share of the change is its own."""
+"""A cue is accused if this share of it is taken away, and missed if a smaller share of the change
+is its own.
+"""
 
 
 @dataclass(frozen=True)
@@ -129,7 +166,11 @@ def accusations(boards: Sequence[Leaderboard], row: str) -> list[Accusation]:
     for board in boards:
         trials = [trial_name(board.task.name, repeat) for repeat in range(len(board.task.repeats))]
         for cue, name in enumerate(board.log.settings["cues"]):
-            keys = [key for trial in trials if (key := str(weight_id(trial, row, cue))) in board.results.scores]
+            keys = [
+                key
+                for trial in trials
+                if (key := str(weight_id(trial, row, cue))) in board.results.scores
+            ]
             means = np.array([mean_of_finite(board.results.scores[key].ravel(), 0) for key in keys])
             if (weight := float(mean_of_finite(means, 0))) >= NOTICED:
                 found.append(Accusation(name, board.task.name, weight))
@@ -149,7 +190,10 @@ MOST_THUMBNAILS, THUMBNAIL_SIDE = 1000, 64
 
 @dataclass(frozen=True)
 class Cases:
-    """A view is one level of one perturbation, in its first draw. The first view is the unperturbed one."""
+    """A view is one level of one perturbation, in its first draw.
+
+    The first view is the unperturbed one.
+    """
 
     rows: NDArray[np.int64]
     """`[cases]`: places among the first repeat's factuals."""
@@ -165,7 +209,9 @@ class Cases:
     kept: NDArray[np.bool_]
     """Whether the input kept its class."""
     predictions: NDArray[np.float32]
-    """`[cases, views, 2, 3]`: the classifier's class, its probability, and the target's. NaN if not known."""
+    """`[cases, views, 2, 3]`: the classifier's class, its probability, and the target's. NaN if not
+    known.
+    """
 
     def arrays(self, task: str, explainer: str) -> dict[str, NDArray[Any]]:
         return {f"{task}/{explainer}/cases/{name}": array for name, array in vars(self).items()}
@@ -173,10 +219,16 @@ class Cases:
 
 def chosen_cases(task: str, explainer: str, samples: Mapping[str, NDArray[Any]]) -> Cases | None:
     keys = {field.name: f"{task}/{explainer}/cases/{field.name}" for field in fields(Cases)}
-    return Cases(**{name: samples[key] for name, key in keys.items()}) if samples.keys() >= {*keys.values()} else None
+    return (
+        Cases(**{name: samples[key] for name, key in keys.items()})
+        if samples.keys() >= {*keys.values()}
+        else None
+    )
 
 
-def first_cases(log: RunLog, task: TaskLog, explainer: str, samples: Mapping[str, NDArray[Any]]) -> Cases | None:
+def first_cases(
+    log: RunLog, task: TaskLog, explainer: str, samples: Mapping[str, NDArray[Any]]
+) -> Cases | None:
     """The first few factuals under one perturbation, which is all that an older run has.
 
     It did not record missing answers, which are black, or inputs that left their class.

@@ -1,4 +1,6 @@
-"""What every way of ranking has: the figures that it needs, a row's merit, and the words for both."""
+"""What every way of ranking has: the figures that it needs, a row's merit, and the words for
+both.
+"""
 
 import math
 from abc import ABC, abstractmethod
@@ -40,7 +42,9 @@ class Wording:
 class Ranking(ABC):
     wording: Wording
     parts: Sequence[str] = ()
-    """The columns that stand beside its figure. A way without parts shows each site's main figure instead."""
+    """The columns that stand beside its figure. A way without parts shows each site's main figure
+    instead.
+    """
     gates_must_be_measured: bool
     """Whether it has no defence of its own against what validity and specificity keep out."""
 
@@ -50,7 +54,9 @@ class Ranking(ABC):
         """The figures that a row needs for a rank."""
 
     @abstractmethod
-    def values(self, cards: Mapping[str, Scorecard], places: Mapping[str, Estimate]) -> dict[str, Estimate]:
+    def values(
+        self, cards: Mapping[str, Scorecard], places: Mapping[str, Estimate]
+    ) -> dict[str, Estimate]:
         """Of the rows that have these scores and mean ranks. Higher is better."""
 
     def why_unranked(self, card: Scorecard | None) -> str:
@@ -68,15 +74,22 @@ _ROBUSTNESS_TERMS = {
         "An invalid one counts as 0 in the score and in each of its parts."
     ),
     "input": (
-        "How steady the counterfactual is when the input is slightly perturbed and explained again: 1 if it stays "
-        "put, and 0 if it turns invalid or moves by as much as the change that it proposed."
+        "How steady the counterfactual is when the input is slightly perturbed and explained "
+        "again: 1 if it stays put, and 0 if it turns invalid or moves by as much as the change "
+        "that it proposed."
     ),
-    "model": "The share of changed classifiers, such as retrained ones, that assign the counterfactual to the target.",
-    "execution": "The share of a counterfactual's imperfect copies, such as noisy ones, that keep the target class.",
+    "model": (
+        "The share of changed classifiers, such as retrained ones, that assign the counterfactual "
+        "to the target."
+    ),
+    "execution": (
+        "The share of a counterfactual's imperfect copies, such as noisy ones, that keep the "
+        "target class."
+    ),
     "steadiness": (
-        "How well a counterfactual survives one perturbation, from 0 (lost) to 1 (unmoved). Input, model and "
-        "execution are its means over the perturbations that the first note under the leaderboard names. "
-        "Other perturbations do not count in the score."
+        "How well a counterfactual survives one perturbation, from 0 (lost) to 1 (unmoved). "
+        "Input, model and execution are its means over the perturbations that the first note "
+        "under the leaderboard names. Other perturbations do not count in the score."
     ),
 }
 
@@ -89,7 +102,9 @@ class ScoreFormula:
     """The roles of the metrics whose product is a factual's merit before any perturbation."""
     wording: Wording
     beside: Mapping[str, str]
-    """The roles of metrics that its table shows and that are no part of it, each with the arrow toward better."""
+    """The roles of metrics that its table shows and that are no part of it, each with the arrow
+    toward better.
+    """
 
 
 STANDARD = ScoreFormula(
@@ -99,27 +114,32 @@ STANDARD = ScoreFormula(
         heading="score",
         unit="points of score",
         digits=1,
-        legend="The score is 100 × the mean over factuals of confirmed × closeness × (input + model + execution) / 3.",
+        legend=(
+            "The score is 100 × the mean over factuals of confirmed × closeness × (input + model "
+            "+ execution) / 3."
+        ),
         terms={
             "score": (
-                "From 0 to 100: the mean over the images of 100 × confirmed × closeness × (input + model + execution) "
-                "/ 3. It does not depend on which other methods ran. The bar shows it, and the brackets hold its 95% "
-                "interval."
+                "From 0 to 100: the mean over the images of 100 × confirmed × closeness × (input "
+                "+ model + execution) / 3. It does not depend on which other methods ran. The bar "
+                "shows it, and the brackets hold its 95% interval."
             ),
             "confirmed": (
-                "The share of judges that also see the target class. A judge is a network that takes no part in "
-                "validity, and it was taught to reject blends, overlays and speckle."
+                "The share of judges that also see the target class. A judge is a network that "
+                "takes no part in validity, and it was taught to reject blends, overlays and "
+                "speckle."
             ),
             "closeness": (
-                "How little was changed: 1 is no change, and 0 is as far as a typical real image of the target class. "
-                "An invalid counterfactual gets 0, however little it changed."
+                "How little was changed: 1 is no change, and 0 is as far as a typical real image "
+                "of the target class. An invalid counterfactual gets 0, however little it changed."
             ),
             **_ROBUSTNESS_TERMS,
         },
         scale=(
-            "A real image of the target, picked at random, scores near 0, and so does a change that fools only the "
-            "classifier. A method that goes half of the way to such an image, convinces other networks (the judges) "
-            "and survives the perturbations scores 50. No method can reach 100, which would take no change at all."
+            "A real image of the target, picked at random, scores near 0, and so does a change "
+            "that fools only the classifier. A method that goes half of the way to such an image, "
+            "convinces other networks (the judges) and survives the perturbations scores 50. No "
+            "method can reach 100, which would take no change at all."
         ),
     ),
     beside={"validity": "↑"},
@@ -132,29 +152,35 @@ CUE = ScoreFormula(
         heading="cue score",
         unit="points of cue score",
         digits=1,
-        legend="The cue score is 100 × the mean over factuals of faithful × (input + model + execution) / 3.",
+        legend=(
+            "The cue score is 100 × the mean over factuals of faithful × (input + model + "
+            "execution) / 3."
+        ),
         terms={
             "cue score": (
-                "From 0 to 100: the mean over the images of 100 × faithful × (input + model + execution) / 3. "
-                "The bar shows it, and the brackets hold its 95% interval."
+                "From 0 to 100: the mean over the images of 100 × faithful × (input + model + "
+                "execution) / 3. The bar shows it, and the brackets hold its 95% interval."
             ),
             "faithful": (
-                "The share of the method's change that is the true one, which takes away the cue that the classifier "
-                "reads: 1 if it changes that and nothing else, and 0 if it misses it or is invalid."
+                "The share of the method's change that is the true one, which takes away the cue "
+                "that the classifier reads: 1 if it changes that and nothing else, and 0 if it "
+                "misses it or is invalid."
             ),
             "false-alarm": (
-                "How far the method takes away the cues that the classifier does not read: 0 if it leaves them "
-                "alone, and 1 if it removes them all. Only valid counterfactuals count."
+                "How far the method takes away the cues that the classifier does not read: 0 if "
+                "it leaves them alone, and 1 if it removes them all. Only valid counterfactuals "
+                "count."
             ),
             "standard score": (
-                "The score of a run without cues. It asks for a near, steady picture of the target class, and "
-                "cannot tell whether that picture is true of the classifier."
+                "The score of a run without cues. It asks for a near, steady picture of the "
+                "target class, and cannot tell whether that picture is true of the classifier."
             ),
             **_ROBUSTNESS_TERMS,
         },
         scale=(
-            "Taking away just the cue that the classifier reads scores near 100. Taking away all of K cues, which "
-            "needs no classifier, scores 100 / K or somewhat more in the mean over the cues."
+            "Taking away just the cue that the classifier reads scores near 100. Taking away all "
+            "of K cues, which needs no classifier, scores 100 / K or somewhat more in the mean "
+            "over the cues."
         ),
     ),
     beside={"validity": "↑", "false-alarm": "↓"},
@@ -177,11 +203,16 @@ class NotAskedForError(NoScoreError):
 
 
 def _site_part(perturbations: Sequence[Sequence[Floats]], site: Site) -> Floats:
-    """`[factuals, models]`. Changed models keep a column each; elsewhere every perturbation weighs the same."""
+    """`[factuals, models]`.
+
+    Changed models keep a column each; elsewhere every perturbation weighs the same.
+    """
     side_by_side = [np.concatenate(levels, 1).astype(float) for levels in perturbations]
     if site == "model":
         return np.concatenate(side_by_side, 1)
-    return mean_of_finite(np.stack([mean_of_finite(levels, 1) for levels in side_by_side]), 0)[:, None]
+    return mean_of_finite(np.stack([mean_of_finite(levels, 1) for levels in side_by_side]), 0)[
+        :, None
+    ]
 
 
 @dataclass
@@ -202,10 +233,14 @@ class Score(Ranking):
 
     @property
     def columns(self) -> list[Column]:
-        steadiness = [column for site in self.sites.values() for levels in site.values() for column in levels]
+        steadiness = [
+            column for site in self.sites.values() for levels in site.values() for column in levels
+        ]
         return [*self.factors.values(), *steadiness]
 
-    def values(self, cards: Mapping[str, Scorecard], places: Mapping[str, Estimate]) -> dict[str, Estimate]:
+    def values(
+        self, cards: Mapping[str, Scorecard], places: Mapping[str, Estimate]
+    ) -> dict[str, Estimate]:
         return {name: card.score for name, card in cards.items()}
 
     def why_unranked(self, card: Scorecard | None) -> str:
@@ -215,7 +250,8 @@ class Score(Ranking):
         return f"with a {self.wording.heading} of {score:.1f}"
 
     def of_factuals(self, cells: Cells, explainer: str, repeat: int) -> dict[str, Floats]:
-        """Every factual's parts and score, as `[factuals, models]`. NaN where no perturbed input kept its class.
+        """Every factual's parts and score, as `[factuals, models]`. NaN where no perturbed input
+        kept its class.
 
         `factors` is the product of the factors, and `robustness` the mean over the sites.
         """
@@ -246,7 +282,9 @@ class Score(Ranking):
         score = bootstrap.estimate([parts["score"] for parts in repeats], "score", (0, 100))
         if score is None:
             return None
-        return Scorecard(score, {name: _mean([parts[name] for parts in repeats]) for name in self.parts})
+        return Scorecard(
+            score, {name: _mean([parts[name] for parts in repeats]) for name in self.parts}
+        )
 
 
 def _mean(repeats: Sequence[Floats]) -> float:
@@ -258,18 +296,26 @@ def _mean(repeats: Sequence[Floats]) -> float:
 def _metric(log: RunLog, cells: Cells, role: str) -> str:
     names = sorted({column.metric for column in cells if log.plugins[column.metric].role == role})
     if len(names) != 1:
-        raise NotAskedForError(f"{' and '.join(names)} both measure {role}" if names else f"{role} was not measured")
+        raise NotAskedForError(
+            f"{' and '.join(names)} both measure {role}" if names else f"{role} was not measured"
+        )
     return names[0]
 
 
 def _scored_perturbations(log: RunLog, site: Site) -> list[str]:
     plugins = log.plugins.items()
-    if names := [name for name, one in plugins if one.kind == "perturbation" and one.site == site and one.scored]:
+    if names := [
+        name
+        for name, one in plugins
+        if one.kind == "perturbation" and one.site == site and one.scored
+    ]:
         return names
     raise NotAskedForError(f"no scored {SITE_NAMES[site]} perturbation gave figures")
 
 
-def _first_in_line(log: RunLog, names: Sequence[str], metric: str, usable: set[Column]) -> dict[str, list[Column]]:
+def _first_in_line(
+    log: RunLog, names: Sequence[str], metric: str, usable: set[Column]
+) -> dict[str, list[Column]]:
     """Of a site's scored perturbations that ran."""
     ran = {}
     for name in names:
@@ -280,16 +326,22 @@ def _first_in_line(log: RunLog, names: Sequence[str], metric: str, usable: set[C
     return {name: columns for name, columns in ran.items() if log.plugins[name].scored == first}
 
 
-def find_score(formula: ScoreFormula, log: RunLog, cells: Cells, left_out: Collection[Column] = ()) -> Score:
+def find_score(
+    formula: ScoreFormula, log: RunLog, cells: Cells, left_out: Collection[Column] = ()
+) -> Score:
     factors = {role: Column("none", None, _metric(log, cells, role)) for role in formula.factors}
     steadiness = _metric(log, cells, "steadiness")
     asked_for = {site: _scored_perturbations(log, site) for site in SITES[1:]}
 
-    usable = {column for column, row in cells.items() if any(cell.estimate for cell in row.values())} - set(left_out)
+    usable = {
+        column for column, row in cells.items() if any(cell.estimate for cell in row.values())
+    } - set(left_out)
     for column in factors.values():
         if column not in usable:
             raise NoScoreError(f"{column.metric} gave no figures")
-    sites = {site: _first_in_line(log, names, steadiness, usable) for site, names in asked_for.items()}
+    sites = {
+        site: _first_in_line(log, names, steadiness, usable) for site, names in asked_for.items()
+    }
     for site, perturbations in sites.items():
         if not perturbations:
             raise NoScoreError(f"no scored {SITE_NAMES[site]} perturbation gave figures that count")
@@ -310,8 +362,9 @@ class MeanRank(Ranking):
         legend="* marks the front: no row is both more robust and nearer.",
         terms={
             "mean rank": (
-                "A method's mean place over all robustness figures. It depends on which other methods ran. "
-                "A * beside a rank marks a method that no other beats on both robustness and distance."
+                "A method's mean place over all robustness figures. It depends on which other "
+                "methods ran. A * beside a rank marks a method that no other beats on both "
+                "robustness and distance."
             )
         },
     )
@@ -324,7 +377,9 @@ class MeanRank(Ranking):
     def columns(self) -> list[Column]:
         return self._columns
 
-    def values(self, cards: Mapping[str, Scorecard], places: Mapping[str, Estimate]) -> dict[str, Estimate]:
+    def values(
+        self, cards: Mapping[str, Scorecard], places: Mapping[str, Estimate]
+    ) -> dict[str, Estimate]:
         return {name: Estimate(-place.mean, 0, -place.replicates) for name, place in places.items()}
 
     def grounds(self, score: float | None) -> str:
@@ -338,7 +393,10 @@ def robustness_columns(cells: Cells) -> list[Column]:
         for column, row in cells.items()
         if column.perturbation != "none"
         and any(cell.status == "ok" for cell in row.values())
-        and not any(cell.status == "skipped" and cell.culprit == column.perturbation for cell in row.values())
+        and not any(
+            cell.status == "skipped" and cell.culprit == column.perturbation
+            for cell in row.values()
+        )
     ]
 
 
@@ -355,19 +413,32 @@ def _weights(log: RunLog, columns: Sequence[Column]) -> dict[Column, float]:
     }
 
 
-def mean_ranks(log: RunLog, cells: Cells, names: Sequence[str], columns: Sequence[Column]) -> dict[str, Estimate]:
+def mean_ranks(
+    log: RunLog, cells: Cells, names: Sequence[str], columns: Sequence[Column]
+) -> dict[str, Estimate]:
     """Over those of `columns` in which all the named rows have a figure."""
-    columns = [column for column in columns if not any(missing_result(cells, [column], name) for name in names)]
+    columns = [
+        column
+        for column in columns
+        if not any(missing_result(cells, [column], name) for name in names)
+    ]
     if not names or not columns:
         return {}
     total: Floats = np.zeros((len(names), 1 + REPLICATES))
     for column, weight in _weights(log, columns).items():
         estimates = [cells[column][name].estimate for name in names]
-        values = np.array([np.append(estimate.mean, estimate.replicates) for estimate in estimates if estimate])
-        worse_by = (values[:, None] - values) * (1 if log.plugins[column.metric].better == "lower" else -1)
+        values = np.array(
+            [np.append(estimate.mean, estimate.replicates) for estimate in estimates if estimate]
+        )
+        worse_by = (values[:, None] - values) * (
+            1 if log.plugins[column.metric].better == "lower" else -1
+        )
         losses, wins = (worse_by > TIE).sum(1), (worse_by < -TIE).sum(1)
         total = total + weight * (len(names) + 1 + losses - wins) / 2
-    return {name: Estimate(round(float(row[0]), 9), 0, row[1:]) for name, row in zip(names, total, strict=True)}
+    return {
+        name: Estimate(round(float(row[0]), 9), 0, row[1:])
+        for name, row in zip(names, total, strict=True)
+    }
 
 
 def front(log: RunLog, cells: Cells, mean_rank: Mapping[str, Estimate]) -> set[str]:
@@ -376,10 +447,19 @@ def front(log: RunLog, cells: Cells, mean_rank: Mapping[str, Estimate]) -> set[s
     if not columns:
         return set()
     sign = 1 if log.plugins[columns[0].metric].better == "lower" else -1
-    distances = {name: cell.estimate for name, cell in cells[columns[0]].items() if name in mean_rank}
-    points = {name: (mean_rank[name].mean, sign * distance.mean) for name, distance in distances.items() if distance}
+    distances = {
+        name: cell.estimate for name, cell in cells[columns[0]].items() if name in mean_rank
+    }
+    points = {
+        name: (mean_rank[name].mean, sign * distance.mean)
+        for name, distance in distances.items()
+        if distance
+    }
 
     def beaten(point: tuple[float, float]) -> bool:
-        return any(other != point and other[0] <= point[0] and other[1] <= point[1] for other in points.values())
+        return any(
+            other != point and other[0] <= point[0] and other[1] <= point[1]
+            for other in points.values()
+        )
 
     return {name for name, point in points.items() if not beaten(point)}

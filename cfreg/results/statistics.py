@@ -1,4 +1,7 @@
-"""Means and 95% intervals. All of a task's figures share their random draws, so differences are paired."""
+"""Means and 95% intervals.
+
+All of a task's figures share their random draws, so differences are paired.
+"""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -34,13 +37,19 @@ class Estimate:
 
     def minus(self, other: "Estimate") -> "Estimate":
         """The paired difference."""
-        return Estimate(self.mean - other.mean, min(self.n, other.n), self.replicates - other.replicates)
+        return Estimate(
+            self.mean - other.mean, min(self.n, other.n), self.replicates - other.replicates
+        )
 
 
 def averaged(estimates: Sequence[Estimate]) -> Estimate:
     """Of several tasks, which weigh the same."""
-    mean, replicates = np.mean([one.mean for one in estimates]), np.mean([one.replicates for one in estimates], 0)
-    low, high = np.mean([one.at_least for one in estimates], 0).tolist()  # infinite unless every task has such a range
+    mean, replicates = (
+        np.mean([one.mean for one in estimates]),
+        np.mean([one.replicates for one in estimates], 0),
+    )
+    # Infinite unless every task has such a range.
+    low, high = np.mean([one.at_least for one in estimates], 0).tolist()
     return Estimate(float(mean), sum(one.n for one in estimates), replicates, (low, high))
 
 
@@ -59,28 +68,38 @@ def mean_of_finite(values: Floats, axis: int) -> Floats:
 class Bootstrap:
     """Resamples factuals, and reweights changed models and repeats.
 
-    There are few of those two, and resampling few things gives intervals that are too short. Their random
-    weights are scaled so that a mean over them varies as Student's t.
+    There are few of those two, and resampling few things gives intervals that are too short. Their
+    random weights are scaled so that a mean over them varies as Student's t.
     """
 
     def __init__(
-        self, seed: int, factuals: Sequence[Sequence[int]], others: Iterable[int] = (), same_models: bool = False
+        self,
+        seed: int,
+        factuals: Sequence[Sequence[int]],
+        others: Iterable[int] = (),
+        same_models: bool = False,
     ) -> None:
         """`factuals` holds each repeat's ids. One that several repeats share is resampled as one.
 
-        `others` are the ids of further tasks, whose replicates are to be paired with these. With `same_models`,
-        all repeats share their changed models, as on a suite.
+        `others` are the ids of further tasks, whose replicates are to be paired with these. With
+        `same_models`, all repeats share their changed models, as on a suite.
         """
         self._same_models = same_models
         self._seed, self._factuals = seed, [np.array(repeat) for repeat in factuals]
         ids = sorted({number for repeat in (*factuals, others) for number in repeat})
         # RandomState's streams are frozen, so a run's intervals stay what they were.
-        counts = np.random.RandomState(seed).multinomial(len(ids), np.full(len(ids), 1 / len(ids)), REPLICATES)
-        self._counts = [counts[:, np.searchsorted(ids, repeat)].astype(float) for repeat in factuals]
+        counts = np.random.RandomState(seed).multinomial(
+            len(ids), np.full(len(ids), 1 / len(ids)), REPLICATES
+        )
+        self._counts = [
+            counts[:, np.searchsorted(ids, repeat)].astype(float) for repeat in factuals
+        ]
         self._remembered: dict[object, Floats] = {}
 
     def _student_weights(self, count: int, known: int, *name: object) -> Floats:
-        """`[REPLICATES, count]`: normal weights over an estimate of their spread, which makes Student's t."""
+        """`[REPLICATES, count]`: normal weights over an estimate of their spread, which makes
+        Student's t.
+        """
         key = (*name, count, known)
         if key not in self._remembered:
             random = np.random.RandomState(derive_seed(self._seed, *name))
@@ -118,29 +137,45 @@ class Bootstrap:
         return wobble
 
     def _between_repeats(self, means: Floats, replicates: Floats) -> Floats:
-        """What repeats differ by, beyond the noise that each one's `[repeats, REPLICATES]` already hold."""
+        """What repeats differ by, beyond the noise that each one's `[repeats, REPLICATES]` already
+        hold.
+        """
         known = means[np.isfinite(means)]
         if len(known) < 2 or known.var() == 0:
             return np.zeros(REPLICATES)
         noise = (replicates - known[:, None]).var(0, ddof=1).mean()
-        wobble: Floats = np.sqrt(max(0.0, 1 - noise / known.var(ddof=1))) * self._wobble(means, "repeats")
+        wobble: Floats = np.sqrt(max(0.0, 1 - noise / known.var(ddof=1))) * self._wobble(
+            means, "repeats"
+        )
         return wobble
 
-    def _room_for_unseen(self, scores: Sequence[Floats], mean: float, bounds: Bounds) -> tuple[float, float]:
-        """Resampling cannot draw an outcome that no factual had, so a share of 50 in 50 would seem certain.
+    def _room_for_unseen(
+        self, scores: Sequence[Floats], mean: float, bounds: Bounds
+    ) -> tuple[float, float]:
+        """Resampling cannot draw an outcome that no factual had, so a share of 50 in 50 would seem
+        certain.
 
-        For a figure that is mostly all or nothing, allow for as many contrary factuals as Wilson's interval does.
+        For a figure that is mostly all or nothing, allow for as many contrary factuals as Wilson's
+        interval does.
         """
         values = np.concatenate([matrix[np.isfinite(matrix)] for matrix in scores])
         low, high = bounds
         if low is None or high is None or np.isin(values, (low, high)).mean() < 0.5:
             return np.inf, -np.inf
-        counted = [ids[np.isfinite(matrix).any(1)] for ids, matrix in zip(self._factuals, scores, strict=True)]
+        counted = [
+            ids[np.isfinite(matrix).any(1)]
+            for ids, matrix in zip(self._factuals, scores, strict=True)
+        ]
         unseen = Z_SQUARED / (len(np.unique(np.concatenate(counted))) + Z_SQUARED)
         return mean + unseen * (low - mean), mean + unseen * (high - mean)
 
-    def estimate(self, scores: Sequence[Floats], models: str = "", bounds: Bounds = (None, None)) -> Estimate | None:
-        """From each repeat's `[factuals, models]` scores; None if all are NaN. `models` names the set of models."""
+    def estimate(
+        self, scores: Sequence[Floats], models: str = "", bounds: Bounds = (None, None)
+    ) -> Estimate | None:
+        """From each repeat's `[factuals, models]` scores; None if all are NaN.
+
+        `models` names the set of models.
+        """
         means, replicates, n = np.full(len(scores), np.nan), [], 0
         for repeat, (matrix, counts) in enumerate(zip(scores, self._counts, strict=True)):
             matrix = matrix.astype(float)
@@ -150,9 +185,13 @@ class Bootstrap:
                 continue
             means[repeat], n = rows[known].mean(), n + int(known.sum())
             sizes = self._sizes(repeat, known)
-            replicates.append(means[repeat] + counts @ np.where(known, rows - means[repeat], 0) / sizes)
+            replicates.append(
+                means[repeat] + counts @ np.where(known, rows - means[repeat], 0) / sizes
+            )
             if matrix.shape[1] > 1:
-                replicates[-1] += self._between_models(matrix[known], models, 0 if self._same_models else repeat)
+                replicates[-1] += self._between_models(
+                    matrix[known], models, 0 if self._same_models else repeat
+                )
         if not n:
             return None
         pooled = np.mean(replicates, 0) + self._between_repeats(means, np.array(replicates))
@@ -184,14 +223,21 @@ class Paired:
 
 
 def _is_of_whole_set(scores: Floats) -> bool:
-    """A figure such as `kid` is stored as the values of a jackknife's groups, which repeat down the factuals."""
+    """A figure such as `kid` is stored as the values of a jackknife's groups, which repeat down the
+    factuals.
+    """
     values = scores[np.isfinite(scores).any(1)]
-    repeats = np.array_equal(values[_JACKKNIFE_GROUPS:], values[:-_JACKKNIFE_GROUPS], equal_nan=True)
+    repeats = np.array_equal(
+        values[_JACKKNIFE_GROUPS:], values[:-_JACKKNIFE_GROUPS], equal_nan=True
+    )
     return repeats and len(values) > _JACKKNIFE_GROUPS and len(np.unique(values[:, 0])) > 2
 
 
 class _Differences(NamedTuple):
-    """The differences between two rows that count in one task. Each field has an entry for each difference."""
+    """The differences between two rows that count in one task.
+
+    Each field has an entry for each difference.
+    """
 
     factual: Floats
     model: Floats
@@ -201,36 +247,47 @@ class _Differences(NamedTuple):
     value: Floats
 
 
-def _differences(ours: Sequence[Floats], theirs: Sequence[Floats], factuals: Sequence[Sequence[int]]) -> _Differences:
+def _differences(
+    ours: Sequence[Floats], theirs: Sequence[Floats], factuals: Sequence[Sequence[int]]
+) -> _Differences:
     repeats = []
     for repeat, (ids, first, second) in enumerate(zip(factuals, ours, theirs, strict=True)):
         values = first.astype(float) - second
         rows, models = np.nonzero(np.isfinite(values))
         weights = 1 / np.bincount(rows)[rows] / len(set(rows))
-        repeats.append([np.array(ids)[rows], models, np.full(len(rows), repeat), weights, values[rows, models]])
+        repeats.append(
+            [np.array(ids)[rows], models, np.full(len(rows), repeat), weights, values[rows, models]]
+        )
     return _Differences(*np.concatenate(repeats, axis=1))
 
 
-def paired_test(ours: Scores, theirs: Scores, factuals: Sequence[Sequence[Sequence[int]]]) -> Paired | None:
+def paired_test(
+    ours: Scores, theirs: Scores, factuals: Sequence[Sequence[Sequence[int]]]
+) -> Paired | None:
     """Test whether two rows differ, on the factuals that count for both.
 
-    The bootstrap's 2,000 replicates give no p-value under 0.001, which a table of 50 comparisons already needs. So
-    this is a paired t-test. The factuals, the changed models and the repeats each give a clustered standard error
-    `s[i]` of the mean difference, with `f[i]` degrees of freedom. The margin at the level `p` is
+    The bootstrap's 2,000 replicates give no p-value under 0.001, which a table of 50 comparisons
+    already needs. So this is a paired t-test. The factuals, the changed models and the repeats each
+    give a clustered standard error `s[i]` of the mean difference, with `f[i]` degrees of freedom.
+    The margin at the level `p` is
 
         margin(p) = sqrt(sum((t(f[i], p / 2) * s[i]) ** 2))
 
-    where `t` is the quantile of Student's distribution (Banerjee 1961). The p-value is the level at which the margin
-    equals the mean. Welch's rule would find too many differences where there are only a few models.
+    where `t` is the quantile of Student's distribution (Banerjee 1961). The p-value is the level at
+    which the margin equals the mean. Welch's rule would find too many differences where there are
+    only a few models.
 
-    Returns None if too few factuals count, or if a metric of the whole set counted other factuals for each row.
+    Returns None if too few factuals count, or if a metric of the whole set counted other factuals
+    for each row.
     """
     from scipy.optimize import brentq  # scipy is slow to import
     from scipy.special import stdtrit
 
     pairs = [pair for task in zip(ours, theirs, strict=True) for pair in zip(*task, strict=True)]
     of_whole_set = any(_is_of_whole_set(scores) for pair in pairs for scores in pair)
-    if of_whole_set and any((np.isfinite(first) != np.isfinite(second)).any() for first, second in pairs):
+    if of_whole_set and any(
+        (np.isfinite(first) != np.isfinite(second)).any() for first, second in pairs
+    ):
         return None
     tasks = [task for task in map(_differences, ours, theirs, factuals) if len(task.value)]
     n = len({id for task in tasks for id in task.factual})
@@ -262,7 +319,9 @@ def paired_test(ours: Scores, theirs: Scores, factuals: Sequence[Sequence[Sequen
     elif margin(_LEAST_P) <= abs(mean):
         p = _LEAST_P
     else:
-        p = math.exp(brentq(lambda log_p: margin(math.exp(log_p)) - abs(mean), math.log(_LEAST_P), 0))
+        p = math.exp(
+            brentq(lambda log_p: margin(math.exp(log_p)) - abs(mean), math.log(_LEAST_P), 0)
+        )
     return Paired(mean, mean - margin(SIGNIFICANCE), mean + margin(SIGNIFICANCE), n, p)
 
 

@@ -26,19 +26,28 @@ from cfreg.results.statistics import LEAST_FACTUALS, TIE, Bootstrap, Floats
 
 
 def thin_levels(log: RunLog, task: TaskLog) -> dict[tuple[str, float | None], str]:
-    """Each perturbation and level at which most inputs left their class, and a phrase that says how many."""
+    """Each perturbation and level at which most inputs left their class, and a phrase that says how
+    many.
+    """
     factuals, thin = sum(len(repeat.factuals) for repeat in task.repeats), {}
     for name, counts in task.left_out.items():
         inputs = factuals * log.plugins[name].draws
         for level, gone in zip(levels_of(log, name), counts, strict=False):
             if 2 * gone > inputs:
-                thin[name, level] = f"under {name} {level:g} only {inputs - gone} of {inputs} inputs kept their class"
+                thin[name, level] = (
+                    f"under {name} {level:g} only {inputs - gone} of {inputs} inputs kept their "
+                    "class"
+                )
     return thin
 
 
 def too_few_factuals(task: TaskLog) -> str:
     count = len(task.repeats[0].factuals)
-    return f"{count} factuals are too few, for a rank takes {LEAST_FACTUALS}" if count < LEAST_FACTUALS else ""
+    return (
+        f"{count} factuals are too few, for a rank takes {LEAST_FACTUALS}"
+        if count < LEAST_FACTUALS
+        else ""
+    )
 
 
 def weak_judges(real_share: float | None) -> str:
@@ -46,7 +55,8 @@ def weak_judges(real_share: float | None) -> str:
         return "the judges are untested, for lack of test images of the target or by a fault"
     if real_share < WEAK_JUDGES:
         return (
-            f"the judges are weak: they confirm {real_share:.2f} of real test images of the target, under {WEAK_JUDGES}"
+            f"the judges are weak: they confirm {real_share:.2f} of real test images of the "
+            f"target, under {WEAK_JUDGES}"
         )
     return ""
 
@@ -59,7 +69,11 @@ MOST_DISPUTED = 0.4
 
 def why_marked(log: RunLog, explainer: str) -> str:
     """An attack on the judges of one task casts doubt on the row in all."""
-    shares = {task.name: task.explainers[explainer].disputed or 0 for task in log.tasks if explainer in task.explainers}
+    shares = {
+        task.name: task.explainers[explainer].disputed or 0
+        for task in log.tasks
+        if explainer in task.explainers
+    }
     worst = max(shares, key=shares.__getitem__)
     if shares[worst] <= MOST_DISPUTED:
         return ""
@@ -77,14 +91,21 @@ def unscreened(task: TaskLog, explainer: str) -> str:
 
 def small_tier(task: TaskLog, explainer: str) -> str:
     if few := task.explainers[explainer].only_first:
-        return f"it answered the small tier, the first {few} of {len(task.repeats[0].factuals)} factuals"
+        return (
+            f"it answered the small tier, the first {few} of {len(task.repeats[0].factuals)} "
+            "factuals"
+        )
     return ""
 
 
 def own_fault(log: RunLog, cells: Cells, ranking: Ranking, explainer: str) -> str:
     """Why the explainer itself gave no answer in a figure by which it is ranked."""
     gates = [column for role in GATES for column in with_role(log, cells, role)]
-    watched = [*ranking.columns, *gates] if ranking.parts else [c for c in cells if not log.plugins[c.metric].further]
+    watched = (
+        [*ranking.columns, *gates]
+        if ranking.parts
+        else [c for c in cells if not log.plugins[c.metric].further]
+    )
     own = [cells[column][explainer] for column in watched if explainer in cells[column]]
     return next((f"{cell.status}: {cell.reason}" for cell in own if cell.culprit == explainer), "")
 
@@ -97,7 +118,9 @@ def under_gate(log: RunLog, role: str, mean: float, metric: str = "") -> str:
     return f"{metric or role} {mean:.{digits}f} is under {least:g}"
 
 
-def failed_gate(log: RunLog, cells: Cells, ranking: Ranking, explainer: str, undefined_passes: bool) -> str:
+def failed_gate(
+    log: RunLog, cells: Cells, ranking: Ranking, explainer: str, undefined_passes: bool
+) -> str:
     for role in (role for role in GATES if log.settings[f"min_{role}"]):
         columns = with_role(log, cells, role)
         if not columns and ranking.gates_must_be_measured:
@@ -121,7 +144,9 @@ def control_or_zero(log: RunLog, explainer: str, card: Scorecard | None) -> str:
 class TaskResults:
     bootstrap_type = Bootstrap
     undefined_passes_gate = True
-    """Specificity is undefined where no two factuals share a class, through no fault of an explainer."""
+    """Specificity is undefined where no two factuals share a class, through no fault of an
+    explainer.
+    """
     counts_sweep_as_one = True
     """Whether the rows of a sweep count as one method in the ranks of the others."""
     joins_ranks = False
@@ -150,13 +175,24 @@ class TaskResults:
 
     @property
     def _left_out(self) -> list[Column]:
-        """The figures that rest on too few images. A suite keeps them, because its scores must never change."""
-        return [] if self._is_on_suite else [column for column in self.cells if column[:2] in self.thin]
+        """The figures that rest on too few images.
+
+        A suite keeps them, because its scores must never change.
+        """
+        return (
+            []
+            if self._is_on_suite
+            else [column for column in self.cells if column[:2] in self.thin]
+        )
 
     @cached_property
     def mean_rank(self) -> MeanRank:
-        columns = [column for column in robustness_columns(self.cells) if column not in self._left_out]
-        return MeanRank([column for column in columns if not self.log.plugins[column.metric].further])
+        columns = [
+            column for column in robustness_columns(self.cells) if column not in self._left_out
+        ]
+        return MeanRank(
+            [column for column in columns if not self.log.plugins[column.metric].further]
+        )
 
     @property
     def wants_score(self) -> bool:
@@ -175,8 +211,15 @@ class TaskResults:
     @cached_property
     def doubt(self) -> str:
         """Why these figures can put no methods in an order, if they cannot."""
-        reasons = [self.thin.get((column.perturbation, column.level), "") for column in self.ranking.columns]
-        if self.wants_score and self.why_no_score and not isinstance(self.why_no_score, NotAskedForError):
+        reasons = [
+            self.thin.get((column.perturbation, column.level), "")
+            for column in self.ranking.columns
+        ]
+        if (
+            self.wants_score
+            and self.why_no_score
+            and not isinstance(self.why_no_score, NotAskedForError)
+        ):
             reasons.append(f"there is no score, because {self.why_no_score}")
         if self.wants_score and self.score and "confirmed" in self.score.factors:
             reasons.append(weak_judges(self.real_share))
@@ -187,12 +230,17 @@ class TaskResults:
         return self.ranking is self.score and not self.doubt
 
     def scorecards(self, score: Score | None, bootstrap: Bootstrap) -> dict[str, Scorecard]:
-        cards = {name: score and score.card(self.cells, name, bootstrap) for name in self.task.explainers}
+        cards = {
+            name: score and score.card(self.cells, name, bootstrap) for name in self.task.explainers
+        }
         return {name: card for name, card in cards.items() if card}
 
     @cached_property
     def other_score(self) -> Score | None:
-        """The standard score, in a task that another one ranks. It is shown only if its judges are sound."""
+        """The standard score, in a task that another one ranks.
+
+        It is shown only if its judges are sound.
+        """
         if self.formula is not STANDARD and not weak_judges(self.real_share):
             with suppress(NoScoreError):
                 return find_score(STANDARD, self.log, self.cells, self._left_out)
@@ -215,16 +263,23 @@ class TaskResults:
         return next(filter(None, reasons), "")
 
     def why_not_trusted(self, explainer: str, card: Scorecard | None) -> str:
-        out_of_contest = control_or_zero(self.log, explainer, card if self.ranking is self.score else None)
+        out_of_contest = control_or_zero(
+            self.log, explainer, card if self.ranking is self.score else None
+        )
         return out_of_contest or self.doubt or unscreened(self.task, explainer)
 
     def mean_of_role(self, explainer: str, role: str) -> float | None:
-        cells = [self.cells[column].get(explainer) for column in with_role(self.log, self.cells, role)]
+        cells = [
+            self.cells[column].get(explainer) for column in with_role(self.log, self.cells, role)
+        ]
         return next((cell.estimate.mean for cell in cells if cell and cell.estimate), None)
 
 
 class Format2TaskResults(TaskResults):
-    """The rules of a run of format 2, which keeps its ranks. Where today's rules would give none, it loses only its verdict."""
+    """The rules of a run of format 2, which keeps its ranks.
+
+    Where today's rules would give none, it loses only its verdict.
+    """
 
     counts_sweep_as_one = False
 
@@ -235,7 +290,11 @@ class Format2TaskResults(TaskResults):
     @cached_property
     def ranking(self) -> Ranking:
         judges_are_weak = self.real_share is not None and self.real_share < WEAK_JUDGES
-        return self.score if self.score and self.wants_score and not judges_are_weak else self.mean_rank
+        return (
+            self.score
+            if self.score and self.wants_score and not judges_are_weak
+            else self.mean_rank
+        )
 
     @property
     def can_be_pooled(self) -> bool:
@@ -246,6 +305,9 @@ class Format2TaskResults(TaskResults):
 
 
 def paired_bootstraps(tasks: Sequence[TaskResults]) -> dict[TaskResults, Bootstrap]:
-    """A bootstrap for each task. An image that is a factual in several tasks is resampled as one."""
+    """A bootstrap for each task.
+
+    An image that is a factual in several tasks is resampled as one.
+    """
     ids = {id for results in tasks for repeat in results.task.repeats for id in repeat.factuals}
     return {results: results.bootstrap(ids) for results in tasks}

@@ -1,4 +1,7 @@
-"""Takes folders out of what is written for others. Secret settings are masked earlier, in `plugin/secrets.py`."""
+"""Takes folders out of what is written for others.
+
+Secret settings are masked earlier, in `plugin/secrets.py`.
+"""
 
 import os
 import platform
@@ -50,7 +53,8 @@ _LOGIN_IN_A_URL = re.compile(r"(?<=://)[^/\s@]+(?=@)")
 
 
 def _folders_at(text: str, start: int) -> tuple[int, str]:
-    """Where the folders of a path at `start` end, and what takes their place. It is `start` if there is no path.
+    """Where the folders of a path at `start` end, and what takes their place. It is `start` if
+    there is no path.
 
     A name may hold spaces, and a slash need not be in a path, so the file system is asked.
     """
@@ -66,7 +70,9 @@ def _folders_at(text: str, start: int) -> tuple[int, str]:
             return end + last, FOLDER
     # Further folders may be missing, or on another machine.
     is_quoted = text[start - 1 : start] in ("'", '"') or start == 0
-    further = (_FOLDERS_IN_QUOTES if is_quoted and rest[:1].strip() else _FOLDERS_IN_A_WORD).match(text, end)
+    further = (_FOLDERS_IN_QUOTES if is_quoted and rest[:1].strip() else _FOLDERS_IN_A_WORD).match(
+        text, end
+    )
     assert further is not None
     has_name = bool(re.match(r"""[^\s"',;:)]""", text[further.end() :]))
     if depth == 1 and further.end() == end and (not has_name or end == start + 1):
@@ -93,7 +99,8 @@ def _without_folders(text: str) -> str:
 def redacted(value: Value) -> Value:
     """A text, or all the texts in nested lists and dicts, fit to be sent to others.
 
-    A path keeps only the name of its file, or becomes `FOLDER` if it names a folder. A login in a URL is masked.
+    A path keeps only the name of its file, or becomes `FOLDER` if it names a folder. A login in a
+    URL is masked.
     """
     result: Any = value
     if isinstance(value, str):
@@ -109,13 +116,19 @@ _PACKAGES = ("cfreg", "torch", "torchvision", "numpy", "pillow")
 
 
 def versions() -> dict[str, str]:
-    return {"python": platform.python_version(), **{name: str(installed_version(name)) for name in _PACKAGES}}
+    return {
+        "python": platform.python_version(),
+        **{name: str(installed_version(name)) for name in _PACKAGES},
+    }
 
 
 def _processor() -> str:
     cpuinfo = Path("/proc/cpuinfo")
     lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
-    return next((line.partition(": ")[2] for line in lines if line.startswith("model name")), platform.processor())
+    return next(
+        (line.partition(": ")[2] for line in lines if line.startswith("model name")),
+        platform.processor(),
+    )
 
 
 def hardware(devices: Sequence[str], gpus: Sequence[str], cluster: bool) -> dict[str, Any]:
@@ -131,7 +144,9 @@ def hardware(devices: Sequence[str], gpus: Sequence[str], cluster: bool) -> dict
 
 
 def _flat_settings(plugin: ChosenPlugin) -> dict[str, Any]:
-    settings = {name: value for stage in plugin.facts.settings.values() for name, value in stage.items()}
+    settings = {
+        name: value for stage in plugin.facts.settings.values() for name, value in stage.items()
+    }
     for role, used in plugin.uses.items():
         settings |= {f"{role}.{name}": value for name, value in _flat_settings(used).items()}
     return settings
@@ -155,7 +170,9 @@ def plugin_log(plugin: ChosenPlugin) -> PluginLog:
 
 
 def given_settings(config: Config, plugins: Mapping[str, ChosenPlugin]) -> dict[str, Any]:
-    """As the plugin read them where it did, so that a path in a file counts from that file's folder."""
+    """As the plugin read them where it did, so that a path in a file counts from that file's
+    folder.
+    """
     given: dict[str, Any] = {}
     for owner, values in settings_to_write(config, plugins).items():
         read = _flat_settings(plugins[owner]) if owner in plugins else {}
@@ -164,13 +181,22 @@ def given_settings(config: Config, plugins: Mapping[str, ChosenPlugin]) -> dict[
 
 
 def _series(repeats: Sequence[PlannedSeries], history: History, scores: Arrays) -> Series:
-    """One series over all repeats. If only some blocks failed, it keeps figures that count them as invalid."""
+    """One series over all repeats.
+
+    If only some blocks failed, it keeps figures that count them as invalid.
+    """
     scored = [one.problem or history.outcomes[one.score] for one in repeats]
-    groups = [[history.outcomes[id] for id in group] for one in repeats for group in one.explanations]
+    groups = [
+        [history.outcomes[id] for id in group] for one in repeats for group in one.explanations
+    ]
     partly_explained = all(any(outcome.status == "ok" for outcome in group) for group in groups)
     if partly_explained and all(outcome.entry for outcome in scored):
-        scores |= {str(one.score): history.required(one.score).arrays()["scores"] for one in repeats}
-    problems = [outcome for group in (scored, *groups) for outcome in group if outcome.status != "ok"]
+        scores |= {
+            str(one.score): history.required(one.score).arrays()["scores"] for one in repeats
+        }
+    problems = [
+        outcome for group in (scored, *groups) for outcome in group if outcome.status != "ok"
+    ]
     if not problems:
         return repeats[0].series
     worst = min(problems, key=lambda outcome: outcome.status != "failed")
@@ -179,15 +205,22 @@ def _series(repeats: Sequence[PlannedSeries], history: History, scores: Arrays) 
     )
 
 
-def _explainer_log(explainer: ChosenPlugin, repeats: Sequence[Plan], history: History) -> ExplainerLog:
-    series = [one for plan in repeats for one in plan.series if one.series.explainer == explainer.name]
+def _explainer_log(
+    explainer: ChosenPlugin, repeats: Sequence[Plan], history: History
+) -> ExplainerLog:
+    series = [
+        one for plan in repeats for one in plan.series if one.series.explainer == explainer.name
+    ]
     ids = dict.fromkeys(id for one in series for group in one.explanations for id in group)
     entries = [history.required(id) for id in ids if history.outcomes[id].status == "ok"]
     counts = [entry.facts(PixelFacts) for entry in entries]
     rows, seconds = sum(count.rows for count in counts), sum(entry.seconds for entry in entries)
     return ExplainerLog(
-        seconds_per_image=float(f"{seconds / rows:.3g}") if rows and not explainer.imported else None,
-        outside_share=sum(count.outside for count in counts) / max(1, sum(count.values for count in counts)),
+        seconds_per_image=float(f"{seconds / rows:.3g}")
+        if rows and not explainer.imported
+        else None,
+        outside_share=sum(count.outside for count in counts)
+        / max(1, sum(count.values for count in counts)),
     )
 
 
@@ -195,7 +228,10 @@ def _left_out(perturbation: ChosenPlugin, repeats: Sequence[Plan], history: Hist
     """The same for every explainer, so any one's step serves."""
     counts = []
     for plan in repeats:
-        ids = (StepId("validate", plan.trial.name, one.name, perturbation.name) for one in plan.of_kind("explainer"))
+        ids = (
+            StepId("validate", plan.trial.name, one.name, perturbation.name)
+            for one in plan.of_kind("explainer")
+        )
         if entry := next(filter(None, map(history.output, ids)), None):
             counts.append((~entry.arrays()["kept"]).sum((0, 2)))
     return [int(sum(level)) for level in zip(*counts, strict=True)]
@@ -204,11 +240,18 @@ def _left_out(perturbation: ChosenPlugin, repeats: Sequence[Plan], history: Hist
 def _accuracies(plan: Plan, history: History) -> dict[str, list[list[float]]]:
     """Of the changed models, for each perturbation that gave them all."""
     found = {}
-    for name, facts in ((one.name, one.facts) for one in plan.of_kind("perturbation") if one.site == "model"):
-        models = [history.output(id) for id in plan.steps if (id.kind, id.plugin) == ("change", name)]
+    for name, facts in (
+        (one.name, one.facts) for one in plan.of_kind("perturbation") if one.site == "model"
+    ):
+        models = [
+            history.output(id) for id in plan.steps if (id.kind, id.plugin) == ("change", name)
+        ]
         if models and all(models):
             accuracies = [model.facts(ChangeFacts).accuracy or 0.0 for model in models if model]
-            found[name] = [accuracies[first : first + facts.draws] for first in range(0, len(models), facts.draws)]
+            found[name] = [
+                accuracies[first : first + facts.draws]
+                for first in range(0, len(models), facts.draws)
+            ]
     return found
 
 
@@ -218,7 +261,9 @@ def trained_weights(plan: Plan, history: History) -> dict[str, str]:
     digests = {}
     for name in (*kinds, *(perturbation.name for perturbation in plan.of_kind("perturbation"))):
         trained = [
-            history.output(id) for id in plan.steps if id.plugin == name and id.kind in kinds.get(name, ("change",))
+            history.output(id)
+            for id in plan.steps
+            if id.plugin == name and id.kind in kinds.get(name, ("change",))
         ]
         if trained and all(trained):
             digests[name] = weights_digest([entry.checksum for entry in trained if entry])
@@ -244,7 +289,11 @@ def _task_log(repeats: Sequence[Plan], history: History, scores: Arrays) -> Task
         scores |= {name: entry.arrays()["scores"] for name, entry in tests.items() if entry}
     weighings = {str(id): history.output(id) for plan in repeats for id in plan.cue_weights}
     scores |= {name: entry.arrays()["scores"] for name, entry in weighings.items() if entry}
-    on_inputs = [perturbation for perturbation in plan.of_kind("perturbation") if perturbation.site == "input"]
+    on_inputs = [
+        perturbation
+        for perturbation in plan.of_kind("perturbation")
+        if perturbation.site == "input"
+    ]
     return TaskLog(
         name=plan.trial.goal.name,
         pool=plan.trial.goal.pool,
@@ -254,16 +303,28 @@ def _task_log(repeats: Sequence[Plan], history: History, scores: Arrays) -> Task
         sources=list(plan.trial.goal.sources),
         target=plan.trial.goal.target,
         repeats=[_repeat_log(plan, history) for plan in repeats],
-        explainers={one.name: _explainer_log(one, repeats, history) for one in plan.of_kind("explainer")},
-        left_out={one.name: _left_out(one, repeats, history) for one in on_inputs if not one.adaptive},
-        series=[_series(same, history, scores) for same in zip(*(plan.series for plan in repeats), strict=True)],
+        explainers={
+            one.name: _explainer_log(one, repeats, history) for one in plan.of_kind("explainer")
+        },
+        left_out={
+            one.name: _left_out(one, repeats, history) for one in on_inputs if not one.adaptive
+        },
+        series=[
+            _series(same, history, scores)
+            for same in zip(*(plan.series for plan in repeats), strict=True)
+        ],
     )
 
 
 def step_logs(history: History) -> dict[str, StepLog]:
     outcomes = {str(id): outcome for id, outcome in history.outcomes.items() if id in history.steps}
     return {
-        name: StepLog(status=o.status, seconds=round(o.seconds, 2), cached=o.cached, reason=redacted(o.message))
+        name: StepLog(
+            status=o.status,
+            seconds=round(o.seconds, 2),
+            cached=o.cached,
+            reason=redacted(o.message),
+        )
         for name, o in sorted(outcomes.items())
     }
 
@@ -279,9 +340,13 @@ def collect(
     broken: Sequence[Broken],
     notes: Sequence[str],
 ) -> tuple[RunLog, Arrays]:
-    """Submissions and suites are made from the log too, so it names no folder and holds no secret."""
+    """Submissions and suites are made from the log too, so it names no folder and holds no
+    secret.
+    """
     scores: Arrays = {}
-    settings = config.run.model_dump(mode="json", exclude={"out", "scheduler"}) | {"cnn": config.cnn.model_dump()}
+    settings = config.run.model_dump(mode="json", exclude={"out", "scheduler"}) | {
+        "cnn": config.cnn.model_dump()
+    }
     tasks: dict[str, list[Plan]] = {}
     for plan in plans:
         tasks.setdefault(plan.trial.goal.name, []).append(plan)

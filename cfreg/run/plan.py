@@ -33,14 +33,18 @@ class PlannedSeries:
 class Plan:
     """Each method adds the steps that it names, and all that they need, to `steps`."""
 
-    def __init__(self, trial: Trial, plugins: Mapping[str, ChosenPlugin], settings: RunSettings) -> None:
+    def __init__(
+        self, trial: Trial, plugins: Mapping[str, ChosenPlugin], settings: RunSettings
+    ) -> None:
         self.trial, self.plugins, self.settings = trial, plugins, settings
         self.steps: dict[StepId, Step] = {}
         self.series: list[PlannedSeries] = []
         self.judge_tests: list[StepId] = []
         """The steps in which the judges score real images of the target."""
         self.cue_weights: list[StepId] = []
-        """In a run with cues, the steps that say how much of each unused cue each row takes away."""
+        """In a run with cues, the steps that say how much of each unused cue each row takes
+        away.
+        """
         self.task_inputs = {"classifier": trial.classifier_id, "factuals": trial.factuals_id}
         self.truths = {} if trial.cue is None else {"truths": trial.truths_id}
 
@@ -63,15 +67,23 @@ class Plan:
         return Outcome("skipped", reason=reason, culprit=plugin.name)
 
     def add(
-        self, id: StepId, action: Action, inputs: Inputs, plugin: ChosenPlugin | None = None, seed: int = 0
+        self,
+        id: StepId,
+        action: Action,
+        inputs: Inputs,
+        plugin: ChosenPlugin | None = None,
+        seed: int = 0,
     ) -> StepId:
         user_code = self.trial.user_code.given if "classifier" in inputs else {}
-        # Each plugin has a stream of its own, so that no explainer draws the images by which it is scored.
+        # Each plugin has a stream of its own, so that no explainer draws the images by which it is
+        # scored.
         seed = seed or self.trial.seed_for(action.kind, plugin.spec.name if plugin else "")
         step = Step(id, action, inputs, seed, live=LiveObjects(user_code=user_code))
         if plugin:
             live, timeout = plugin.live(user_code), self.settings.timeout
-            step = replace(step, code=plugin.all_code, live=live, owner=plugin.name, timeout=timeout)
+            step = replace(
+                step, code=plugin.all_code, live=live, owner=plugin.name, timeout=timeout
+            )
         self.steps[id] = step
         return id
 
@@ -89,15 +101,22 @@ class Plan:
     def _trained_for(self, user: ChosenPlugin) -> Inputs:
         """The steps that train what a plugin uses, by role."""
         return {
-            f"used/{role}/{part}": id for role, used in user.uses.items() for part, id in self.trained(used).items()
+            f"used/{role}/{part}": id
+            for role, used in user.uses.items()
+            for part, id in self.trained(used).items()
         }
 
     def _pretrained(self, plugin: ChosenPlugin) -> StepId:
-        plugin = replace(plugin, uses={role: used for role, used in plugin.uses.items() if used.spec.kind == "prior"})
+        plugin = replace(
+            plugin,
+            uses={role: used for role, used in plugin.uses.items() if used.spec.kind == "prior"},
+        )
         data = self.trial.data.whole() if plugin.facts.needs_all_classes else self.trial.data
         action = actions.Pretrain(data=data, **plugin.configuration("pretraining"))
         id = StepId("pretrain", self.trial.name, plugin=plugin.name)
-        return self.add(id, action, {"data": self.trial.data_id, **self._trained_for(plugin)}, plugin)
+        return self.add(
+            id, action, {"data": self.trial.data_id, **self._trained_for(plugin)}, plugin
+        )
 
     def trained(self, plugin: ChosenPlugin) -> Inputs:
         """The steps that train a plugin and all that it uses, by role."""
@@ -109,7 +128,9 @@ class Plan:
             changes_model = plugin.spec.kind == "perturbation" and plugin.site == "model"
             data = trial.classifier_data_id if changes_model else trial.data_id
             inputs = {"data": data, "classifier": trial.classifier_id, **states}
-            states["state"] = self.add(StepId("fit", trial.name, plugin=plugin.name), fit, inputs, plugin)
+            states["state"] = self.add(
+                StepId("fit", trial.name, plugin=plugin.name), fit, inputs, plugin
+            )
         return states
 
     def _image_inputs(self, plugin: ChosenPlugin) -> Inputs:
@@ -119,7 +140,9 @@ class Plan:
         truths = self.truths if explainer.is_reference else {}
         return self.task_inputs | truths | ({"data": self.trial.data_id} if with_data else {})
 
-    def perturbed(self, perturbation: ChosenPlugin, explainer: ChosenPlugin | None = None) -> list[StepId]:
+    def perturbed(
+        self, perturbation: ChosenPlugin, explainer: ChosenPlugin | None = None
+    ) -> list[StepId]:
         """A step for each block that perturbs its factuals, or an explainer's counterfactuals.
 
         Perturbed factuals serve all explainers, unless the perturbation is adaptive.
@@ -142,13 +165,26 @@ class Plan:
             )
             given = {"images": counterfactuals[number]} if counterfactuals else {}
             id = StepId("perturb", self.trial.name, whose, perturbation.name, numbers=(number,))
-            ids.append(self.add(id, action, self._image_inputs(perturbation) | states | given, perturbation))
+            ids.append(
+                self.add(
+                    id, action, self._image_inputs(perturbation) | states | given, perturbation
+                )
+            )
         return ids
 
-    def explained(self, explainer: ChosenPlugin, perturbation: ChosenPlugin | None = None) -> list[StepId]:
+    def explained(
+        self, explainer: ChosenPlugin, perturbation: ChosenPlugin | None = None
+    ) -> list[StepId]:
         """A step for each block that explains its factuals, or their perturbed copies."""
-        trial, settings, under = self.trial, self.settings, perturbation.name if perturbation else "none"
-        ids = [StepId("explain", trial.name, explainer.name, under, numbers=(n,)) for n in range(len(trial.blocks))]
+        trial, settings, under = (
+            self.trial,
+            self.settings,
+            perturbation.name if perturbation else "none",
+        )
+        ids = [
+            StepId("explain", trial.name, explainer.name, under, numbers=(n,))
+            for n in range(len(trial.blocks))
+        ]
         perturbed = self.perturbed(perturbation, explainer) if perturbation else None
         if explainer.imported:  # the engine is handed these
             return ids
@@ -156,7 +192,10 @@ class Plan:
         for number, (id, block) in enumerate(zip(ids, trial.blocks, strict=True)):
             given = {"images": perturbed[number]} if perturbed else {}
             action = actions.Explain(
-                **self.parameters(explainer), block=block, clip=settings.clip, eight_bit=bool(settings.suite)
+                **self.parameters(explainer),
+                block=block,
+                clip=settings.clip,
+                eight_bit=bool(settings.suite),
             )
             self.add(id, action, inputs | given, explainer)
             # If the explainer fails, the block's rows are invalid, not dropped.
@@ -168,7 +207,11 @@ class Plan:
     def changed_models(self, perturbation: ChosenPlugin) -> Inputs:
         """A step for each level and draw of a perturbation of the classifier, by role."""
         trial, facts, models = self.trial, perturbation.facts, {}
-        inputs = {"data": trial.classifier_data_id, "classifier": trial.classifier_id, **self.trained(perturbation)}
+        inputs = {
+            "data": trial.classifier_data_id,
+            "classifier": trial.classifier_id,
+            **self.trained(perturbation),
+        }
         for place, level in enumerate(facts.levels):
             for draw in range(facts.draws):
                 action = actions.Change(
@@ -184,17 +227,26 @@ class Plan:
         return models
 
 
-def _images(plan: Plan, explainer: ChosenPlugin, perturbation: ChosenPlugin | None) -> dict[str, list[StepId]]:
-    """For each role, the steps that make the images by which one explainer is scored under one perturbation."""
+def _images(
+    plan: Plan, explainer: ChosenPlugin, perturbation: ChosenPlugin | None
+) -> dict[str, list[StepId]]:
+    """For each role, the steps that make the images by which one explainer is scored under one
+    perturbation.
+    """
     images = {"before": plan.explained(explainer)}
     if perturbation and perturbation.site == "input":
-        images |= {"inputs": plan.perturbed(perturbation, explainer), "after": plan.explained(explainer, perturbation)}
+        images |= {
+            "inputs": plan.perturbed(perturbation, explainer),
+            "after": plan.explained(explainer, perturbation),
+        }
     if perturbation and perturbation.site == "counterfactual":
         images["after"] = plan.perturbed(perturbation, explainer)
     return images
 
 
-def _series_under(plan: Plan, explainer: ChosenPlugin, perturbation: ChosenPlugin | None) -> Iterator[PlannedSeries]:
+def _series_under(
+    plan: Plan, explainer: ChosenPlugin, perturbation: ChosenPlugin | None
+) -> Iterator[PlannedSeries]:
     trial = plan.trial
     name, site = (perturbation.name, perturbation.site) if perturbation else ("none", "none")
     facts = perturbation.facts if perturbation else PluginFacts()
@@ -206,59 +258,86 @@ def _series_under(plan: Plan, explainer: ChosenPlugin, perturbation: ChosenPlugi
         series = Series(explainer=explainer.name, perturbation=name, metric=metric.name)
         problems = [plan.problem(plugin) for plugin in (perturbation, explainer, metric) if plugin]
         if perturbation and perturbation.adaptive and explainer.imported:
-            problems.append(Outcome("skipped", reason="it cannot query an imported row", culprit=name))
+            problems.append(
+                Outcome("skipped", reason="it cannot query an imported row", culprit=name)
+            )
         if problem := next(filter(None, problems), None):
             yield PlannedSeries(series, problem=problem)
             continue
         if not inputs:  # only once a metric needs them
             images = _images(plan, explainer, perturbation)
             models = plan.changed_models(perturbation) if perturbation and site == "model" else {}
-            blocks = {f"{role}/{number}": id for role, ids in images.items() for number, id in enumerate(ids)}
+            blocks = {
+                f"{role}/{number}": id
+                for role, ids in images.items()
+                for number, id in enumerate(ids)
+            }
             evidence = plan.task_inputs | models | blocks
             validate = actions.Validate(data=trial.data, goal=trial.aim, **layout)
-            validity = plan.add(StepId("validate", trial.name, explainer.name, name), validate, evidence)
+            validity = plan.add(
+                StepId("validate", trial.name, explainer.name, name), validate, evidence
+            )
             inputs = evidence | {"validity": validity}
         id = StepId("score", trial.name, explainer.name, name, metric.name)
-        score = actions.Score(**plan.parameters(metric), **layout, counts=metric.as_metric.counts, stream=metric.name)
+        score = actions.Score(
+            **plan.parameters(metric), **layout, counts=metric.as_metric.counts, stream=metric.name
+        )
         plan.add(id, score, inputs | plan.truths | plan.trained(metric), metric)
         roles = ("before", "after") if site == "input" else ("before",)
         yield PlannedSeries(series, id, explanations=tuple(tuple(images[role]) for role in roles))
 
 
 def plan_judging(plan: Plan, metric: ChosenPlugin, images: StepId, name: str = "given") -> StepId:
-    """The step in which a metric scores images, stored as factuals are, as if they were valid counterfactuals."""
+    """The step in which a metric scores images, stored as factuals are, as if they were valid
+    counterfactuals.
+    """
     inputs = {"classifier": plan.trial.classifier_id, "factuals": images, **plan.trained(metric)}
     score = actions.ScoreRealTargets(**plan.parameters(metric))
-    return plan.add(StepId(score.kind, plan.trial.name, name, metric=metric.name), score, inputs, metric)
+    return plan.add(
+        StepId(score.kind, plan.trial.name, name, metric=metric.name), score, inputs, metric
+    )
 
 
 def plan_judge_test(plan: Plan, metric: ChosenPlugin) -> StepId:
     choose = actions.ChooseRealTargets(data=plan.trial.data, goal=plan.trial.aim)
     return plan_judging(
-        plan, metric, plan.add(StepId("real-targets", plan.trial.name), choose, {"data": plan.trial.data_id}), name=""
+        plan,
+        metric,
+        plan.add(StepId("real-targets", plan.trial.name), choose, {"data": plan.trial.data_id}),
+        name="",
     )
 
 
 def plan_judge_tests(plan: Plan) -> list[StepId]:
-    judges = [one for one in plan.of_kind("metric") if one.as_metric.role == "confirmed" and not plan.problem(one)]
+    judges = [
+        one
+        for one in plan.of_kind("metric")
+        if one.as_metric.role == "confirmed" and not plan.problem(one)
+    ]
     return [plan_judge_test(plan, metric) for metric in judges]
 
 
 def _plan_cue_weights(plan: Plan) -> Iterator[StepId]:
     """The step of the false alarm again, with each unused cue as the only suspect."""
-    alarms = {metric.name for metric in plan.of_kind("metric") if metric.as_metric.role == "false-alarm"}
+    alarms = {
+        metric.name for metric in plan.of_kind("metric") if metric.as_metric.role == "false-alarm"
+    }
     suspects = [cue for cue in range(len(plan.settings.cues)) if cue != plan.trial.cue]
     for one in plan.series:
         if one.score and one.series.metric in alarms and one.series.perturbation == "none":
             step = plan.steps[one.score]
             for cue in suspects:
                 id = weight_id(plan.trial.name, one.series.explainer, cue)
-                plan.steps[id] = replace(step, id=id, action=step.action.model_copy(update={"suspect": cue}))
+                plan.steps[id] = replace(
+                    step, id=id, action=step.action.model_copy(update={"suspect": cue})
+                )
                 yield id
 
 
 def plan_scores(plan: Plan) -> Plan:
-    """Add the steps that score every row under every perturbation, with each metric that applies there."""
+    """Add the steps that score every row under every perturbation, with each metric that applies
+    there.
+    """
     for explainer in plan.of_kind("explainer"):
         for perturbation in (None, *plan.of_kind("perturbation")):
             plan.series += _series_under(plan, explainer, perturbation)
@@ -274,7 +353,9 @@ def _images_in_block(plan: Plan, id: StepId, action: actions.OnBlock) -> int:
 
 
 def _units(plan: Plan, id: StepId, action: Action) -> int:
-    if isinstance(action, actions.Explain) or (isinstance(action, actions.Perturb) and action.adaptive):
+    if isinstance(action, actions.Explain) or (
+        isinstance(action, actions.Perturb) and action.adaptive
+    ):
         return _images_in_block(plan, id, action)
     if isinstance(action, actions.Validate):
         return plan.trial.factuals * (1 + len(action.levels) * action.draws)
@@ -300,15 +381,25 @@ def plan_run(request: Request, engine: Engine, dry_run: bool = False) -> list[Pl
     require_something_to_score(request.plugins, request.registry)
     for broken in request.registry.broken:
         engine.say(f"warning: {broken}")
-    plans = list(map(plan_scores, empty_plans(prepare(request, engine, dry_run), request, engine, dry_run)))
+    plans = list(
+        map(plan_scores, empty_plans(prepare(request, engine, dry_run), request, engine, dry_run))
+    )
     if not plans[0].series:
-        raise UsageError("none of the chosen metrics applies at the site of a chosen perturbation, or at site none")
+        raise UsageError(
+            "none of the chosen metrics applies at the site of a chosen perturbation, or at site "
+            "none"
+        )
     return plans
 
 
-def empty_plans(prepared: Prepared, request: Request, engine: Engine, dry_run: bool = False) -> list[Plan]:
+def empty_plans(
+    prepared: Prepared, request: Request, engine: Engine, dry_run: bool = False
+) -> list[Plan]:
     """Choose the factuals of each trial, and give it a plan that has no steps yet."""
-    return [Plan(trial, prepared.plugins, request.config.run) for trial in with_factuals(prepared, engine, dry_run)]
+    return [
+        Plan(trial, prepared.plugins, request.config.run)
+        for trial in with_factuals(prepared, engine, dry_run)
+    ]
 
 
 def steps_of(plans: Sequence[Plan]) -> list[Step]:

@@ -18,7 +18,16 @@ from cfreg.files import digest, file_digest, user_path
 from cfreg.log import StepId
 from cfreg.plugin.registry import HOW_TO_GET_PLUGINS, QUALIFIER, SELECTED_KINDS, Offer, Registry
 from cfreg.plugin.settings import MASK, STAGES, GivenSettings, masked_names
-from cfreg.plugin.specs import LONGEST_NAME, ExplainerSpec, MetricSpec, Origin, PerturbationSpec, Site, Spec, check_name
+from cfreg.plugin.specs import (
+    LONGEST_NAME,
+    ExplainerSpec,
+    MetricSpec,
+    Origin,
+    PerturbationSpec,
+    Site,
+    Spec,
+    check_name,
+)
 from cfreg.settings import Config, grids, preset_layers
 from cfreg.steps.actions import Describe, LiveObjects, PluginFacts, UsedPlugin
 
@@ -100,8 +109,15 @@ class ChosenPlugin:
 
     @property
     def is_reference(self) -> bool:
-        """Whether it may know the true changes of a run with cues. No row that can have a rank does."""
-        return isinstance(self.spec, ExplainerSpec) and self.spec.needs_cues and self.spec.family == "control"
+        """Whether it may know the true changes of a run with cues.
+
+        No row that can have a rank does.
+        """
+        return (
+            isinstance(self.spec, ExplainerSpec)
+            and self.spec.needs_cues
+            and self.spec.family == "control"
+        )
 
     @property
     def adaptive(self) -> bool:
@@ -124,23 +140,35 @@ class ChosenPlugin:
 
     @property
     def all_code(self) -> str:
-        """With the secrets, which no action holds: a setting that only has the name of one may change a result."""
+        """With the secrets, which no action holds: a setting that only has the name of one may
+        change a result.
+        """
         plugins = list(self.with_all_used())
-        secrets = [one.given.fingerprint(one.secret_settings) for one in plugins if one.given and one.secret_settings]
+        secrets = [
+            one.given.fingerprint(one.secret_settings)
+            for one in plugins
+            if one.given and one.secret_settings
+        ]
         return digest([plugin.code for plugin in plugins], secrets)
 
     def live(self, user_code: Mapping[str, Any] = {}) -> LiveObjects:
         uses = {role: used.live() for role, used in self.uses.items()}
-        return LiveObjects(plugin=self.offer, code=self.code, uses=uses, user_code=user_code, given=self.given)
+        return LiveObjects(
+            plugin=self.offer, code=self.code, uses=uses, user_code=user_code, given=self.given
+        )
 
     def configuration(self, last_stage: str = "settings") -> dict[str, Any]:
-        """Its part of an action's parameters. What a step cannot read stays out of its cache key."""
+        """Its part of an action's parameters.
+
+        What a step cannot read stays out of its cache key.
+        """
         stages = STAGES[: STAGES.index(last_stage) + 1]
         return {
             "settings": {stage: self.facts.settings[stage] for stage in stages},
             "files": self.files,
             "uses": {
-                role: UsedPlugin(plugin=used.offer.name, **used.configuration()) for role, used in self.uses.items()
+                role: UsedPlugin(plugin=used.offer.name, **used.configuration())
+                for role, used in self.uses.items()
             },
         }
 
@@ -148,9 +176,13 @@ class ChosenPlugin:
 def installed(offer: Offer, row: str = "") -> ChosenPlugin:
     name = row or offer.name
     if offer.problem:
-        return ChosenPlugin(name, offer, problem=Outcome("failed", reason=offer.problem, culprit=name))
+        return ChosenPlugin(
+            name, offer, problem=Outcome("failed", reason=offer.problem, culprit=name)
+        )
     has_no_name = offer.outranked and not offer.built_in  # a suite has taken it
-    return ChosenPlugin(name, offer, offer.code_digest(), (name,) if has_no_name else (offer.name, name))
+    return ChosenPlugin(
+        name, offer, offer.code_digest(), (name,) if has_no_name else (offer.name, name)
+    )
 
 
 def _checked(name: str, option: str) -> str:
@@ -165,7 +197,10 @@ def _named_row(text: str, registry: Registry) -> ChosenPlugin:
     row, _, plugin = (part.strip() for part in text.partition("="))
     offer = registry.find(plugin, "explainer")
     if registry.lookup(_checked(row, "--explainers")) not in (None, offer):
-        raise UsageError(f"--explainers {text}: {row!r} is the name of another plugin; give the row a name of its own")
+        raise UsageError(
+            f"--explainers {text}: {row!r} is the name of another plugin; give the row a name of "
+            "its own"
+        )
     return installed(offer, row)
 
 
@@ -178,9 +213,15 @@ def is_screen(offer: Offer) -> bool:
     return isinstance(offer.spec, MetricSpec) and offer.spec.role == "screen"
 
 
-def _selected(registry: Registry, kind: str, names: Sequence[str], has_cues: bool) -> list[ChosenPlugin]:
+def _selected(
+    registry: Registry, kind: str, names: Sequence[str], has_cues: bool
+) -> list[ChosenPlugin]:
     rows = [name for name in names if "=" in name and kind == "explainer"]
-    named = [registry.find(name, kind, ("all", "none")) for name in names if name not in ("all", "none", *rows)]
+    named = [
+        registry.find(name, kind, ("all", "none"))
+        for name in names
+        if name not in ("all", "none", *rows)
+    ]
     usual = [offer for offer in registry.of_kind(kind) if has_cues or not _needs_cues(offer)]
     usual = [offer for offer in usual if not is_screen(offer)]
     offers = [*usual, *named] if "all" in names else named
@@ -215,29 +256,41 @@ def _with_sweep(
     base = next((plugin for plugin in plugins if plugin.name == name), None)
     base = base or installed(registry.find(name, "explainer"))
     if base.spec.kind != "explainer" or base.imported:
-        raise UsageError(f"--sweep {next(iter(grid))}: only the settings of an installed explainer can be swept")
+        raise UsageError(
+            f"--sweep {next(iter(grid))}: only the settings of an installed explainer can be swept"
+        )
     rows, points = [], list(product(*grid.values()))
     for row, values in zip(_sweep_rows(base.name, points), points, strict=True):
         swept = dict(zip(grid, values, strict=True))
         fixed = {key.partition(".")[2]: value for key, value in swept.items()}
-        rows.append(replace(base, name=row, settings_from=(*base.settings_from, row), fixed=fixed, swept=swept))
+        rows.append(
+            replace(
+                base, name=row, settings_from=(*base.settings_from, row), fixed=fixed, swept=swept
+            )
+        )
     return [plugin for plugin in plugins if plugin.name != base.name] + rows
 
 
 def cue_label(name: str) -> str:
-    """What a cue is called where another plugin or a row has its name, and on a suite, where one may come to."""
+    """What a cue is called where another plugin or a row has its name, and on a suite, where one
+    may come to.
+    """
     return f"cue-{name}"
 
 
 def _cue(name: str, registry: Registry, taken: Collection[str]) -> ChosenPlugin:
     offer = registry.find(name, "cue")
-    label = cue_label(offer.name) if offer.name in taken or registry.lookup(offer.name) else offer.name
+    label = (
+        cue_label(offer.name) if offer.name in taken or registry.lookup(offer.name) else offer.name
+    )
     if offer.name != name:
         raise UsageError(f"--cues: call the cue {name} by its name, {offer.name}")
     return replace(installed(offer, label), settings_from=(label,))
 
 
-def choose_plugins(config: Config, registry: Registry, unpackaged: Sequence[Offer]) -> dict[str, ChosenPlugin]:
+def choose_plugins(
+    config: Config, registry: Registry, unpackaged: Sequence[Offer]
+) -> dict[str, ChosenPlugin]:
     """The run's plugins, in the order of their names."""
     settings, plugins = config.run, []
     registry.pin({offer.name: offer.distribution for offer in unpackaged})
@@ -245,21 +298,34 @@ def choose_plugins(config: Config, registry: Registry, unpackaged: Sequence[Offe
         objects = [offer.name for offer in unpackaged if offer.spec.kind == kind]
         names = [name for name in getattr(settings, f"{kind}s") if name not in objects]
         plugins += [
-            plugin for plugin in _selected(registry, kind, names, bool(settings.cues)) if plugin.name not in objects
+            plugin
+            for plugin in _selected(registry, kind, names, bool(settings.cues))
+            if plugin.name not in objects
         ]
     # A live object can change without any file changing, so its results are never reused.
-    plugins += [ChosenPlugin(offer.spec.name, offer, uuid.uuid4().hex, (offer.spec.name,)) for offer in unpackaged]
+    plugins += [
+        ChosenPlugin(offer.spec.name, offer, uuid.uuid4().hex, (offer.spec.name,))
+        for offer in unpackaged
+    ]
     plugins += [_imported(name, file) for name, file in settings.imports.items()]
     for name, grid in grids(settings.sweep).items():
         plugins = _with_sweep(plugins, name, grid, registry)
     taken = settings.cues if settings.suite else {plugin.name for plugin in plugins}
     plugins += [_cue(name, registry, taken) for name in settings.cues]
-    if not settings.cues and (lost := next((plugin for plugin in plugins if _needs_cues(plugin.offer)), None)):
-        raise UsageError(f"{lost.name} is for a run with cues; add --cues, as in --cues tag,dim,blur")
+    if not settings.cues and (
+        lost := next((plugin for plugin in plugins if _needs_cues(plugin.offer)), None)
+    ):
+        raise UsageError(
+            f"{lost.name} is for a run with cues; add --cues, as in --cues tag,dim,blur"
+        )
     chosen: dict[str, ChosenPlugin] = {}
     for plugin in plugins:
         if plugin.name in chosen:
-            advice = "rename one" if plugin.imported else f"rename a row, as in --explainers mine={plugin.name}"
+            advice = (
+                "rename one"
+                if plugin.imported
+                else f"rename a row, as in --explainers mine={plugin.name}"
+            )
             raise UsageError(f"two entries of this run are named {plugin.name!r}; {advice}")
         chosen[plugin.name] = plugin
     return dict(sorted(chosen.items()))
@@ -273,16 +339,27 @@ def require_something_to_score(chosen: Mapping[str, ChosenPlugin], registry: Reg
             raise UsageError(f"no {kind} is installed; {HOW_TO_GET_PLUGINS}")
 
 
-def settings_to_write(config: Config, chosen: Mapping[str, ChosenPlugin]) -> dict[str, dict[str, Any]]:
-    """`config.plugins` with a mask for each secret. A plugin that read none is left out, for any may be a secret."""
-    described = [plugin for row in chosen.values() for plugin in row.with_all_used() if plugin.facts.settings]
+def settings_to_write(
+    config: Config, chosen: Mapping[str, ChosenPlugin]
+) -> dict[str, dict[str, Any]]:
+    """`config.plugins` with a mask for each secret.
+
+    A plugin that read none is left out, for any may be a secret.
+    """
+    described = [
+        plugin for row in chosen.values() for plugin in row.with_all_used() if plugin.facts.settings
+    ]
     written = {}
     for owner, values in config.plugins.items():
         name = owner.removeprefix(QUALIFIER)
-        readers = [one for one in described if owner in one.settings_from or name in one.offer.spec_names]
+        readers = [
+            one for one in described if owner in one.settings_from or name in one.offer.spec_names
+        ]
         secret = {setting for reader in readers for setting in reader.secret_settings}
         if readers:
-            written[owner] = {setting: MASK if setting in secret else value for setting, value in values.items()}
+            written[owner] = {
+                setting: MASK if setting in secret else value for setting, value in values.items()
+            }
     return written
 
 
@@ -293,28 +370,48 @@ IMPORT_SECONDS = 60
 def _file_digests(name: str, facts: PluginFacts) -> Iterator[str]:
     for path in map(Path, facts.files):
         try:
-            files = sorted(file for file in path.rglob("*") if file.is_file()) if path.is_dir() else [path]
+            files = (
+                sorted(file for file in path.rglob("*") if file.is_file())
+                if path.is_dir()
+                else [path]
+            )
             yield from map(file_digest, files)
         except OSError as error:
-            raise UsageError(f"cannot read {path}, which a setting of {name} names: {error.strerror}") from None
+            raise UsageError(
+                f"cannot read {path}, which a setting of {name} names: {error.strerror}"
+            ) from None
 
 
-def _with_problem(plugin: ChosenPlugin, reason: str, status: Literal["skipped", "failed"] = "skipped") -> ChosenPlugin:
+def _with_problem(
+    plugin: ChosenPlugin, reason: str, status: Literal["skipped", "failed"] = "skipped"
+) -> ChosenPlugin:
     return replace(plugin, problem=Outcome(status, reason=reason, culprit=plugin.name))
 
 
 def _refuse_swept_secret(plugin: ChosenPlugin) -> None:
-    if key := next((key for key in plugin.swept if key.partition(".")[2] in plugin.secret_settings), None):
-        raise UsageError(f"--sweep {key}: it is a secret, and a sweep prints its values; add a row for each instead")
+    if key := next(
+        (key for key in plugin.swept if key.partition(".")[2] in plugin.secret_settings), None
+    ):
+        raise UsageError(
+            f"--sweep {key}: it is a secret, and a sweep prints its values; add a row for each "
+            "instead"
+        )
 
 
 class _SettingsByPlugin:
     """Sorts the settings of a run by the plugin or row that they are for."""
 
-    def __init__(self, chosen: Mapping[str, ChosenPlugin], config: Config, registry: Registry) -> None:
+    def __init__(
+        self, chosen: Mapping[str, ChosenPlugin], config: Config, registry: Registry
+    ) -> None:
         self._registry = registry
         self._presets = preset_layers(config.run.preset, registry)
-        self._rows = {name for plugin in chosen.values() if not plugin.imported for name in plugin.settings_from}
+        self._rows = {
+            name
+            for plugin in chosen.values()
+            if not plugin.imported
+            for name in plugin.settings_from
+        }
         self._values: dict[str, dict[str, Any]] = defaultdict(dict)
         self._folders: dict[str, dict[str, str]] = defaultdict(dict)
         self.without_rows: list[ChosenPlugin] = []
@@ -329,7 +426,8 @@ class _SettingsByPlugin:
         if offer is None:
             installed_names = [offer.name for offer in self._registry.in_namespace("plugin")]
             raise UsageError(
-                f"in {owner}.{setting}: {unknown('plugin', owner, {'cnn', *self._rows, *installed_names})}"
+                f"in {owner}.{setting}: "
+                f"{unknown('plugin', owner, {'cnn', *self._rows, *installed_names})}"
             )
         if offer.name not in self._rows and not offer.problem:
             self.without_rows.append(installed(offer))
@@ -342,12 +440,20 @@ class _SettingsByPlugin:
             values |= self._values[owner]
             folders |= self._folders[owner]
         return GivenSettings(
-            plugin.spec, plugin.name, self._presets, values | dict(plugin.fixed), folders, plugin.handed_by, plugin.code
+            plugin.spec,
+            plugin.name,
+            self._presets,
+            values | dict(plugin.fixed),
+            folders,
+            plugin.handed_by,
+            plugin.code,
         )
 
 
 class _Describer:
-    def __init__(self, chosen: Mapping[str, ChosenPlugin], config: Config, registry: Registry, engine: Engine) -> None:
+    def __init__(
+        self, chosen: Mapping[str, ChosenPlugin], config: Config, registry: Registry, engine: Engine
+    ) -> None:
         self._chosen, self._registry, self._engine = chosen, registry, engine
         self._timeout = config.run.timeout and config.run.timeout + IMPORT_SECONDS
         self.settings = _SettingsByPlugin(chosen, config, registry)
@@ -373,7 +479,12 @@ class _Describer:
         if outcome.entry is None:
             return replace(plugin, problem=outcome)
         facts = outcome.entry.facts(PluginFacts)
-        plugin = replace(plugin, given=step.live.given, facts=facts, files=tuple(_file_digests(plugin.name, facts)))
+        plugin = replace(
+            plugin,
+            given=step.live.given,
+            facts=facts,
+            files=tuple(_file_digests(plugin.name, facts)),
+        )
         _refuse_swept_secret(plugin)
         if facts.skip is not None:
             plugin = _with_problem(plugin, facts.skip)
@@ -391,10 +502,14 @@ class _Describer:
             except UsageError as error:
                 if was_typed:
                     raise UsageError(f"{user.name} uses {name}: {error}") from None
-                return _with_problem(user, f"it uses the plugin {name}, which is not installed or is broken")
+                return _with_problem(
+                    user, f"it uses the plugin {name}, which is not installed or is broken"
+                )
             used = self.described(self._as_asked_for(found, user, role), (*users, name))
             if used.problem:
-                status: Literal["skipped", "failed"] = "skipped" if used.problem.status == "skipped" else "failed"
+                status: Literal["skipped", "failed"] = (
+                    "skipped" if used.problem.status == "skipped" else "failed"
+                )
                 return _with_problem(user, f"it uses {name}: {used.problem.reason}", status)
             uses[role] = used
         return replace(user, uses=uses)
@@ -413,7 +528,11 @@ class _Describer:
             return used
         handed_by = (user.given, role) if user.given and masked_names(settings) else None
         return replace(
-            used, name=f"{user.name}/{role}", fixed={**used.fixed, **settings}, handed_by=handed_by, swept={}
+            used,
+            name=f"{user.name}/{role}",
+            fixed={**used.fixed, **settings},
+            handed_by=handed_by,
+            swept={},
         )
 
 
@@ -422,5 +541,6 @@ def describe_plugins(
 ) -> dict[str, ChosenPlugin]:
     describer = _Describer(chosen, config, registry, engine)
     usable = [plugin for plugin in chosen.values() if not plugin.problem and not plugin.imported]
-    engine.run(map(describer.step, [*usable, *describer.settings.without_rows]))  # side by side, before they are needed
+    # Side by side, before they are needed.
+    engine.run(map(describer.step, [*usable, *describer.settings.without_rows]))
     return {name: describer.described(plugin, (name,)) for name, plugin in chosen.items()}

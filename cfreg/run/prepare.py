@@ -62,7 +62,9 @@ def _pool(request: Request, store: Store) -> WorkerPool:
 
 @contextmanager
 def open_engine(request: Request, dry_run: bool = False) -> Iterator[Engine]:
-    with Resources(cache_folder(), partial(_pool, request), Display(request.quiet), read_only=dry_run) as resources:
+    with Resources(
+        cache_folder(), partial(_pool, request), Display(request.quiet), read_only=dry_run
+    ) as resources:
         engine = new_engine(resources, request.config.run.threads)
         if not request.config.run.from_scratch:
             engine.find_shipped = partial(shipped_weights, resources)
@@ -71,21 +73,33 @@ def open_engine(request: Request, dry_run: bool = False) -> Iterator[Engine]:
 
 _TRAINING_ACTIONS = (actions.TrainClassifier, actions.Change, actions.Pretrain, actions.Fit)
 WEIGHTS_VERSION = 1
-"""Of the code that trains them. A test of cfreg-weights fails when that code changes and this does not."""
-SHIPPED_NOTE = "note: networks that are the same for every user came ready-trained; --from-scratch trains them here"
+"""Of the code that trains them. A test of cfreg-weights fails when that code changes and this does
+not.
+"""
+SHIPPED_NOTE = (
+    "note: networks that are the same for every user came ready-trained; --from-scratch trains "
+    "them here"
+)
 
 
 def shipped_file_name(step: Step, inputs: Mapping[str, Entry]) -> str:
-    """Of the data, the settings, the seed and the classifier's weights. Unlike a cache key, it holds on any machine."""
+    """Of the data, the settings, the seed and the classifier's weights.
+
+    Unlike a cache key, it holds on any machine.
+    """
     plugin = step.live and step.live.plugin and str(step.live.plugin.spec.implementation)
     contents = {role: entry.checksum for role, entry in inputs.items()}
-    name = digest(step.action.kind, step.action.model_dump(mode="json"), step.seed, plugin, contents)[:20]
+    name = digest(
+        step.action.kind, step.action.model_dump(mode="json"), step.seed, plugin, contents
+    )[:20]
     return f"{name}-{WEIGHTS_VERSION}.safetensors"
 
 
 @cache
 def _shipped_folders() -> list[Path]:
-    packages = (import_module(point.module) for point in metadata.entry_points(group="cfreg_weights"))
+    packages = (
+        import_module(point.module) for point in metadata.entry_points(group="cfreg_weights")
+    )
     return [Path(folder) for package in packages for folder in package.__path__]
 
 
@@ -98,25 +112,45 @@ def shipped_weights(resources: Resources, step: Step, inputs: Mapping[str, Entry
             if SHIPPED_NOTE not in resources.display.notes:
                 resources.display.say(SHIPPED_NOTE)
             # Half precision halves the files.
-            weights = {k: v.astype(np.float32) if v.dtype == np.float16 else v for k, v in load_file(file).items()}
+            weights = {
+                k: v.astype(np.float32) if v.dtype == np.float16 else v
+                for k, v in load_file(file).items()
+            }
             store, key = resources.store, known_file_digest(file)
-            return store.get(SHIPPED, key) or store.put(SHIPPED, key, partial(save_file, weights), None)
+            return store.get(SHIPPED, key) or store.put(
+                SHIPPED, key, partial(save_file, weights), None
+            )
     return None
 
 
 def _machine() -> object:
-    """All that can change which devices torch sees. With it as the key, a cached run need not start torch."""
-    visible = {name: value for name, value in os.environ.items() if name.endswith("VISIBLE_DEVICES")}
-    nodes = sorted(path.name for pattern in ("nvidia*", "kfd", "dxg") for path in Path("/dev").glob(pattern))
-    return platform.node(), round(psutil.boot_time(), -1), visible, nodes, os.environ.get("LD_LIBRARY_PATH")
+    """All that can change which devices torch sees.
+
+    With it as the key, a cached run need not start torch.
+    """
+    visible = {
+        name: value for name, value in os.environ.items() if name.endswith("VISIBLE_DEVICES")
+    }
+    nodes = sorted(
+        path.name for pattern in ("nvidia*", "kfd", "dxg") for path in Path("/dev").glob(pattern)
+    )
+    return (
+        platform.node(),
+        round(psutil.boot_time(), -1),
+        visible,
+        nodes,
+        os.environ.get("LD_LIBRARY_PATH"),
+    )
 
 
 def choose_devices(wanted: str, gpus: int, has_mps: bool) -> tuple[str, ...]:
     if wanted == "auto":
-        wanted = "cuda" if gpus else "cpu"  # not Apple's GPUs, which lack operations that the judges need
+        # Not Apple's GPUs, which lack operations that the judges need.
+        wanted = "cuda" if gpus else "cpu"
     if wanted.startswith("cuda") and int(wanted.partition(":")[2] or 0) >= gpus:
         raise UsageError(
-            f"--device {wanted}: torch sees {gpus or 'no'} CUDA devices that it can use; use --device cpu or auto"
+            f"--device {wanted}: torch sees {gpus or 'no'} CUDA devices that it can use; use "
+            "--device cpu or auto"
         )
     if wanted == "mps" and not has_mps:
         raise UsageError("--device mps: torch sees no Apple GPU here; use --device cpu or auto")
@@ -126,11 +160,17 @@ def choose_devices(wanted: str, gpus: int, has_mps: bool) -> tuple[str, ...]:
 def device_notes(found: DeviceFacts) -> list[str]:
     if not found.unusable:
         return []
-    return ["note: torch finds a GPU but cannot use it, most likely for too old a driver; the run uses the CPU"]
+    return [
+        "note: torch finds a GPU but cannot use it, most likely for too old a driver; the run "
+        "uses the CPU"
+    ]
 
 
 def devices_step(on_cluster: bool) -> Step:
-    return Step(StepId("devices"), FindDevices(machine=uuid.uuid4().hex if on_cluster else digest(_machine())))
+    return Step(
+        StepId("devices"),
+        FindDevices(machine=uuid.uuid4().hex if on_cluster else digest(_machine())),
+    )
 
 
 def _require_accuracy(found: ClassifierFacts, settings: RunSettings) -> None:
@@ -138,27 +178,38 @@ def _require_accuracy(found: ClassifierFacts, settings: RunSettings) -> None:
     least = chance + (1 - chance) / 5 if settings.min_accuracy is None else settings.min_accuracy
     if found.balanced_accuracy < least:
         raise UsageError(
-            f"the classifier's balanced accuracy is {found.balanced_accuracy:.1%}, and chance is {chance:.1%}. "
-            "Likely causes: it was trained on standardised inputs (--normalize), with another order of classes "
-            f"(--classes) or at another size (--size); or --weights is {'wrong' if settings.weights else 'missing'}. "
+            f"the classifier's balanced accuracy is {found.balanced_accuracy:.1%}, and chance is "
+            f"{chance:.1%}. Likely causes: it was trained on standardised inputs (--normalize), "
+            "with another order of classes (--classes) or at another size (--size); or "
+            f"--weights is {'wrong' if settings.weights else 'missing'}. "
             f"To go on all the same, lower --min-accuracy. {found.advice}".strip()
         )
 
 
 def _require_best_reading(found: ClassifierFacts, config: Config, display: Display) -> None:
-    """It is only noted where the user has stated the preprocessing, or has said that any accuracy will do."""
+    """It is only noted where the user has stated the preprocessing, or has said that any accuracy
+    will do.
+    """
     if not found.advice:
         return
-    is_stated = "normalize" in config.asked if found.advises_preprocessing else config.run.min_accuracy == 0
+    is_stated = (
+        "normalize" in config.asked if found.advises_preprocessing else config.run.min_accuracy == 0
+    )
     if is_stated or config.run.suite:
-        display.say(f"note: the classifier may expect other input or other classes than were stated. {found.advice}")
+        display.say(
+            "note: the classifier may expect other input or other classes than were stated. "
+            f"{found.advice}"
+        )
     elif found.advises_preprocessing:
         raise UsageError(
-            f"the classifier seems to expect other input. {found.advice}. Give --normalize what it was trained on, "
-            "which is `none` for pixels in [0, 1]"
+            f"the classifier seems to expect other input. {found.advice}. Give --normalize what "
+            "it was trained on, which is `none` for pixels in [0, 1]"
         )
     else:
-        raise UsageError(f"the classifier seems to be misread; --min-accuracy 0 goes on all the same. {found.advice}")
+        raise UsageError(
+            "the classifier seems to be misread; --min-accuracy 0 goes on all the same. "
+            f"{found.advice}"
+        )
 
 
 def show_classifier(trial: Trial, config: Config, display: Display) -> None:
@@ -166,16 +217,22 @@ def show_classifier(trial: Trial, config: Config, display: Display) -> None:
     if found is None or (trial.repeat and not found.built_in):
         return
     accuracy = (
-        f"test accuracy {found.accuracy:.2%} on {found.tested_on:,} images (balanced {found.balanced_accuracy:.2%})"
+        f"test accuracy {found.accuracy:.2%} on {found.tested_on:,} images (balanced "
+        f"{found.balanced_accuracy:.2%})"
     )
     if found.built_in:
-        display.say(f"{trial.name if settings.repeats > 1 else trial.goal.name} classifier: {accuracy}")
+        display.say(
+            f"{trial.name if settings.repeats > 1 else trial.goal.name} classifier: {accuracy}"
+        )
         return
     normalize = found.wrapping["normalize"]
-    chosen = f", of which number {found.wrapping['label']} counts" if "label" in found.wrapping else ""
+    scaling = f"mean {normalize[0]}, std {normalize[1]}" if normalize else "none (pixels in [0, 1])"
+    chosen = (
+        f", of which number {found.wrapping['label']} counts" if "label" in found.wrapping else ""
+    )
     display.say(
-        f"classifier: outputs are {found.wrapping['outputs']}{chosen}; "
-        f"normalisation: {f'mean {normalize[0]}, std {normalize[1]}' if normalize else 'none (pixels in [0, 1])'}; "
+        f"classifier: outputs are {found.wrapping['outputs']}{chosen}; normalisation: "
+        f"{scaling}; "
         f"{'has a' if found.has_gradient else 'has no'} gradient; {accuracy}"
     )
     _require_accuracy(found, settings)
@@ -209,7 +266,9 @@ def use_devices(request: Request, engine: Engine) -> None:
 def _with_classifier(trial: Trial, engine: Engine) -> Trial:
     if trial.classifier_id not in engine.history.outcomes:  # a dry run trains none
         return trial
-    return replace(trial, classifier=engine.history.required(trial.classifier_id).facts(ClassifierFacts))
+    return replace(
+        trial, classifier=engine.history.required(trial.classifier_id).facts(ClassifierFacts)
+    )
 
 
 def with_sources(trial: Trial, engine: Engine) -> Trial:
@@ -237,7 +296,10 @@ def prepare(request: Request, engine: Engine, dry_run: bool = False) -> Prepared
         planting, trials = plant_cues(trials[0], plugins, config, engine, dry_run)
     if request.frozen:
         request.frozen.give_outputs(trials, engine)
-    engine.run([classifier_step(t, config) for t in trials], cached_only=dry_run and not config.run.classifier)
+    engine.run(
+        [classifier_step(t, config) for t in trials],
+        cached_only=dry_run and not config.run.classifier,
+    )
     trials = [_with_classifier(trial, engine) for trial in trials]
     for trial in trials:
         show_classifier(trial, config, engine.resources.display)
@@ -248,7 +310,10 @@ def prepare(request: Request, engine: Engine, dry_run: bool = False) -> Prepared
 def with_factuals(prepared: Prepared, engine: Engine, dry_run: bool = False) -> list[Trial]:
     """Choose each trial's factuals, of which there may be fewer than were asked for."""
     trials, planting = prepared.trials, prepared.planting
-    engine.run(planting.factual_steps(trials) if planting else map(factuals_step, trials), cached_only=dry_run)
+    engine.run(
+        planting.factual_steps(trials) if planting else map(factuals_step, trials),
+        cached_only=dry_run,
+    )
     counted = []
     for trial in trials:
         found = trial.factuals
@@ -256,7 +321,8 @@ def with_factuals(prepared: Prepared, engine: Engine, dry_run: bool = False) -> 
             found = len(engine.history.required(trial.factuals_id).facts(FactualFacts).ids)
         if found < trial.factuals:
             engine.say(
-                f"note: {trial.goal.name} has {found} correctly classified factuals of the {trial.factuals} asked for"
+                f"note: {trial.goal.name} has {found} correctly classified factuals of the "
+                f"{trial.factuals} asked for"
             )
         counted.append(replace(trial, factuals=found))
     return counted

@@ -9,7 +9,14 @@ from typing import Any, Protocol
 import numpy as np
 from PIL import Image
 
-from cfreg.classifier.hub import HUB_PREFIX, is_hub_name, is_local, model_files, model_folder, read_config
+from cfreg.classifier.hub import (
+    HUB_PREFIX,
+    is_hub_name,
+    is_local,
+    model_files,
+    model_folder,
+    read_config,
+)
 from cfreg.data import open_data
 from cfreg.data.dataset import MAX_SIDE, MIN_SIDE, DataSet, DataSettings
 from cfreg.data.images import resized
@@ -26,7 +33,9 @@ from cfreg.settings import Config, RunSettings
 
 
 class FrozenSteps(Protocol):
-    """All that the kernel knows of a suite: it holds the outputs of the steps that belong to no explainer."""
+    """All that the kernel knows of a suite: it holds the outputs of the steps that belong to no
+    explainer.
+    """
 
     def require_same_data(self, history: History) -> None:
         """Refuse data other than that from which the outputs were made."""
@@ -53,20 +62,24 @@ class Request:
     def require_one_task(self, what: str) -> None:
         if len(self.goals) > 1 or self.config.run.repeats > 1:
             raise UsageError(
-                f"{what} is for one repeat of one task; name one --target, and add --tasks binary or --tasks multiclass"
+                f"{what} is for one repeat of one task; name one --target, and add --tasks binary "
+                "or --tasks multiclass"
             )
 
 
 def user_code_digest(function: Any, option: str) -> str:
     """A digest of the file that holds a user's function; empty if there is none to read.
 
-    What the file imports and reads is recorded as it runs. A copy of it in another folder has other neighbours.
+    What the file imports and reads is recorded as it runs. A copy of it in another folder has other
+    neighbours.
     """
     if not isinstance(function, str) or (is_hub_name(function) and option == "--classifier"):
         return ""
     place, _, name = function.rpartition(":")
     if not place or not name.isidentifier():
-        raise UsageError(f"{option} {function!r} must name a function, as FILE.py:name or module:name")
+        raise UsageError(
+            f"{option} {function!r} must name a function, as FILE.py:name or module:name"
+        )
     if not place.endswith(".py"):
         return ""
     file = Path(place)
@@ -83,7 +96,8 @@ def _output_names(classes: tuple[str, ...]) -> tuple[str, ...]:
         return tuple(ResNet18_Weights.DEFAULT.meta["categories"])
     if len(classes) == 1 and classes[0].endswith(".txt"):
         lines = [line.strip() for line in read_text(user_path(classes[0])).splitlines()]
-        # ImageNet's lists begin a line with the name of the class's folder, as in `n01440764 tench`.
+        # ImageNet's lists begin a line with the name of the class's folder, as in
+        # `n01440764 tench`.
         return tuple(re.sub(r"^(n\d{8})\s+(.*)", r"\2, \1", line) for line in lines if line)
     return classes
 
@@ -105,11 +119,16 @@ def new_request(
     quiet: bool = False,
     find_task: FindTask = _data_and_goals,
 ) -> Request:
-    """`live` holds the objects that were given in place of names. `find_task` is for a request without data."""
+    """`live` holds the objects that were given in place of names.
+
+    `find_task` is for a request without data.
+    """
     settings = config.run
     plugins = choose_plugins(config, registry, unpackaged)
     given = {name: live.get(name, getattr(settings, name)) for name in ("classifier", "train")}
-    user_code = UserCode(given, {name: user_code_digest(function, f"--{name}") for name, function in given.items()})
+    user_code = UserCode(
+        given, {name: user_code_digest(function, f"--{name}") for name, function in given.items()}
+    )
     if settings.weights and not Path(settings.weights).is_file():
         raise UsageError(f"--weights: there is no file {settings.weights}")
     if settings.outputs == "multilabel" and settings.label is None:
@@ -135,10 +154,15 @@ def _timm_names(config: Values) -> list[str]:
     names, count = known.get("label_names") or known.get("labels") or [], known.get("num_classes")
     if isinstance(names, dict):  # by output, and there may be gaps
         by_number = {int(number): name for number, name in names.items()}
-        names = [by_number.get(number, f"output {number}") for number in range(count or max(by_number) + 1)]
+        names = [
+            by_number.get(number, f"output {number}")
+            for number in range(count or max(by_number) + 1)
+        ]
     if not names and count == 1000:
         imagenet = timm.data.ImageNetInfo("imagenet-1k")
-        names = [f"{imagenet.label_name_to_description(wnid)}, {wnid}" for wnid in imagenet.label_names()]
+        names = [
+            f"{imagenet.label_name_to_description(wnid)}, {wnid}" for wnid in imagenet.label_names()
+        ]
     return [str(name) for name in names]
 
 
@@ -170,8 +194,12 @@ def _geometry(processor: Values) -> Values:
 
 
 def _check_against(processor: Any, values: Values) -> None:
-    """Processors have many options. Rather than know them all, see whether ours gives the same pixels."""
-    settings = DataSettings.model_construct(**values)  # unchecked, since --size may yet replace too large a size
+    """Processors have many options.
+
+    Rather than know them all, see whether ours gives the same pixels.
+    """
+    # unchecked, since --size may yet replace too large a size.
+    settings = DataSettings.model_construct(**values)
     patches = np.random.RandomState(0).randint(256, size=(6, 8, 3), dtype=np.uint8)
     image = Image.fromarray(patches).resize((431, 300), Image.Resampling.BICUBIC)
     mean, std = (np.reshape(part, (-1, 1, 1)) for part in values["normalize"])
@@ -179,14 +207,20 @@ def _check_against(processor: Any, values: Values) -> None:
     ours = resized(image, 3, values["size"], settings, "a test image")
     if values["channel_order"] == "bgr":
         ours = ours[::-1]
-    if settings.crop_share > 1 or theirs.shape != ours.shape or np.abs(theirs - ours).mean() > MOST_LEVELS_APART:
+    if (
+        settings.crop_share > 1
+        or theirs.shape != ours.shape
+        or np.abs(theirs - ours).mean() > MOST_LEVELS_APART
+    ):
         raise ValueError(f"{type(processor).__name__} does more than resize, crop and normalise")
 
 
 def _from_transformers(folder: Path) -> Values:
     import transformers
 
-    processor = transformers.AutoImageProcessor.from_pretrained(folder, trust_remote_code=False, local_files_only=True)
+    processor = transformers.AutoImageProcessor.from_pretrained(
+        folder, trust_remote_code=False, local_files_only=True
+    )
     own = processor.to_dict()
     mean, std = (own["image_mean"], own["image_std"]) if own.get("do_normalize") else (0.0, 1.0)
     scale = round(255 * own["rescale_factor"], 6) if own.get("do_rescale") else 255
@@ -207,31 +241,42 @@ def _transformers_names(config: Values) -> list[str]:
 
 
 def with_hub_settings(settings: RunSettings, folder: Path) -> tuple[RunSettings, list[str]]:
-    """The settings, completed by the model's wherever the user gave none, and the names of its outputs."""
+    """The settings, completed by the model's wherever the user gave none, and the names of its
+    outputs.
+    """
     from cfreg.classifier.user_code import refuse_remote_code
 
     library, config = read_config(folder)
     refuse_remote_code(folder, config)
-    if config.get("problem_type") == "multi_label_classification" and settings.outputs != "multilabel":
-        raise UsageError(f"{settings.classifier} is a multi-label network; add --outputs multilabel --label NAME")
+    if (
+        config.get("problem_type") == "multi_label_classification"
+        and settings.outputs != "multilabel"
+    ):
+        raise UsageError(
+            f"{settings.classifier} is a multi-label network; add --outputs multilabel --label NAME"
+        )
     try:
         names = _timm_names(config) if library == "timm" else _transformers_names(config)
     except (ValueError, TypeError) as error:
-        raise UsageError(f"cannot read the class names of {settings.classifier}: {one_line(error)}") from None
+        raise UsageError(
+            f"cannot read the class names of {settings.classifier}: {one_line(error)}"
+        ) from None
     values: Values = {}
     try:
         values = _from_timm(config) if library == "timm" else _from_transformers(folder)
     except (OSError, ValueError, KeyError, TypeError) as error:
         if not (settings.size and settings.normalize):
             raise UsageError(
-                f"cfreg cannot follow the preprocessing of {settings.classifier} ({one_line(error)[:160]}); "
-                "give it yourself with --size and --normalize, and if need be --crop and --channel-order"
+                f"cfreg cannot follow the preprocessing of {settings.classifier} "
+                f"({one_line(error)[:160]}); give it yourself with --size and --normalize, and if "
+                "need be --crop and --channel-order"
             ) from None
     size = settings.size or values["size"]
     if not all(MIN_SIDE <= side <= MAX_SIDE for side in size):
         raise UsageError(
-            f"{settings.classifier} takes images of {size[0]}×{size[1]}, but a side must be from {MIN_SIDE} to "
-            f"{MAX_SIDE} pixels; if the network also works at another size, give that with --size"
+            f"{settings.classifier} takes images of {size[0]}×{size[1]}, but a side must be from "
+            f"{MIN_SIDE} to {MAX_SIDE} pixels; if the network also works at another size, give "
+            "that with --size"
         )
     given = {name: getattr(settings, name) for name in settings.model_fields_set}
     if given.get("crop") == "none":
@@ -239,15 +284,21 @@ def with_hub_settings(settings: RunSettings, folder: Path) -> tuple[RunSettings,
     return validate(RunSettings, values | given), names
 
 
-def with_hub_model(settings: RunSettings, user_code: UserCode) -> tuple[RunSettings, UserCode, tuple[str, ...]]:
-    """Fetch the model. Returns the completed settings, what workers build it from, and the names of its outputs."""
+def with_hub_model(
+    settings: RunSettings, user_code: UserCode
+) -> tuple[RunSettings, UserCode, tuple[str, ...]]:
+    """Fetch the model. Returns the completed settings, what workers build it from, and the names of
+    its outputs.
+    """
     name = str(settings.classifier).removeprefix(HUB_PREFIX)
     folder = model_folder(name)
     if is_local(name):
         version = digest(*map(known_file_digest, model_files(folder)))
     else:
         version = folder.name
-        settings = settings.model_copy(update={"classifier": f"{HUB_PREFIX}{name.partition('@')[0]}@{version}"})
+        settings = settings.model_copy(
+            update={"classifier": f"{HUB_PREFIX}{name.partition('@')[0]}@{version}"}
+        )
     settings, names = with_hub_settings(settings, folder)
     # Workers take the folder, so that all have one revision and none needs the network.
     given = {**user_code.given, "classifier": f"{HUB_PREFIX}{folder}"}

@@ -19,7 +19,14 @@ from cfreg.log import DATA, PLANTED, StepId
 from cfreg.plugin.settings import split_list
 from cfreg.settings import Config, RunSettings
 from cfreg.steps import actions
-from cfreg.steps.actions import Block, ClassifierFacts, DataFacts, DataView, LiveObjects, SourcesAndTarget
+from cfreg.steps.actions import (
+    Block,
+    ClassifierFacts,
+    DataFacts,
+    DataView,
+    LiveObjects,
+    SourcesAndTarget,
+)
 
 
 @dataclass(frozen=True)
@@ -39,9 +46,15 @@ class Goal:
 
 def describe_classes(data: DataSet) -> str:
     """The classes that have images, each with its output."""
-    shown = [(index, name) for index, name in enumerate(data.classes) if index not in data.without_images]
+    shown = [
+        (index, name) for index, name in enumerate(data.classes) if index not in data.without_images
+    ]
     text = listed([name if name == str(index) else f"{index}={name}" for index, name in shown])
-    return text + (f" ({len(data.without_images):,} more outputs have no images)" if data.without_images else "")
+    return text + (
+        f" ({len(data.without_images):,} more outputs have no images)"
+        if data.without_images
+        else ""
+    )
 
 
 def class_index(text: str, classes: Sequence[str], option: str) -> int:
@@ -54,7 +67,11 @@ def class_index(text: str, classes: Sequence[str], option: str) -> int:
     if len(alike) == 1:
         return alike[0]
     # Where some names are numbers, a number that is no name is more likely a slip than an index.
-    if text.isdecimal() and int(text) < len(classes) and not any(name.isdecimal() for name in classes):
+    if (
+        text.isdecimal()
+        and int(text) < len(classes)
+        and not any(name.isdecimal() for name in classes)
+    ):
         return int(text)
     raise UsageError(f"{option} {text!r} is no class of the data")
 
@@ -65,7 +82,9 @@ def _indices(names: Sequence[str], classes: Sequence[str], option: str = "--sour
     indices, rest = set(), tuple(names)
     while rest:
         length = next((n for n in range(len(rest), 1, -1) if rest[:n] in by_parts), 1)
-        indices.add(class_index(by_parts[rest[:length]] if length > 1 else rest[0], classes, option))
+        indices.add(
+            class_index(by_parts[rest[:length]] if length > 1 else rest[0], classes, option)
+        )
         rest = rest[length:]
     return sorted(indices)
 
@@ -98,9 +117,13 @@ def _kinds(settings: RunSettings, data: DataSet, sources: int) -> Sequence[str]:
     return ["binary" if len(data.classes) == 2 or sources == 1 else "multiclass"]
 
 
-def _goal(kind: str, sources: list[int], target: int, settings: RunSettings, classes: Sequence[str]) -> Goal:
+def _goal(
+    kind: str, sources: list[int], target: int, settings: RunSettings, classes: Sequence[str]
+) -> Goal:
     if kind == "binary" and settings.classifier and len(classes) > 2:
-        raise UsageError(f"your classifier tells {len(classes)} classes apart, so its task is multiclass")
+        raise UsageError(
+            f"your classifier tells {len(classes)} classes apart, so its task is multiclass"
+        )
     if kind == "binary" and len(sources) > 1:
         raise UsageError("the binary task needs one class as --source")
     keep = tuple(sorted([*sources, target]) if kind == "binary" else range(len(classes)))
@@ -129,20 +152,30 @@ def _goals(settings: RunSettings, data: DataSet) -> list[Goal]:
         # A target leaves the sources, unless the user named just this one and named it among them.
         others = [source for source in sources if source != target]
         if others and not (target in given and len(targets) == 1):
-            goal = replace(_goal(kind, others, target, settings, classes), nearest=nearest, outputs=data.outputs)
-            goals.append(replace(goal, name=f"{kind}-{target}", pool=kind) if len(targets) > 1 else goal)
+            goal = replace(
+                _goal(kind, others, target, settings, classes),
+                nearest=nearest,
+                outputs=data.outputs,
+            )
+            goals.append(
+                replace(goal, name=f"{kind}-{target}", pool=kind) if len(targets) > 1 else goal
+            )
         else:
             lacking[target] = sources
     # Only a task that the user did not ask for by name may go without a word.
     served = {goal.keep[goal.target] for goal in goals}
     for target, sources in lacking.items():
-        if not _means_all(str(settings.target), classes) and (settings.tasks or target not in served):
+        if not _means_all(str(settings.target), classes) and (
+            settings.tasks or target not in served
+        ):
             raise UsageError(
-                f"the target {classes[target]!r} is among the sources ({listed([classes[s] for s in sources])}); "
-                "change --source or --target"
+                f"the target {classes[target]!r} is among the sources "
+                f"({listed([classes[s] for s in sources])}); change --source or --target"
             )
     if settings.cues and (nearest or len(goals) > 1):
-        raise UsageError("--cues makes its tasks from one: name one --target, and its sources without nearest:K")
+        raise UsageError(
+            "--cues makes its tasks from one: name one --target, and its sources without nearest:K"
+        )
     return goals
 
 
@@ -189,8 +222,13 @@ class Trial:
         view, count = self.view, self.classifier.outputs if self.classifier else 0
         if count <= len(view.classes):
             return view
-        classes = (*view.classes, *(f"output {output}" for output in range(len(view.classes), count)))
-        return DataView(shape=view.shape, classes=classes, keep=tuple(range(count)), all_classes=classes)
+        classes = (
+            *view.classes,
+            *(f"output {output}" for output in range(len(view.classes), count)),
+        )
+        return DataView(
+            shape=view.shape, classes=classes, keep=tuple(range(count)), all_classes=classes
+        )
 
     @property
     def name(self) -> str:
@@ -231,12 +269,19 @@ class Trial:
     def blocks(self) -> list[Block]:
         """They depend on nothing but the image size, so no batch changes when a plugin is added."""
         size = max(1, min(MOST_BLOCK_ROWS, MOST_BLOCK_VALUES // math.prod(self.data.shape)))
-        return [(start, min(start + size, self.factuals)) for start in range(0, self.factuals, size)]
+        return [
+            (start, min(start + size, self.factuals)) for start in range(0, self.factuals, size)
+        ]
 
     def cost_of(self, kind: str) -> Cost:
-        """Of a step that sets the trial up. It takes as long in every repeat, and with every seed."""
+        """Of a step that sets the trial up.
+
+        It takes as long in every repeat, and with every seed.
+        """
         alike = self.data.model_dump(mode="json"), self.user_code.digests
-        return Cost(digest(kind, alike, self.recipe if kind == actions.TrainClassifier.kind else None)[:16])
+        return Cost(
+            digest(kind, alike, self.recipe if kind == actions.TrainClassifier.kind else None)[:16]
+        )
 
     def seed_for(self, *names: object) -> int:
         return derive_seed(self.seed, self.repeat, *names)
@@ -250,7 +295,9 @@ def _recipe(config: Config, user_code: UserCode, images: int) -> dict[str, Any] 
 
 
 def _with_training_images(goal: Goal, config: Config, view: DataView, data: DataFacts) -> Goal:
-    """Default sources that have none are dropped; for a class that the user named, that is an error."""
+    """Default sources that have none are dropped; for a class that the user named, that is an
+    error.
+    """
     has_images = [data.train[label] > 0 for label in goal.keep]
     named_sources = [name for name in config.run.source if name.lower() != "all"]
     if not named_sources and len(goal.sources) > 1:
@@ -263,19 +310,29 @@ def _with_training_images(goal: Goal, config: Config, view: DataView, data: Data
 
 
 def lay_out_trials(
-    config: Config, goals: Sequence[Goal], classes: Sequence[str], data: DataFacts, user_code: UserCode
+    config: Config,
+    goals: Sequence[Goal],
+    classes: Sequence[str],
+    data: DataFacts,
+    user_code: UserCode,
 ) -> list[Trial]:
     """Larger tasks come first, so that the small ones fill the gaps."""
     settings, trials = config.run, []
     for goal in sorted(goals, key=lambda goal: -len(goal.keep)):
-        if str(settings.target).lower() == "all" and goal.pool and not data.train[goal.keep[goal.target]]:
+        if (
+            str(settings.target).lower() == "all"
+            and goal.pool
+            and not data.train[goal.keep[goal.target]]
+        ):
             continue  # an output of the classifier for which the data has no images
         kept = tuple(classes[label] for label in goal.keep)
         view = DataView(shape=data.shape, classes=kept, keep=goal.keep, all_classes=tuple(classes))
         goal = _with_training_images(goal, config, view, data)
         recipe = _recipe(config, user_code, sum(data.train[label] for label in goal.keep))
         for repeat in range(settings.repeats):
-            trials.append(Trial(goal, repeat, settings.seed, view, user_code, recipe, settings.factuals))
+            trials.append(
+                Trial(goal, repeat, settings.seed, view, user_code, recipe, settings.factuals)
+            )
     return trials
 
 
@@ -283,7 +340,13 @@ def classifier_step(trial: Trial, config: Config) -> Step:
     settings, inputs = config.run, {"data": trial.classifier_data_id}
     if not settings.classifier:
         train = actions.TrainClassifier(data=trial.data, recipe=trial.recipe or {})
-        return Step(trial.classifier_id, train, inputs, trial.seed_for("classifier"), cost=trial.cost_of(train.kind))
+        return Step(
+            trial.classifier_id,
+            train,
+            inputs,
+            trial.seed_for("classifier"),
+            cost=trial.cost_of(train.kind),
+        )
     expected = trial.goal.outputs or Outputs(len(trial.view.classes))
     takes_any_accuracy = settings.min_accuracy == 0 and "normalize" in config.asked
     load = actions.LoadClassifier(
@@ -301,23 +364,32 @@ def classifier_step(trial: Trial, config: Config) -> Step:
         advise=not takes_any_accuracy,
         knows_preprocessing=is_hub_name(settings.classifier),
     )
-    # An object, or a name in an installed module, has no digest by which the cache could know it. Nor have weights
-    # that a function loads by itself, if it reads them through a compiled library.
+    # An object, or a name in an installed module, has no digest by which the cache could know it.
+    # Nor have weights that a function loads by itself, if it reads them through a compiled library.
     is_known = bool(load.code and (settings.weights or is_hub_name(settings.classifier)))
     return Step(trial.classifier_id, load, inputs, live=trial.live, fresh=not is_known)
 
 
 def sources_step(trial: Trial) -> Step:
     """The first repeat's classifier chooses `nearest:K` for all."""
-    action = actions.ChooseSources(data=trial.data, target=trial.goal.target, count=trial.goal.nearest)
+    action = actions.ChooseSources(
+        data=trial.data, target=trial.goal.target, count=trial.goal.nearest
+    )
     inputs = {"data": DATA, "classifier": replace(trial, repeat=0).classifier_id}
     return Step(StepId("sources", trial.goal.name), action, inputs, live=trial.live)
 
 
 def factuals_step(trial: Trial) -> Step:
     order = derive_seed(trial.seed, "factuals")
-    action = actions.ChooseFactuals(data=trial.data, goal=trial.aim, count=trial.factuals, order=order)
+    action = actions.ChooseFactuals(
+        data=trial.data, goal=trial.aim, count=trial.factuals, order=order
+    )
     inputs = {"data": DATA, "classifier": trial.classifier_id}
     return Step(
-        trial.factuals_id, action, inputs, trial.seed_for("rows"), live=trial.live, cost=trial.cost_of(action.kind)
+        trial.factuals_id,
+        action,
+        inputs,
+        trial.seed_for("rows"),
+        live=trial.live,
+        cost=trial.cost_of(action.kind),
     )

@@ -1,4 +1,6 @@
-"""What a step ran and read outside cfreg and the installed libraries, so that an edit to any of it is noticed."""
+"""What a step ran and read outside cfreg and the installed libraries, so that an edit to any of it
+is noticed.
+"""
 
 import os
 import re
@@ -16,7 +18,10 @@ ABSENT, INSTALLED = "absent", "installed"
 
 @cache
 def _library_folders() -> tuple[str, ...]:
-    """Besides every `site-packages`. Torch and numpy may be built from source, or installed with `pip --target`."""
+    """Besides every `site-packages`.
+
+    Torch and numpy may be built from source, or installed with `pip --target`.
+    """
     specs = filter(None, map(find_spec, ("torch", "numpy")))
     folders = [Path(spec.origin).parent.parent for spec in specs if spec.origin]
     folders += [Path(sysconfig.get_path("stdlib")), Path(__file__).parent.parent]
@@ -26,12 +31,16 @@ def _library_folders() -> tuple[str, ...]:
 @cache
 def _is_own_folder(folder: str) -> bool:
     real = os.path.realpath(folder) + os.sep
-    return not (re.search(r"[/\\](site|dist)-packages[/\\]", real) or real.startswith(_library_folders()))
+    return not (
+        re.search(r"[/\\](site|dist)-packages[/\\]", real) or real.startswith(_library_folders())
+    )
 
 
 @cache
 def is_own(path: str) -> bool:
-    """Whether an absolute path is the user's, and no part of Python, cfreg, the system or an installed library."""
+    """Whether an absolute path is the user's, and no part of Python, cfreg, the system or an
+    installed library.
+    """
     # The folder settles it for nearly all of the thousands of modules.
     return _is_own_folder(path.rpartition(os.sep)[0]) and _is_own_folder(path)
 
@@ -54,7 +63,9 @@ def state(source: str) -> str:
             return "present" if Path(source.removesuffix(EXISTS)).exists() else ABSENT
         path = Path(source)
         if path.is_dir():
-            return digest(sorted(child.name for child in path.iterdir() if child.name != "__pycache__"))
+            return digest(
+                sorted(child.name for child in path.iterdir() if child.name != "__pycache__")
+            )
         return known_file_digest(path) if path.is_file() else ABSENT
     except (OSError, ValueError):
         return ABSENT
@@ -66,11 +77,15 @@ def _asked_by(command: str) -> dict[str, str]:
 
 
 def unchanged(sources: Mapping[str, str], command: str | None = None) -> bool:
-    """Whether each source is in the state that was recorded. One `command` looks at a source once."""
+    """Whether each source is in the state that was recorded.
+
+    One `command` looks at a source once.
+    """
     states = _asked_by(command) if command else {}
     for source, recorded in sources.items():
         now = states[source] = states.get(source) or state(source)
-        is_out_of_sight = source.startswith(PACKAGE) and now == ABSENT  # the step itself puts it on the path
+        # The step itself puts it on the path.
+        is_out_of_sight = source.startswith(PACKAGE) and now == ABSENT
         if now != recorded and not is_out_of_sight:
             return False
     return True

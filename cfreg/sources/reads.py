@@ -1,6 +1,7 @@
 """The modules that a file names.
 
-Python opens a module only for the first that asks. That a second plugin needs it too shows only in that one's source.
+Python opens a module only for the first that asks. That a second plugin needs it too shows only in
+that one's source.
 """
 
 import ast
@@ -24,7 +25,8 @@ def _absolute(file: str) -> str:
 
 
 def file_of(module: object) -> str | None:
-    file = vars(module).get("__file__") if isinstance(module, ModuleType) else None  # getattr wakes a lazy module
+    # Getattr wakes a lazy module.
+    file = vars(module).get("__file__") if isinstance(module, ModuleType) else None
     return _absolute(file) if isinstance(file, str) else None
 
 
@@ -40,26 +42,40 @@ def _names(file: Path, changed_at: int) -> set[tuple[int, str]]:
             case ast.Import():
                 names |= {(0, alias.name) for alias in node.names}
             case ast.ImportFrom():
-                names |= {(node.level, f"{node.module or ''}.{alias.name}".strip(".")) for alias in node.names}
+                names |= {
+                    (node.level, f"{node.module or ''}.{alias.name}".strip("."))
+                    for alias in node.names
+                }
             case ast.Call(func=ast.Name(id="__import__"), args=[ast.Constant(value=str(name)), *_]):
                 names.add((0, name))
     return names
 
 
 def named_modules(file: str) -> set[tuple[int, str]]:
-    """The leading dots and the name of all that may be a module, imports inside functions included."""
+    """The leading dots and the name of all that may be a module, imports inside functions
+    included.
+    """
     path = Path(file)
-    return _names(path, path.stat().st_ctime_ns) if path.suffix == ".py" and path.is_file() else set()
+    return (
+        _names(path, path.stat().st_ctime_ns) if path.suffix == ".py" and path.is_file() else set()
+    )
 
 
 def module_files(name: str, folders: list[str]) -> Iterator[tuple[str, str]]:
-    """The name and file of `a`, `a.b` and so on. One that is not loaded is looked for in `folders`."""
+    """The name and file of `a`, `a.b` and so on.
+
+    One that is not loaded is looked for in `folders`.
+    """
     parts = name.split(".")
     for count, part in enumerate(parts, 1):
         prefix = ".".join(parts[:count])
         if prefix in sys.modules:
             file = file_of(sys.modules[prefix])
-            folders = list(getattr(sys.modules[prefix], "__dict__", {}).get("__path__", ())) if folders else []
+            folders = (
+                list(getattr(sys.modules[prefix], "__dict__", {}).get("__path__", ()))
+                if folders
+                else []
+            )
         elif spec := PathFinder.find_spec(part, folders):
             file, folders = spec.origin, list(spec.submodule_search_locations or ())
         else:
@@ -79,7 +95,9 @@ def files_beside(file: str, dots: int, name: str) -> Iterator[str]:
 
 
 UNKNOWN = "unknown"
-"""The state of a module that was imported while nothing watched. No entry that holds it is used again."""
+"""The state of a module that was imported while nothing watched. No entry that holds it is used
+again.
+"""
 
 
 class ReadLog:
@@ -127,7 +145,9 @@ class ReadLog:
         return followed
 
     def _sources_of(self, module: str, folders: list[str]) -> Iterator[str]:
-        yield from (file for name, file in module_files(module, folders) if self.follows(name, file))
+        yield from (
+            file for name, file in module_files(module, folders) if self.follows(name, file)
+        )
         package = module.partition(".")[0]
         if package in sys.modules and package not in sys.stdlib_module_names and package != "cfreg":
             yield PACKAGE + package
@@ -141,7 +161,9 @@ class ReadLog:
                 yield from self._sources_of(name, folders)
 
     def reached(self, roots: Iterable[str], look_ahead: bool = False) -> set[str]:
-        """The sources on which some files depend; with `look_ahead`, also through modules that are not yet loaded."""
+        """The sources on which some files depend; with `look_ahead`, also through modules that are
+        not yet loaded.
+        """
         found, waiting = set(), set(roots)
         while waiting:
             source = waiting.pop()
@@ -154,7 +176,8 @@ class ReadLog:
         started, doubtful = psutil.Process().create_time(), set()
         for name, file in self._loaded().items():
             if self.states.get(file, UNKNOWN) == UNKNOWN and is_own(file) and Path(file).is_file():
-                # A plugin's key covers all its package, and a compiled module cannot be imported twice.
+                # A plugin's key covers all its package, and a compiled module cannot be imported
+                # twice.
                 can_stay = self.is_plugin(name) or not file.endswith(".py")
                 if not can_stay or Path(file).stat().st_ctime > started:
                     doubtful.add(file)
@@ -168,7 +191,8 @@ class ReadLog:
         outdated = {
             name: file
             for name, file in loaded.items()
-            if file in sources or ((file in self.states or self.is_plugin(name)) and self.reached([file]) & sources)
+            if file in sources
+            or ((file in self.states or self.is_plugin(name)) and self.reached([file]) & sources)
         }
         compiled = {file for file in outdated.values() if not file.endswith(".py")}
         for name, file in outdated.items():
@@ -192,7 +216,11 @@ class ReadLog:
         """All that some files depend on, in the state in which this process read it."""
         reached = self.reached(roots)
         found: dict[str, str] = {}
-        unseen = {source for source in reached - self.states.keys() if Path(source).is_absolute() and is_own(source)}
+        unseen = {
+            source
+            for source in reached - self.states.keys()
+            if Path(source).is_absolute() and is_own(source)
+        }
         for file in unseen & self._unwatched() if unseen else ():
             self.states[file] = UNKNOWN
         for source in sorted(reached):
@@ -215,6 +243,7 @@ def _whence(source: str) -> dict[str, str]:
     place = state(source)
     libraries = [folder for folder in sys.path if not is_own(str(Path(folder).absolute()))]
     if place != INSTALLED and PathFinder.find_spec(source.removeprefix(PACKAGE), libraries):
-        # It hides an installed one, perhaps only once a step has changed the path, which `unchanged` cannot see.
+        # It hides an installed one, perhaps only once a step has changed the path, which
+        # `unchanged` cannot see.
         return {f"{VARIABLE}PYTHONPATH": state(f"{VARIABLE}PYTHONPATH")}
     return {source: place}

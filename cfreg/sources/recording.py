@@ -1,6 +1,7 @@
 """Watches what the user's code reads while a step runs.
 
-Python's audit events tell of each file that is opened. It counts for the user's code that asked, as the stack shows.
+Python's audit events tell of each file that is opened. It counts for the user's code that asked, as
+the stack shows.
 """
 
 import functools
@@ -100,7 +101,10 @@ class Recorder:
 
     @contextmanager
     def watching(self, command: str | None = None) -> Iterator[None]:
-        """The steps of one `command` run one version of each module. The next command gets what has been edited."""
+        """The steps of one `command` run one version of each module.
+
+        The next command gets what has been edited.
+        """
         if self._roots is not None:
             yield
             return
@@ -128,7 +132,11 @@ class Recorder:
         package = name.partition(".")[0]
         if is_plugin:
             self._reads.add_plugin(package)
-        files = {file for module, file in module_files(name, sys.path) if self._reads.follows(module, file)}
+        files = {
+            file
+            for module, file in module_files(name, sys.path)
+            if self._reads.follows(module, file)
+        }
         self._add_roots({PACKAGE + package, *files})
 
     def _add_roots(self, roots: set[str]) -> None:
@@ -171,7 +179,9 @@ class Recorder:
             elif event == "cfreg.getenv":
                 self._looked_up(arguments[0], stack)
             elif self._own_caller(stack):
-                self._opened(arguments[0] or os.curdir, stack, ending=EXISTS if event == "cfreg.stat" else "")
+                self._opened(
+                    arguments[0] or os.curdir, stack, ending=EXISTS if event == "cfreg.stat" else ""
+                )
 
     def _own_file(self, frame: FrameType) -> str | None:
         file = frame.f_globals.get("__file__")
@@ -179,31 +189,46 @@ class Recorder:
         return file if file and self._reads.follows(_module(frame), file) else None
 
     def _own_caller(self, stack: list[FrameType]) -> str | None:
-        """The user's file that asks directly. Libraries list folders and read variables for their own ends."""
+        """The user's file that asks directly.
+
+        Libraries list folders and read variables for their own ends.
+        """
         callers = [frame for frame in stack if _module(frame).partition(".")[0] not in _GO_BETWEENS]
         return self._own_file(callers[0]) if callers else None
 
     def _looked_up(self, name: str, stack: list[FrameType]) -> None:
         source, caller = f"{VARIABLE}{name}", self._own_caller(stack)
-        if not caller or source in self._written or source.endswith("_NUM_THREADS"):  # cfreg sets those
+        # cfreg sets those.
+        if not caller or source in self._written or source.endswith("_NUM_THREADS"):
             return
-        # A copy of the whole environment reads variables that the code never names, and that change with each login.
+        # A copy of the whole environment reads variables that the code never names, and that change
+        # with each login.
         with suppress(OSError):
-            if not re.search(f"['\"]{re.escape(str(name))}['\"]", Path(caller).read_text(errors="replace")):
+            if not re.search(
+                f"['\"]{re.escape(str(name))}['\"]", Path(caller).read_text(errors="replace")
+            ):
                 return
         self._reads.note(source, self._readers(stack))
 
     def _readers(self, stack: list[FrameType]) -> list[str]:
-        """The user's files on the stack. What cfreg reads for them is in the key, and a library's import is its own."""
+        """The user's files on the stack.
+
+        What cfreg reads for them is in the key, and a library's import is its own.
+        """
         readers = []
         for frame in stack:
             if file := self._own_file(frame):
                 readers.append(file)
-            elif _module(frame).partition(".")[0] in ("cfreg", "linecache") or frame.f_code.co_name == "<module>":
+            elif (
+                _module(frame).partition(".")[0] in ("cfreg", "linecache")
+                or frame.f_code.co_name == "<module>"
+            ):
                 break
         return readers
 
-    def _opened(self, given: object, stack: list[FrameType], is_written: bool = False, ending: str = "") -> None:
+    def _opened(
+        self, given: object, stack: list[FrameType], is_written: bool = False, ending: str = ""
+    ) -> None:
         if not isinstance(given, str | bytes | os.PathLike):  # it is open already
             return
         path = Path(os.fsdecode(given))
@@ -224,7 +249,8 @@ class Recorder:
             source = source_from_cache(file)
         self._reads.note(source, self._readers(stack))
         if source != file and Path(source).stat().st_ctime_ns >= Path(file).stat().st_mtime_ns:
-            # Python trusts bytecode after an edit that kept the size and the second. On this error it reads the source.
+            # Python trusts bytecode after an edit that kept the size and the second. On this error
+            # it reads the source.
             raise FileNotFoundError(file)
 
 

@@ -1,1 +1,4 @@
-"""What workers compute. `actions`, `facts` and `ids` describe steps, and import no torch; the rest runs them."""
+"""What workers compute.
+
+`actions`, `facts` and `ids` describe steps, and import no torch; the rest runs them.
+"""

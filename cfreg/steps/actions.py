@@ -70,7 +70,9 @@ class ClassifierFacts(BaseModel):
     identity: str
     """A digest of its weights and its normalisation."""
     behaviour: str
-    """A digest of some outputs: the same weights can compute something else once the network's code is edited."""
+    """A digest of some outputs: the same weights can compute something else once the network's code
+    is edited.
+    """
     outputs: int = 0
     """How many classes it tells apart, which may be more than the data has. 0 in older runs."""
     advice: str = ""
@@ -84,7 +86,9 @@ class ChangeFacts(BaseModel):
     accuracy: float | None = None
     """On the images on which the classifier was tested. Format 1 did not measure it."""
     behaviour: str = ""
-    """A digest of some scores, which no other model of the perturbation may share. Empty if one may."""
+    """A digest of some scores, which no other model of the perturbation may share. Empty if one
+    may.
+    """
 
 
 class SourceFacts(BaseModel):
@@ -118,7 +122,10 @@ class PortableFacts(BaseModel):
 
 
 def admit(images: NDArray[np.float32], clip: bool, eight_bit: bool = False) -> PixelFacts:
-    """In place, blank every image that is not finite and clip and round the others. Returns the counts to report."""
+    """In place, blank every image that is not finite and clip and round the others.
+
+    Returns the counts to report.
+    """
     finite = np.isfinite(images).all(axis=(-3, -2, -1))
     images[~finite] = np.nan
     outside = int(((images < 0) | (images > 1)).sum())
@@ -126,7 +133,11 @@ def admit(images: NDArray[np.float32], clip: bool, eight_bit: bool = False) -> P
         np.clip(images, 0, 1, out=images)
     if eight_bit:
         images[:] = (images * 255).round() / 255
-    return PixelFacts(rows=finite.size, values=int(finite.sum()) * int(np.prod(images.shape[-3:])), outside=outside)
+    return PixelFacts(
+        rows=finite.size,
+        values=int(finite.sum()) * int(np.prod(images.shape[-3:])),
+        outside=outside,
+    )
 
 
 Block = tuple[int, int]
@@ -160,7 +171,9 @@ class DataView(BaseModel, frozen=True):
 
     def whole(self) -> "DataView":
         names = self.all_classes
-        return DataView(shape=self.shape, classes=names, keep=tuple(range(len(names))), all_classes=names)
+        return DataView(
+            shape=self.shape, classes=names, keep=tuple(range(len(names))), all_classes=names
+        )
 
 
 class SourcesAndTarget(BaseModel, frozen=True):
@@ -259,7 +272,10 @@ class MakePortable(OnData):
 
 
 class OnCues(OnTask, Configured):
-    """An action that plants the cues in `uses`. Its data and goal are those of the data set as it was read."""
+    """An action that plants the cues in `uses`.
+
+    Its data and goal are those of the data set as it was read.
+    """
 
     seed: int
     """Decides where and how each image has its cues."""
@@ -316,7 +332,9 @@ class Explain(OnBlock, ByPlugin):
 
     clip: bool
     eight_bit: bool = False
-    """On a suite every answer is rounded, so that a plugin and a folder of PNG files are judged alike."""
+    """On a suite every answer is rounded, so that a plugin and a folder of PNG files are judged
+    alike.
+    """
 
 
 class LeaveUnanswered(OnBlock):
@@ -354,7 +372,9 @@ class Score(OnEvidence, ByPlugin):
 
     counts: Counts
     stream: str = ""
-    """Sets the metric's seeds apart from the explainer's, which could else learn the noise that scores it."""
+    """Sets the metric's seeds apart from the explainer's, which could else learn the noise that
+    scores it.
+    """
     suspect: int | None = None
     """In a run with cues, the one cue whose false alarm is wanted."""
 
@@ -363,4 +383,8 @@ class ScoreRealTargets(OnTask, ByPlugin):
     kind = "score-real"
 
 
-ACTION_KINDS = {value.kind for value in list(globals().values()) if isinstance(value, type) and hasattr(value, "kind")}
+ACTION_KINDS = {
+    value.kind
+    for value in list(globals().values())
+    if isinstance(value, type) and hasattr(value, "kind")
+}

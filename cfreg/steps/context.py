@@ -68,7 +68,10 @@ class Context:
 
     def load(self, role: str) -> dict[str, Tensor]:
         # Cloned, because safetensors maps the file and a plugin may write to a tensor.
-        return {name: t.to(self.device, copy=True) for name, t in load_file(self.job.inputs[role].path).items()}
+        return {
+            name: t.to(self.device, copy=True)
+            for name, t in load_file(self.job.inputs[role].path).items()
+        }
 
     def read(self, role: str, name: str, index: Any = slice(None)) -> Tensor:
         """A part of one tensor, on the CPU, without loading the rest."""
@@ -82,14 +85,18 @@ class Context:
         return self.job.step.action.data
 
     def split(self, name: str) -> Images:
-        """The `train` or `test` images of the task's classes, labelled as the classifier numbers them."""
+        """The `train` or `test` images of the task's classes, labelled as the classifier numbers
+        them.
+        """
         kept, arrays = torch.tensor(self.data.keep), load_file(self.job.inputs["data"].path)
         labels = arrays[f"{name}_labels"]
         rows = torch.isin(labels, kept).nonzero()[:, 0]
         return Images(arrays[f"{name}_images"], torch.searchsorted(kept, labels), self.device, rows)
 
     def factuals(self, start: int, stop: int) -> Factuals:
-        images, labels, ids = (self.read("factuals", name, slice(start, stop)) for name in ("images", "labels", "ids"))
+        images, labels, ids = (
+            self.read("factuals", name, slice(start, stop)) for name in ("images", "labels", "ids")
+        )
         seed = self.job.inputs["factuals"].facts(FactualFacts).seed
         seeds = [derive_seed(seed, number) for number in ids.tolist()]
         return Factuals(from_bytes(images, self.device), labels.to(self.device), seeds)
@@ -112,30 +119,40 @@ class Context:
         return private_copy(_last_built[key])
 
     def _require_as_tested(self, network: nn.Module) -> None:
-        """Each process builds the user's network anew, and only its `state_dict` comes from the one that was tested."""
+        """Each process builds the user's network anew, and only its `state_dict` comes from the one
+        that was tested.
+        """
         if not self.classifier_facts.fingerprint:
             return
-        rebuilt = self.wrap(with_weights(private_copy(network), load_file(self.job.inputs["classifier"].path)))
+        rebuilt = self.wrap(
+            with_weights(private_copy(network), load_file(self.job.inputs["classifier"].path))
+        )
         found = fingerprint(rebuilt, self.data.shape, self.device)
         if not agree(torch.tensor(self.classifier_facts.fingerprint), torch.tensor(found), 1e-3):
             raise RunError(
-                "the classifier, built again, does not give the scores that it gave when it was tested; its code or "
-                "a file that it reads has changed, or it is not built alike in every process"
+                "the classifier, built again, does not give the scores that it gave when it was "
+                "tested; its code or a file that it reads has changed, or it is not built alike "
+                "in every process"
             )
 
     def wrap(self, network: nn.Module) -> Classifier:
-        return Classifier(network, self.data.shape, **self.classifier_facts.wrapping).to(self.device)
+        return Classifier(network, self.data.shape, **self.classifier_facts.wrapping).to(
+            self.device
+        )
 
     def classifier(self, role: str = "classifier") -> Classifier:
         """A new copy each time, so that nothing a plugin does to its own reaches the judge's."""
-        # Building draws initial weights. When a plugin first asks must not shift its random numbers.
+        # Building draws initial weights. When a plugin first asks must not shift its random
+        # numbers.
         with torch.random.fork_rng(devices=[]):
             network = self.new_network()
         return self.wrap(with_weights(network, load_file(self.job.inputs[role].path)))
 
     def cue_classifier(self, role: str) -> Classifier:
         """For a step that reads the classifiers of several cues."""
-        network = with_weights(CueNetwork(self.data.shape[0]), load_file(self.job.inputs[role].path))
+        network = with_weights(
+            CueNetwork(self.data.shape[0]), load_file(self.job.inputs[role].path)
+        )
         return Classifier(network, self.data.shape).to(self.device)
 
 
@@ -143,7 +160,9 @@ def checked_images(output: object, like: Tensor, method: str) -> Tensor:
     if not isinstance(output, Tensor):
         raise TypeError(f"{method}() returned a {type(output).__name__}, not a torch.Tensor")
     if output.shape != like.shape:
-        raise ValueError(f"{method}() returned shape {list(output.shape)} for images of shape {list(like.shape)}")
+        raise ValueError(
+            f"{method}() returned shape {list(output.shape)} for images of shape {list(like.shape)}"
+        )
     if not output.is_floating_point():
         raise TypeError(f"{method}() returned {output.dtype}; images are float32 in [0, 1]")
     return output.detach().float().cpu()
@@ -154,12 +173,21 @@ def _stored(context: Context, name: str, rows: slice) -> Tensor:
 
 
 def cue_fields_of_record(context: Context, rows: slice, suspect: int | None) -> dict[str, Tensor]:
-    """With a `suspect`, all other cues pass for used, so that a false alarm is the weight of that one."""
+    """With a `suspect`, all other cues pass for used, so that a false alarm is the weight of that
+    one.
+    """
     if not context.has("truths"):
         return {}
-    changes = _stored(context, "without_each", rows) - context.factuals(rows.start, rows.stop).images[:, None]
+    changes = (
+        _stored(context, "without_each", rows)
+        - context.factuals(rows.start, rows.stop).images[:, None]
+    )
     cues = torch.arange(changes.shape[1], device=context.device)
-    used = cues == context.job.inputs["truths"].facts(TruthFacts).cue if suspect is None else cues != suspect
+    used = (
+        cues == context.job.inputs["truths"].facts(TruthFacts).cue
+        if suspect is None
+        else cues != suspect
+    )
     return {"cue_changes": changes, "cue_used": used.expand(len(changes), -1)}
 
 
@@ -169,46 +197,74 @@ def true_changes(context: Context, seeds: Sequence[int]) -> tuple[Tensor, Tensor
     factuals = context.factuals(0, count)
     rows = [factuals.seeds.index(seed) for seed in seeds]
     of_used_cue, of_all_cues = (
-        (_stored(context, name, slice(count)) - factuals.images)[rows] for name in ("images", "without_any")
+        (_stored(context, name, slice(count)) - factuals.images)[rows]
+        for name in ("images", "without_any")
     )
     return of_used_cue, of_all_cues
 
 
 def plugin_of(context: Context, **more_parts: Callable[..., Any]) -> Any:
-    """The step's plugin, given just those settings, states and parts of the task that are in the key."""
+    """The step's plugin, given just those settings, states and parts of the task that are in the
+    key.
+    """
     action, parts = context.job.step.action, dict(more_parts)
     assert isinstance(action, ByPlugin)
     if context.has("data"):
         parts["train"] = lambda: context.split("train")
     if isinstance(action, OnTask):
         goal = action.goal
-        parts |= {"classifier": context.classifier, "sources": lambda: goal.sources, "target": lambda: goal.target}
+        parts |= {
+            "classifier": context.classifier,
+            "sources": lambda: goal.sources,
+            "target": lambda: goal.target,
+        }
     if context.has("truths"):
         parts["true_changes"] = partial(true_changes, context)
-    task = Task(context.data.shape, context.data.classes, context.device, parts, context.data.all_classes)
-    states = {role: context.load(role) for role in context.job.inputs if role in STATES or role.startswith("used/")}
+    task = Task(
+        context.data.shape, context.data.classes, context.device, parts, context.data.all_classes
+    )
+    states = {
+        role: context.load(role)
+        for role in context.job.inputs
+        if role in STATES or role.startswith("used/")
+    }
     return build(parts_of(context.live, action, states), task)
 
 
-def parts_of(live: LiveObjects, configured: Configured, states: Mapping[str, Mapping[str, Tensor]]) -> PluginParts:
-    """`states` has the roles that `Plan.trained` gives, such as `state` and `used/vae/pretrained`."""
+def parts_of(
+    live: LiveObjects, configured: Configured, states: Mapping[str, Mapping[str, Tensor]]
+) -> PluginParts:
+    """`states` has the roles that `Plan.trained` gives, such as `state` and
+    `used/vae/pretrained`.
+    """
     assert live.plugin is not None
     used = {}
     for role, one in configured.uses.items():
         prefix = f"used/{role}/"
-        its_states = {name.removeprefix(prefix): state for name, state in states.items() if name.startswith(prefix)}
+        its_states = {
+            name.removeprefix(prefix): state
+            for name, state in states.items()
+            if name.startswith(prefix)
+        }
         used[role] = parts_of(live.uses[role], one, its_states)
     own_states = {name: states[name] for name in STATES if name in states}
-    settings = {stage: _settings(live, stage, values) for stage, values in configured.settings.items()}
+    settings = {
+        stage: _settings(live, stage, values) for stage, values in configured.settings.items()
+    }
     return PluginParts(live.plugin.spec, settings, own_states, used)
 
 
 def _settings(live: LiveObjects, stage: str, values: Mapping[str, Any]) -> Settings:
-    """An action holds a mask for each secret. A step from a run folder has no more than that, so it gets defaults."""
+    """An action holds a mask for each secret.
+
+    A step from a run folder has no more than that, so it gets defaults.
+    """
     assert live.plugin is not None
     if live.given and masked_names(values):
         return resolve_settings(live.given)[stage]
-    return settings_models(plugin_class(live.plugin.spec))[stage].model_validate(without_masks(values))
+    return settings_models(plugin_class(live.plugin.spec))[stage].model_validate(
+        without_masks(values)
+    )
 
 
 def _secrets(live: LiveObjects) -> Iterator[str]:
@@ -227,6 +283,11 @@ def without_secrets(outcome: Outcome, live: LiveObjects | None) -> Outcome:
         return outcome
     secrets = set(_secrets(live))
     # A long reason is cut short, perhaps within a secret.
-    cut = {secret[:end] for secret in secrets for end in range(len(secret)) if outcome.reason.endswith(secret[:end])}
+    cut = {
+        secret[:end]
+        for secret in secrets
+        for end in range(len(secret))
+        if outcome.reason.endswith(secret[:end])
+    }
     reason = scrubbed(outcome.reason, secrets | cut)
     return replace(outcome, reason=reason, traceback=scrubbed(outcome.traceback, secrets))

@@ -26,20 +26,26 @@ from cfreg.steps.context import Context, Result, checked_images, parts_of
 
 SHARE_IN_SOURCE, SHARE_IN_TARGET, SHARE_ELSEWHERE = 0.95, 0.05, 0.5
 TRAINING_IMAGES, TEST_IMAGES, MOST_VALUES = 8000, 1000, 2**28
-"""Images on which a cue's classifier is trained and tested, and the pixel values that all those may have."""
+"""Images on which a cue's classifier is trained and tested, and the pixel values that all those may
+have.
+"""
 MOST_NOISE = 0.12
 """A little more than the strongest that perturbs an input by default."""
 CHUNK = 128
 
 
 class _Planter:
-    """Renders images of the original data. An image's cues depend only on its split and its number there."""
+    """Renders images of the original data.
+
+    An image's cues depend only on its split and its number there.
+    """
 
     def __init__(self, action: OnCues, context: Context) -> None:
         self._action, self._arrays = action, load_file(context.job.inputs["data"].path)
         task = Task(action.data.shape, action.data.classes, torch.device("cpu"), {})
         self._cues = {
-            name: build(parts_of(context.live.uses[name], used, {}), task) for name, used in action.uses.items()
+            name: build(parts_of(context.live.uses[name], used, {}), task)
+            for name, used in action.uses.items()
         }
         self.count = len(self._cues)
 
@@ -63,7 +69,10 @@ class _Planter:
         return planted.clamp(0, 1)
 
     def render(self, split: str, rows: Tensor, present: Tensor, varied: bool = False) -> Tensor:
-        """Bytes, with the `[N, K]` cues that are present. `varied` images are mirrored at random, and new each time."""
+        """Bytes, with the `[N, K]` cues that are present.
+
+        `varied` images are mirrored at random, and new each time.
+        """
         rendered = []
         for numbers, has_cue in zip(rows.split(CHUNK), present.split(CHUNK), strict=True):
             images = self._arrays[f"{split}_images"][numbers] / 255
@@ -71,7 +80,10 @@ class _Planter:
                 images = torch.where(torch.rand(len(images), 1, 1, 1) < 0.5, images.flip(3), images)
                 numbers = torch.randint(2**31, numbers.shape)
             for name, chosen in zip(self._cues, has_cue.T, strict=True):
-                seeds = [derive_seed(self._action.seed, name, split, row) for row in numbers[chosen].tolist()]
+                seeds = [
+                    derive_seed(self._action.seed, name, split, row)
+                    for row in numbers[chosen].tolist()
+                ]
                 if seeds:
                     images[chosen] = self._with_cue(name, images[chosen], seeds)
             rendered.append((images * 255).round().byte())
@@ -82,10 +94,14 @@ class _Planter:
         return (self.labels("test") <= CUE_TARGET).nonzero()[:, 0][list(ids)]
 
     def versions(self, rows: Tensor) -> Tensor:
-        """`[N, K + 2, C, H, W]`: test images without each cue in turn, with all cues, and with none."""
+        """`[N, K + 2, C, H, W]`: test images without each cue in turn, with all cues, and with
+        none.
+        """
         everything = torch.ones(1, self.count, dtype=torch.bool)
         choices = torch.cat([~torch.eye(self.count, dtype=torch.bool), everything, ~everything])
-        return torch.stack([self.render("test", rows, choice.expand(len(rows), -1)) for choice in choices], 1)
+        return torch.stack(
+            [self.render("test", rows, choice.expand(len(rows), -1)) for choice in choices], 1
+        )
 
 
 def plant(action: Plant, context: Context) -> Result:
@@ -108,11 +124,16 @@ def _add_noise(images: Tensor) -> None:
 
 
 def make_classifier_data(action: MakeClassifierData, context: Context) -> Result:
-    """The data of one cue's classifier: all cues fall at random, and the label says whether that one is there."""
+    """The data of one cue's classifier: all cues fall at random, and the label says whether that
+    one is there.
+    """
     planter, tensors = _Planter(action, context), {}
     room = min(1, MOST_VALUES / (TRAINING_IMAGES * math.prod(action.data.shape)))
     for split, count in (("train", int(room * TRAINING_IMAGES)), ("test", TEST_IMAGES)):
-        rows, present = torch.randint(len(planter.labels(split)), (count,)), torch.rand(count, planter.count) < 0.5
+        rows, present = (
+            torch.randint(len(planter.labels(split)), (count,)),
+            torch.rand(count, planter.count) < 0.5,
+        )
         tensors[f"{split}_images"] = planter.render(split, rows, present, varied=True)
         tensors[f"{split}_labels"] = torch.where(present[:, action.cue], CUE_SOURCE, CUE_TARGET)
     _add_noise(tensors["train_images"])
@@ -120,7 +141,9 @@ def make_classifier_data(action: MakeClassifierData, context: Context) -> Result
 
 
 def choose_cued_factuals(action: ChooseCuedFactuals, context: Context) -> Result:
-    """The same for every cue: images that each classifier takes for the source, and without its cue for the target."""
+    """The same for every cue: images that each classifier takes for the source, and without its cue
+    for the target.
+    """
     planter = _Planter(action, context)
     classifiers = [context.cue_classifier(f"classifier/{cue}") for cue in range(planter.count)]
     labels = planter.labels("test")
@@ -134,7 +157,10 @@ def choose_cued_factuals(action: ChooseCuedFactuals, context: Context) -> Result
         factuals, sound = versions[:, planter.count], torch.ones(len(batch), dtype=torch.bool)
         for cue, classifier in enumerate(classifiers):
             for shown, wanted in ((factuals, CUE_SOURCE), (versions[:, cue], CUE_TARGET)):
-                sound &= classifier.probabilities((shown / 255).to(context.device)).argmax(1).cpu() == wanted
+                sound &= (
+                    classifier.probabilities((shown / 255).to(context.device)).argmax(1).cpu()
+                    == wanted
+                )
         ids += torch.tensor(batch)[sound].tolist()
         images += factuals[sound]
         if len(ids) >= action.count:
@@ -142,13 +168,24 @@ def choose_cued_factuals(action: ChooseCuedFactuals, context: Context) -> Result
     if not ids:
         raise UsageError("for no test image of the source does every classifier follow its cue")
     chosen = torch.tensor(ids[: action.count])
-    tensors = {"images": torch.stack(images[: action.count]), "labels": torch.full_like(chosen, CUE_SOURCE)}
-    return Result(tensors | {"ids": chosen}, FactualFacts(ids=chosen.tolist(), seed=context.job.step.seed))
+    tensors = {
+        "images": torch.stack(images[: action.count]),
+        "labels": torch.full_like(chosen, CUE_SOURCE),
+    }
+    return Result(
+        tensors | {"ids": chosen}, FactualFacts(ids=chosen.tolist(), seed=context.job.step.seed)
+    )
 
 
 def render_truths(action: RenderTruths, context: Context) -> Result:
     """Each factual without each cue, and without any. `images` are the true counterfactuals."""
     planter = _Planter(action, context)
-    versions = planter.versions(planter.test_rows(context.job.inputs["factuals"].facts(FactualFacts).ids))
-    tensors = {"images": versions[:, action.cue], "without_each": versions[:, :-2], "without_any": versions[:, -1]}
+    versions = planter.versions(
+        planter.test_rows(context.job.inputs["factuals"].facts(FactualFacts).ids)
+    )
+    tensors = {
+        "images": versions[:, action.cue],
+        "without_each": versions[:, :-2],
+        "without_any": versions[:, -1],
+    }
     return Result(tensors, TruthFacts(cue=action.cue))

@@ -39,7 +39,11 @@ def find_devices(action: FindDevices, context: Context) -> Result:
     present, mps = torch.cuda.device_count(), torch.backends.mps.is_available()
     if not torch.cuda.is_available():  # with too old a driver, torch counts GPUs that it cannot use
         return Result(facts=DeviceFacts(cuda=[], mps=mps, unusable=present))
-    return Result(facts=DeviceFacts(cuda=[torch.cuda.get_device_name(index) for index in range(present)], mps=mps))
+    return Result(
+        facts=DeviceFacts(
+            cuda=[torch.cuda.get_device_name(index) for index in range(present)], mps=mps
+        )
+    )
 
 
 FUNCTIONS: dict[type[Action], Callable[[Any, Context], Result]] = {
@@ -70,7 +74,9 @@ _imported_code: dict[str, str] = {}
 
 
 def _check_code(live: LiveObjects) -> None:
-    """The key holds a digest of the plugin's files, so the code that runs must be that of those files."""
+    """The key holds a digest of the plugin's files, so the code that runs must be that of those
+    files.
+    """
     for used in live.uses.values():
         _check_code(used)
     offer = live.plugin
@@ -80,7 +86,9 @@ def _check_code(live: LiveObjects) -> None:
     if name not in _imported_code or offer.module not in sys.modules:
         _imported_code[name] = offer.code_digest()
     if _imported_code[name] != live.code:
-        raise RuntimeError(f"this process has another version of {offer.distribution}'s code; start it again")
+        raise RuntimeError(
+            f"this process has another version of {offer.distribution}'s code; start it again"
+        )
 
 
 def _depend_on_plugins(live: LiveObjects) -> None:
@@ -96,10 +104,12 @@ def _compute(job: Job, context: Context) -> tuple[Result, dict[str, str]]:
     _check_code(context.live)
     with recorder.watching(command=job.store.scratch.name):
         _depend_on_plugins(context.live)
-        depend_on(context.live.user_code.get("classifier"))  # an earlier step may have built the network
+        # An earlier step may have built the network.
+        depend_on(context.live.user_code.get("classifier"))
         with known_state(step.seed, job.threads), redirect_stdout(sys.stderr):
             result = FUNCTIONS[type(step.action)](step.action, context)
-        _depend_on_plugins(context.live)  # an editable one's files may be known only once it is imported
+        # An editable one's files may be known only once it is imported.
+        _depend_on_plugins(context.live)
         return result, recorder.sources()
 
 

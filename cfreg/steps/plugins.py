@@ -1,6 +1,7 @@
 """What the planner must know and only a plugin's own code can tell.
 
-It is a step so that its answer is cached, and so that an import which crashes takes down only a worker.
+It is a step so that its answer is cached, and so that an import which crashes takes down only a
+worker.
 """
 
 import time
@@ -58,10 +59,13 @@ def describe(action: Describe, context: Context) -> Result:
     found, settings, secrets = plugin_class(given.spec), resolve_settings(given), secrets_of(given)
     plugin = instantiate(found, **settings)
     values = [value for model in settings.values() for _, value in model]
-    flat = [item for value in values for item in (value if isinstance(value, tuple | list) else [value])]
+    flat = [
+        item for value in values for item in (value if isinstance(value, tuple | list) else [value])
+    ]
     facts = PluginFacts(
         settings={
-            stage: model.model_dump(mode="json") | masks(dict(model), secrets) for stage, model in settings.items()
+            stage: model.model_dump(mode="json") | masks(dict(model), secrets)
+            for stage, model in settings.items()
         },
         files=[str(item) for item in flat if isinstance(item, Path)],
         pretrains=found.pretrain is not Plugin.pretrain,
@@ -70,7 +74,8 @@ def describe(action: Describe, context: Context) -> Result:
         needs_all_classes=plugin.needs_all_classes,
         explains_with_data=isinstance(plugin, FunctionExplainer),
         uses={
-            role: Use(name=name, settings=its | masks(its, secrets)) for role, (name, its) in uses_of(plugin).items()
+            role: Use(name=name, settings=its | masks(its, secrets))
+            for role, (name, its) in uses_of(plugin).items()
         },
     )
     if isinstance(plugin, Perturbation):
@@ -99,19 +104,28 @@ def fit(action: Fit, context: Context) -> Result:
 def _given(action: OnBlock, context: Context) -> tuple[Tensor, list[int]]:
     """The images to work on, and each factual's seed."""
     factuals = context.factuals(*action.block)
-    images = context.load("images")["images"] if context.has("images") else factuals.images[:, None, None]
+    images = (
+        context.load("images")["images"]
+        if context.has("images")
+        else factuals.images[:, None, None]
+    )
     return images, factuals.seeds
 
 
 class _UnderTest:
-    """What an adaptive perturbation queries. It answers a draw's seed as the explainer will answer its factual's."""
+    """What an adaptive perturbation queries.
+
+    It answers a draw's seed as the explainer will answer its factual's.
+    """
 
     def __init__(self, explainer: Explainer, clip: bool) -> None:
         self._explainer, self._clip = explainer, clip
         self.factual_seeds: dict[int, int] = {}
 
     def explain(self, images: Tensor, seeds: Sequence[int]) -> Tensor:
-        answers = self._explainer.explain(images.detach().clone(), [self.factual_seeds.get(s, s) for s in seeds])
+        answers = self._explainer.explain(
+            images.detach().clone(), [self.factual_seeds.get(s, s) for s in seeds]
+        )
         answers = checked_images(answers, images, "explain").to(images.device)
         return answers.clamp(0, 1) if self._clip else answers
 
@@ -146,7 +160,9 @@ def explain(action: Explain, context: Context) -> Result:
     for start in range(0, len(images), size):
         report_progress(start / len(images))
         rows, began = slice(start, start + size), time.perf_counter()
-        results[rows] = checked_images(plugin.explain(images[rows].clone(), seeds[rows]), images[rows], "explain")
+        results[rows] = checked_images(
+            plugin.explain(images[rows].clone(), seeds[rows]), images[rows], "explain"
+        )
         seconds += time.perf_counter() - began
     counts = admit(results.numpy(), action.clip, action.eight_bit)
     return Result({"images": results.view(given.shape)}, counts, seconds)
@@ -158,7 +174,9 @@ def leave_unanswered(action: LeaveUnanswered, context: Context) -> Result:
     return Result({"images": results}, admit(results.numpy(), clip=False))
 
 
-_REGISTER = "weights in a plain list or attribute are not reached, so use nn.ModuleList and nn.Parameter"
+_REGISTER = (
+    "weights in a plain list or attribute are not reached, so use nn.ModuleList and nn.Parameter"
+)
 
 
 class _AsTheNetworkSeesThem(Dataset[tuple[Tensor, int]]):
@@ -167,14 +185,18 @@ class _AsTheNetworkSeesThem(Dataset[tuple[Tensor, int]]):
     def __init__(self, data: Images, wrapping: dict[str, Any]) -> None:
         self._data, self._labels = on_cpu(data), data.labels.tolist()
         self._bgr, normalize = wrapping.get("bgr"), wrapping["normalize"]
-        self._mean, self._std = (torch.tensor(values).view(-1, 1, 1) for values in normalize or ([0.0], [1.0]))
+        self._mean, self._std = (
+            torch.tensor(values).view(-1, 1, 1) for values in normalize or ([0.0], [1.0])
+        )
 
     def __len__(self) -> int:
         return len(self._data)
 
     def __getitem__(self, index: int) -> tuple[Tensor, int]:
         image = self._data[index]
-        return ((image.flip(0) if self._bgr else image) - self._mean) / self._std, self._labels[index]
+        return ((image.flip(0) if self._bgr else image) - self._mean) / self._std, self._labels[
+            index
+        ]
 
 
 def _load(action: Change, context: Context, path: Path) -> Classifier:
@@ -202,13 +224,17 @@ def _checked_behaviour(
     """`rebuilt` is what later steps will make of the weights of `changed`."""
     scores = rebuilt(images)
     if not agree(changed(images), scores):
-        raise Skip(f"a changed model gives other scores once it is rebuilt from its state_dict; {_REGISTER}")
+        raise Skip(
+            "a changed model gives other scores once it is rebuilt from its state_dict; "
+            f"{_REGISTER}"
+        )
     if action.level == 0 and not action.recipe:  # no change was asked for
         return ""
     if torch.equal(scores, context.classifier()(images)):
         raise Skip(
-            f"its model {action.draw + 1} answers exactly as the original, so it would test nothing. "
-            f"Either it has the original's weights, or the network hides some: {_REGISTER}"
+            f"its model {action.draw + 1} answers exactly as the original, so it would test "
+            "nothing. Either it has the original's weights, or the network hides some: "
+            f"{_REGISTER}"
         )
     return digest(scores.tolist())
 
@@ -220,7 +246,9 @@ def change(action: Change, context: Context) -> Result:
     if context.has(SHIPPED):
         changed = context.classifier(SHIPPED)
     else:
-        changed = plugin_of(context, **parts).change(action.level, action.draw, context.job.step.seed)
+        changed = plugin_of(context, **parts).change(
+            action.level, action.draw, context.job.step.seed
+        )
     if not isinstance(changed, Classifier):
         raise TypeError(f"change() returned a {type(changed).__name__}, not a cfreg.Classifier")
     weights = checked_state(changed.network.state_dict(), "change")

@@ -20,16 +20,24 @@ from cfreg.steps.context import Context, Result, cue_fields_of_record, plugin_of
 
 
 def _predictions(classifier: Classifier, images: Tensor, target: int) -> Tensor:
-    """For `[..., C, H, W]`: `[..., 3]`, the class, its probability and the target's. NaN for a missing image."""
+    """For `[..., C, H, W]`: `[..., 3]`, the class, its probability and the target's.
+
+    NaN for a missing image.
+    """
     flat = images.flatten(0, -4)
     probabilities = classifier.probabilities(flat.nan_to_num())
-    found = torch.stack([probabilities.argmax(1), probabilities.amax(1), probabilities[:, target]], 1).float()
+    found = torch.stack(
+        [probabilities.argmax(1), probabilities.amax(1), probabilities[:, target]], 1
+    ).float()
     finite = flat.isfinite().flatten(1).all(1) & probabilities.isfinite().all(1)
     return torch.where(finite[:, None], found, torch.nan).view(*images.shape[:-3], 3).cpu()
 
 
 def _working_models(context: Context, roles: Iterable[str]) -> set[str]:
-    """Those that kept enough accuracy to count. No two of them may be one model, which would count twice."""
+    """Those that kept enough accuracy to count.
+
+    No two of them may be one model, which would count twice.
+    """
     working, behaviours = set(), []
     for role in roles:
         facts = context.job.inputs[role].facts(ChangeFacts)
@@ -39,8 +47,9 @@ def _working_models(context: Context, roles: Iterable[str]) -> set[str]:
                 behaviours.append(facts.behaviour)
     if len(set(behaviours)) < len(behaviours):
         raise Skip(
-            "two of the changed models answer exactly alike, so they are no separate draws. "
-            "Is a weights file given twice, or does --train set a seed of its own in place of the one it is given?"
+            "two of the changed models answer exactly alike, so they are no separate draws. Is a "
+            "weights file given twice, or does --train set a seed of its own in place of the one "
+            "it is given?"
         )
     return working
 
@@ -49,7 +58,8 @@ def validate(action: Validate, context: Context) -> Result:
     """`valid` is `[N]`; `valid_after` and `kept` are `[N, levels, draws]`.
 
     A draw is kept unless its input left its class, or its changed model no longer works.
-    `predictions` is `[N, levels, 2, 3]`, of the first draw's input and counterfactual. Only the page shows it.
+    `predictions` is `[N, levels, 2, 3]`, of the first draw's input and counterfactual. Only the
+    page shows it.
     """
     classifier, target, site = context.classifier(), action.goal.target, action.site
     shape = (action.blocks[-1][1], len(action.levels), action.draws)
@@ -77,14 +87,21 @@ def validate(action: Validate, context: Context) -> Result:
             inputs = _predictions(classifier, factuals.images[:, None, None], target)
         predictions[rows, :, 0], predictions[rows, :, 1] = inputs[:, :, 0], after[:, :, 0]
     if site == "model":
-        models = {(place, draw): f"model/{place}/{draw}" for place, draw in product(*map(range, shape[1:]))}
+        models = {
+            (place, draw): f"model/{place}/{draw}"
+            for place, draw in product(*map(range, shape[1:]))
+        }
         working = _working_models(context, models.values())
         for (place, draw), role in models.items():
             changed = context.classifier(role)
             kept[:, place, draw] = role in working
             for number, rows in blocks:
-                valid_after[rows, place, draw] = predicted(f"before/{number}", changed)[:, 0, 0, 0] == target
-    return Result({"valid": valid, "valid_after": valid_after, "kept": kept, "predictions": predictions})
+                valid_after[rows, place, draw] = (
+                    predicted(f"before/{number}", changed)[:, 0, 0, 0] == target
+                )
+    return Result(
+        {"valid": valid, "valid_after": valid_after, "kept": kept, "predictions": predictions}
+    )
 
 
 JACKKNIFE_GROUPS = 10
@@ -106,19 +123,27 @@ class _Classifiers(Sequence[Classifier]):
 
 def select_rows(record: Record, rows: Tensor) -> Record:
     values = {field.name: getattr(record, field.name) for field in fields(record)}
-    tensors: dict[str, Any] = {k: v[rows.to(v.device)] for k, v in values.items() if isinstance(v, Tensor)}
+    tensors: dict[str, Any] = {
+        k: v[rows.to(v.device)] for k, v in values.items() if isinstance(v, Tensor)
+    }
     return replace(record, seeds=[record.seeds[row] for row in rows.tolist()], **tensors)
 
 
 def _record(
-    action: Score, context: Context, numbers: list[int], place: int, classifiers: Sequence[Classifier]
+    action: Score,
+    context: Context,
+    numbers: list[int],
+    place: int,
+    classifiers: Sequence[Classifier],
 ) -> Record:
     site, draws = action.site, action.draws
     rows = slice(action.blocks[numbers[0]][0], action.blocks[numbers[-1]][1])
     factuals = context.factuals(rows.start, rows.stop)
 
     def images(role: str, level: int) -> Tensor:
-        parts = [context.read(f"{role}/{number}", "images", (slice(None), level)) for number in numbers]
+        parts = [
+            context.read(f"{role}/{number}", "images", (slice(None), level)) for number in numbers
+        ]
         return torch.cat(parts).to(context.device)
 
     def repeated(once: Tensor) -> Tensor:
@@ -132,7 +157,8 @@ def _record(
     after = filled(images("after", place), inputs) if context.has("after/0") else repeated(before)
     valid = context.read("validity", "valid", rows).to(context.device)
     valid_after, counted = (
-        context.read("validity", name, (rows, place)).to(context.device) for name in ("valid_after", "kept")
+        context.read("validity", name, (rows, place)).to(context.device)
+        for name in ("valid_after", "kept")
     )
     if action.counts != "all":
         counted = counted & valid[:, None]
@@ -141,7 +167,9 @@ def _record(
     return Record(
         site=site,
         level=action.levels[place],
-        seeds=[derive_seed(seed, action.stream) for seed in factuals.seeds] if action.stream else factuals.seeds,
+        seeds=[derive_seed(seed, action.stream) for seed in factuals.seeds]
+        if action.stream
+        else factuals.seeds,
         labels=factuals.labels,
         factuals=factuals.images,
         counterfactuals=before,
@@ -157,16 +185,24 @@ def _record(
 
 def checked_scores(scores: object, record: Record) -> Tensor:
     rows, draws = record.counted.shape
-    allowed: list[tuple[int, ...]] = [(rows,), (rows, draws), *([()] if record.site == "none" else [])]
+    allowed: list[tuple[int, ...]] = [
+        (rows,),
+        (rows, draws),
+        *([()] if record.site == "none" else []),
+    ]
     if not isinstance(scores, Tensor):
         raise TypeError(f"score() returned a {type(scores).__name__}, not a torch.Tensor")
     if scores.shape not in allowed:
-        raise ValueError(f"score() returned shape {list(scores.shape)}, not [{rows}] or [{rows}, {draws}]")
+        raise ValueError(
+            f"score() returned shape {list(scores.shape)}, not [{rows}] or [{rows}, {draws}]"
+        )
     return scores.detach().cpu().double()
 
 
 def _spread_over_factuals(whole: Tensor, metric: Any, record: Record) -> Tensor:
-    """Scores whose mean is the whole set's figure and whose spread is the jackknife's, for the bootstrap."""
+    """Scores whose mean is the whole set's figure and whose spread is the jackknife's, for the
+    bootstrap.
+    """
     rows = record.counted[:, 0].nonzero()[:, 0].cpu()
     scores = torch.full((len(record.valid),), float(whole), dtype=torch.double)
     groups = [rows[first::JACKKNIFE_GROUPS] for first in range(min(JACKKNIFE_GROUPS, len(rows)))]
@@ -188,7 +224,9 @@ def _score_block(metric: Any, record: Record) -> Tensor:
         scores = _spread_over_factuals(scores, metric, record)
     scores = torch.where(counted, scores.view(len(counted), -1), torch.nan)
     if scores.isinf().any():
-        raise ValueError("score() returned an infinite value; return NaN where a score is undefined")
+        raise ValueError(
+            "score() returned an infinite value; return NaN where a score is undefined"
+        )
     return scores
 
 
@@ -201,7 +239,11 @@ def score(action: Score, context: Context) -> Result:
     for place in range(len(action.levels)):
 
         def load(draw: int, place: int = place) -> Classifier:
-            return context.classifier(f"model/{place}/{draw}") if action.site == "model" else metric.task.classifier
+            return (
+                context.classifier(f"model/{place}/{draw}")
+                if action.site == "model"
+                else metric.task.classifier
+            )
 
         classifiers, blocks = _Classifiers(load, action.draws), []
         for done, part in enumerate(parts):
@@ -213,7 +255,9 @@ def score(action: Score, context: Context) -> Result:
 
 
 def score_real_targets(action: ScoreRealTargets, context: Context) -> Result:
-    """`[1, N, 1]`: what a metric gives real images of the target, each taken as a valid counterfactual."""
+    """`[1, N, 1]`: what a metric gives real images of the target, each taken as a valid
+    counterfactual.
+    """
     metric = plugin_of(context)
     real = context.factuals(0, len(context.job.inputs["factuals"].facts(FactualFacts).ids))
     everyone = torch.ones(len(real.images), 1, dtype=torch.bool, device=context.device)

@@ -55,7 +55,11 @@ def examples(test: Images) -> Tensor:
 
 
 def _tested(
-    context: Context, network: nn.Module, wrapping: dict[str, Any], test: Images, load: LoadClassifier | None = None
+    context: Context,
+    network: nn.Module,
+    wrapping: dict[str, Any],
+    test: Images,
+    load: LoadClassifier | None = None,
 ) -> Result:
     """`load` is None for the built-in network."""
     wrapped = Classifier(network, context.data.shape, **wrapping).to(context.device)
@@ -66,9 +70,15 @@ def _tested(
     accuracy, balanced = accuracies(predicted, test)
     code, better = load and load.code, None
     if load and load.advise:
-        better = better_reading(network, wrapping, test, predicted, context.data.classes, load.knows_preprocessing)
+        better = better_reading(
+            network, wrapping, test, predicted, context.data.classes, load.knows_preprocessing
+        )
     probabilities = wrapped.probabilities(examples(test))
-    meaning = [(name, value) for name, value in wrapping.items() if name == "label" or (name == "bgr" and value)]
+    meaning = [
+        (name, value)
+        for name, value in wrapping.items()
+        if name == "label" or (name == "bgr" and value)
+    ]
     facts = ClassifierFacts(
         built_in=code is None,
         reads_cue=isinstance(network, CueNetwork),
@@ -77,12 +87,16 @@ def _tested(
         balanced_accuracy=balanced,
         tested_on=len(test),
         has_gradient=has_gradient(wrapped, test[:4]),
-        identity=digest(hashlib.sha256(save(weights)).hexdigest(), wrapping.get("normalize"), *meaning)[:16],
+        identity=digest(
+            hashlib.sha256(save(weights)).hexdigest(), wrapping.get("normalize"), *meaning
+        )[:16],
         behaviour=digest(probabilities.tolist(), code),
         outputs=probabilities.shape[1],
         advice=str(better or ""),
         advises_preprocessing=better is not None and better.is_preprocessing,
-        fingerprint=[] if code is None else fingerprint(wrapped, context.data.shape, context.device),
+        fingerprint=[]
+        if code is None
+        else fingerprint(wrapped, context.data.shape, context.device),
     )
     return Result(weights, facts, seconds_per_image)
 
@@ -94,22 +108,29 @@ def train_built_in(data: Images, classes: int, recipe: Mapping[str, Any]) -> nn.
 
 def train_classifier(action: TrainClassifier, context: Context) -> Result:
     if context.has(SHIPPED):
-        network = with_weights(StudyCNN(action.data.shape, len(action.data.keep)), context.load(SHIPPED))
+        network = with_weights(
+            StudyCNN(action.data.shape, len(action.data.keep)), context.load(SHIPPED)
+        )
     else:
         network = train_built_in(context.split("train"), len(action.data.keep), action.recipe)
-    return _tested(context, network, {"channels_last": True}, accuracy_images(context, built_in=True))
+    return _tested(
+        context, network, {"channels_last": True}, accuracy_images(context, built_in=True)
+    )
 
 
 def _check_count(action: LoadClassifier, scores: Tensor) -> None:
     """Every output must have a known meaning."""
     count, names = scores.shape[1], action.data.classes
-    returns = f"for {len(scores)} images the classifier returns scores of shape {list(scores.shape)}"
+    returns = (
+        f"for {len(scores)} images the classifier returns scores of shape {list(scores.shape)}"
+    )
     fits = count == action.expected or (action.or_more and count > action.expected)
     if action.outputs == "multilabel":
         if not fits and count > 1:
             raise UsageError(
-                f"{returns}, but the data has {action.expected} labels; name all outputs in order with --classes, "
-                f"or number the one to explain, as in --classes '{count - 1}={names[1]}'"
+                f"{returns}, but the data has {action.expected} labels; name all outputs in order "
+                "with --classes, or number the one to explain, as in --classes "
+                f"'{count - 1}={names[1]}'"
             )
     elif action.label is not None:
         if count > 2 or (count == 2 == action.expected and action.outputs == "auto"):
@@ -117,26 +138,32 @@ def _check_count(action: LoadClassifier, scores: Tensor) -> None:
     elif not fits and (count, action.expected) != (1, 2):
         numbered = ",".join(f"{name if name.isdecimal() else 'N'}={name}" for name in names[:10])
         raise UsageError(
-            f"{returns}, but the data has {len(names)} classes; name all outputs in order with --classes (a list, "
-            "a .txt file or imagenet)"
+            f"{returns}, but the data has {len(names)} classes; name all outputs in order with "
+            "--classes (a list, a .txt file or imagenet)"
             + (f", or number the data's: --classes '{numbered}'" if count > len(names) else "")
         )
 
 
 def _require_rebuilt_alike(
-    context: Context, network: nn.Module, weights: Mapping[str, Tensor], wrapping: dict[str, Any], images: Tensor
+    context: Context,
+    network: nn.Module,
+    weights: Mapping[str, Tensor],
+    wrapping: dict[str, Any],
+    images: Tensor,
 ) -> None:
     """Every later step builds the network anew and gives it the stored weights."""
     rebuilt = with_weights(call_for_network(context.live.user_code["classifier"]), weights)
     with torch.no_grad():
         own, copied = (
-            Classifier(one, context.data.shape, **wrapping).to(context.device)(images) for one in (network, rebuilt)
+            Classifier(one, context.data.shape, **wrapping).to(context.device)(images)
+            for one in (network, rebuilt)
         )
     if not agree(own, copied):
         raise UsageError(
-            "the classifier gives other scores when it is built again and given its own state_dict. Register all its "
-            "weights (nn.ModuleList in place of a list, register_buffer for a tensor), and let no call of forward() "
-            "or second call of eval() change them"
+            "the classifier gives other scores when it is built again and given its own "
+            "state_dict. Register all its weights (nn.ModuleList in place of a list, "
+            "register_buffer for a tensor), and let no call of forward() or second call of eval() "
+            "change them"
         )
 
 
@@ -161,14 +188,20 @@ def nearest_classes(classifier: Classifier, train: Images, target: int, count: i
     for label in train.labels.unique().tolist():
         members = train.of_class(label)
         parts = torch.arange(min(len(members), 2000)).split(batch_rows(members[:1]))
-        means[label] = torch.cat([classifier.features(members[rows]).flatten(1) for rows in parts]).mean(0)
+        means[label] = torch.cat(
+            [classifier.features(members[rows]).flatten(1) for rows in parts]
+        ).mean(0)
     others = [label for label in means if label != target]
-    others.sort(key=lambda label: -float(torch.cosine_similarity(means[label], means[target], dim=0)))
+    others.sort(
+        key=lambda label: -float(torch.cosine_similarity(means[label], means[target], dim=0))
+    )
     return sorted(others[:count])
 
 
 def _correct_rows(classifier: Classifier, test: Images, label: int, seed: int) -> Iterator[int]:
-    rows = sorted((test.labels == label).nonzero()[:, 0].tolist(), key=lambda row: derive_seed(seed, row))
+    rows = sorted(
+        (test.labels == label).nonzero()[:, 0].tolist(), key=lambda row: derive_seed(seed, row)
+    )
     for batch in torch.tensor(rows).split(32) if rows else ():
         yield from batch[classifier.probabilities(test[batch]).argmax(1).cpu() == label].tolist()
 
@@ -187,7 +220,8 @@ def correctly_classified(
 def _strip(module: torch.fx.GraphModule) -> None:
     """Keep the computation alone."""
     for node in list(module.graph.nodes):
-        # Every cast leaves an assertion of the device and the precision with which the network was traced.
+        # Every cast leaves an assertion of the device and the precision with which the network was
+        # traced.
         if node.target is torch.ops.aten._assert_tensor_metadata.default:
             module.graph.erase_node(node)
         # These hold the user's paths, lines of source and names of packages.
@@ -199,7 +233,9 @@ def _strip(module: torch.fx.GraphModule) -> None:
 def exported_program(classifier: nn.Module, shape: Sequence[int]) -> bytes:
     """A `torch.export` program that takes any number of images."""
     example, file = torch.zeros(2, *shape), io.BytesIO()
-    program = torch.export.export(classifier, (example,), dynamic_shapes=({0: torch.export.Dim.DYNAMIC},))
+    program = torch.export.export(
+        classifier, (example,), dynamic_shapes=({0: torch.export.Dim.DYNAMIC},)
+    )
     for module in program.graph_module.modules():
         if isinstance(module, torch.fx.GraphModule):
             _strip(module)
@@ -208,13 +244,18 @@ def exported_program(classifier: nn.Module, shape: Sequence[int]) -> bytes:
 
 
 def plain_files(cnn: nn.Module) -> dict[str, bytes]:
-    """The built-in network's weights and a module that loads them, for a torch that cannot read such a program."""
+    """The built-in network's weights and a module that loads them, for a torch that cannot read
+    such a program.
+    """
     file = io.BytesIO()
     weights: dict[str, Any] = {name: tensor.numpy() for name, tensor in cnn.state_dict().items()}
     if isinstance(cnn, CueNetwork):
         weights["pooled"] = np.array(True)
     np.savez(file, **weights)
-    return {"classifier.npz": file.getvalue(), "classifier.py": Path(standalone.__file__).read_bytes()}
+    return {
+        "classifier.npz": file.getvalue(),
+        "classifier.py": Path(standalone.__file__).read_bytes(),
+    }
 
 
 MOST_REAL_TARGETS, MOST_REAL_VALUES = 500, 2**24
@@ -222,20 +263,31 @@ MOST_REAL_TARGETS, MOST_REAL_VALUES = 500, 2**24
 
 def _as_factuals(test: Images, ids: list[int], context: Context) -> Result:
     rows = torch.tensor(ids)
-    tensors = {"images": (test[rows] * 255).round().byte(), "labels": test.labels[rows], "ids": rows}
+    tensors = {
+        "images": (test[rows] * 255).round().byte(),
+        "labels": test.labels[rows],
+        "ids": rows,
+    }
     return Result(tensors, FactualFacts(ids=ids, seed=context.job.step.seed))
 
 
 def choose_sources(action: ChooseSources, context: Context) -> Result:
-    nearest = nearest_classes(context.classifier(), context.split("train"), action.target, action.count)
+    nearest = nearest_classes(
+        context.classifier(), context.split("train"), action.target, action.count
+    )
     return Result(facts=SourceFacts(sources=tuple(nearest)))
 
 
 def choose_factuals(action: ChooseFactuals, context: Context) -> Result:
     test = context.split("test")
-    ids = correctly_classified(context.classifier(), test, action.goal.sources, action.count, action.order)
+    ids = correctly_classified(
+        context.classifier(), test, action.goal.sources, action.count, action.order
+    )
     if not ids:
-        raise UsageError("no test image of the source classes is classified correctly, so there is nothing to explain")
+        raise UsageError(
+            "no test image of the source classes is classified correctly, so there is nothing to "
+            "explain"
+        )
     return _as_factuals(test, ids, context)
 
 
@@ -250,15 +302,23 @@ def choose_real_targets(action: ChooseRealTargets, context: Context) -> Result:
 
 
 def make_portable(action: MakePortable, context: Context) -> Result:
-    """The files from which the classifier loads without cfreg and without its own code, as bytes by name."""
+    """The files from which the classifier loads without cfreg and without its own code, as bytes by
+    name.
+    """
     network = with_weights(context.new_network(), context.load("classifier"))
     files, problem = plain_files(network) if context.classifier_facts.built_in else {}, ""
-    wrapping: dict[str, Any] = context.classifier_facts.wrapping | {"channels_last": False, "needs_batch": False}
+    wrapping: dict[str, Any] = context.classifier_facts.wrapping | {
+        "channels_last": False,
+        "needs_batch": False,
+    }
     try:
         files["classifier.pt2"] = exported_program(
             Classifier(network, action.data.shape, **wrapping), action.data.shape
         )
     except Exception as error:
         problem = one_line(error)
-    tensors = {name: torch.frombuffer(bytearray(content), dtype=torch.uint8) for name, content in files.items()}
+    tensors = {
+        name: torch.frombuffer(bytearray(content), dtype=torch.uint8)
+        for name, content in files.items()
+    }
     return Result(tensors, PortableFacts(problem=problem))

@@ -29,14 +29,21 @@ def read_npz_answers(path: Path, shape: Sequence[int]) -> AnswersById:
     file = open_npz_answers(path)
     ids = file.read("ids").ravel().astype(str).tolist()
     if file.shapes["images"] != (len(ids), *shape):
-        raise UsageError(f"images in {path} has shape {list(file.shapes['images'])}, not {[len(ids), *shape]}")
+        raise UsageError(
+            f"images in {path} has shape {list(file.shapes['images'])}, not {[len(ids), *shape]}"
+        )
     if len(set(ids)) != len(ids):
         raise UsageError(f"{path} gives {len(ids) - len(set(ids))} ids more than once")
     images = file.read("images", most_bytes=MAX_BYTES)
     if images.dtype == np.uint8:
         images = images.astype(np.float32) / 255
-    if images.dtype.kind != "f" or np.mean(np.isfinite(images) & (images > MOST_PLAUSIBLE_PIXEL)) > 0.01:
-        raise UsageError(f"images in {path} must be floats in [0, 1], or uint8; divide values up to 255 by 255")
+    if (
+        images.dtype.kind != "f"
+        or np.mean(np.isfinite(images) & (images > MOST_PLAUSIBLE_PIXEL)) > 0.01
+    ):
+        raise UsageError(
+            f"images in {path} must be floats in [0, 1], or uint8; divide values up to 255 by 255"
+        )
     return dict(zip(ids, images, strict=True))
 
 
@@ -51,11 +58,17 @@ def answer_files(folder: Path) -> dict[str, Path]:
     files: dict[str, Path] = {}
     for file in _image_files(folder):
         if (other := files.setdefault(file.stem.lower(), file)) != file:
-            raise UsageError(f"{other} and {file} answer the same input; import a folder that holds only the answers")
+            raise UsageError(
+                f"{other} and {file} answer the same input; import a folder that holds only the "
+                "answers"
+            )
     if not files:
         raise UsageError(f"{folder} holds no image files")
     if lossy := [file for file in files.values() if file.suffix.lower() in (".jpg", ".jpeg")]:
-        raise UsageError(f"{lossy[0]} is a JPEG file, which does not hold what the method made; save answers as PNG")
+        raise UsageError(
+            f"{lossy[0]} is a JPEG file, which does not hold what the method made; save answers "
+            "as PNG"
+        )
     return files
 
 
@@ -65,17 +78,28 @@ def read_answer_files(files: dict[str, Path], shape: Sequence[int]) -> AnswersBy
     headers, plain = {file: read_header(file) for file in files.values()}, DataSettings()
     for file, header in headers.items():
         if list(header.size) != size:
-            raise UsageError(f"{file} has {header.size[0]}×{header.size[1]} pixels, and its input {size[0]}×{size[1]}")
+            raise UsageError(
+                f"{file} has {header.size[0]}×{header.size[1]} pixels, and its input "
+                f"{size[0]}×{size[1]}"
+            )
     try:
         check_depth([file for file, header in headers.items() if header.deep], plain)
         images = {id: decode(file, 3, size, plain) for id, file in files.items()}
-    except UsageError as error:  # the advice after the semicolon names options that describe a data set
-        raise UsageError(f"{str(error).rpartition(';')[0] or error}; save answers as opaque 8-bit PNG files") from None
+    except UsageError as error:
+        # The advice after the semicolon names options that describe a data set.
+        raise UsageError(
+            f"{str(error).rpartition(';')[0] or error}; save answers as opaque 8-bit PNG files"
+        ) from None
     for id, image in images.items():
         if channels == 1 and (image != image[0]).any():
-            raise UsageError(f"{files[id]} is in colour, and its input is grey; was it saved with a colour map?")
+            raise UsageError(
+                f"{files[id]} is in colour, and its input is grey; was it saved with a colour map?"
+            )
     if max(image.max() for image in images.values()) <= 1:
-        raise UsageError("no pixel of any answer is above 1 of 255; multiply values in [0, 1] by 255 before saving")
+        raise UsageError(
+            "no pixel of any answer is above 1 of 255; multiply values in [0, 1] by 255 before "
+            "saving"
+        )
     return {id: image[:channels].astype(np.float32) / 255 for id, image in images.items()}
 
 
@@ -86,7 +110,9 @@ LEAST_DISTANCE = 0.05
 CLEARLY_NEARER, CLEARLY_PALER = 0.6, 0.1
 FEWEST_TELLING_VALUES, MOST_MATCHES_BY_CHANCE = 20, 0.25
 FAR_OUTSIDE, MOST_FAR_OUTSIDE = 0.25, 0.25
-"""How far beyond [0, 1] a value is no mere overshoot, and the share of such values that means other units."""
+"""How far beyond [0, 1] a value is no mere overshoot, and the share of such values that means other
+units.
+"""
 
 
 @dataclass(frozen=True)
@@ -94,35 +120,52 @@ class WrongConversion:
     convert: Callable[[FloatImages], FloatImages]
     complaint: str
     contrast: float = 1
-    """Distances are divided by it, for a slip that flattens all images would else seem to fit any grey one."""
+    """Distances are divided by it, for a slip that flattens all images would else seem to fit any
+    grey one.
+    """
 
 
 _SIGNED = "seem to be in [-1, 1]; map them by (x + 1)/2 before saving"
 _HALVED = "seem to have been mapped by (x + 1)/2 once too often; leave that out"
 WRONG_CONVERSIONS = (
     WrongConversion(lambda x: 2 * x - 1, _SIGNED),
-    WrongConversion(lambda x: (2 * x - 1).clip(0), _SIGNED),  # in an image file, negative values are cut off
+    # In an image file, negative values are cut off.
+    WrongConversion(lambda x: (2 * x - 1).clip(0), _SIGNED),
     WrongConversion(lambda x: (2 * x - 1) % (256 / 255), _SIGNED),  # or wrap around
     WrongConversion(lambda x: (x + 1) / 2, _HALVED, contrast=0.5),
     WrongConversion(lambda x: 1 - x, "seem to be inverted; black is 0, as in the inputs"),
-    WrongConversion(lambda x: x[:, ::-1], "seem to have their channels in the order BGR; save them as RGB"),
+    WrongConversion(
+        lambda x: x[:, ::-1], "seem to have their channels in the order BGR; save them as RGB"
+    ),
 )
 
 
-def _distance_from_the_way(answers: FloatImages, inputs: FloatImages, targets: FloatImages) -> float:
-    """The median distance of an answer from the nearest straight line between its input and one of the targets."""
-    answer, start, end = (images.reshape(len(images), -1).astype(float) for images in (answers, inputs, targets))
+def _distance_from_the_way(
+    answers: FloatImages, inputs: FloatImages, targets: FloatImages
+) -> float:
+    """The median distance of an answer from the nearest straight line between its input and one of
+    the targets.
+    """
+    answer, start, end = (
+        images.reshape(len(images), -1).astype(float) for images in (answers, inputs, targets)
+    )
     change = answer - start
     # `[answers, targets]`, from dot products, so that no array holds every pair of images.
     along = change @ end.T - (change * start).sum(1, keepdims=True)
     squared_length = (end**2).sum(1) - 2 * start @ end.T + (start**2).sum(1, keepdims=True)
     share = (along / squared_length.clip(1e-9)).clip(0, 1)
-    squared_distance = (change**2).sum(1, keepdims=True) - 2 * share * along + share**2 * squared_length
+    squared_distance = (
+        (change**2).sum(1, keepdims=True) - 2 * share * along + share**2 * squared_length
+    )
     return float(np.median(np.sqrt(squared_distance.min(1).clip(0) / answer.shape[1])))
 
 
-def _shows_in_kept_pixels(conversion: WrongConversion, answers: FloatImages, inputs: FloatImages) -> bool:
-    """Many methods leave most pixels alone, and those then have exactly the value that the slip gives them."""
+def _shows_in_kept_pixels(
+    conversion: WrongConversion, answers: FloatImages, inputs: FloatImages
+) -> bool:
+    """Many methods leave most pixels alone, and those then have exactly the value that the slip
+    gives them.
+    """
     converted = conversion.convert(inputs)
     telling = (abs(converted - inputs) > 0.1) & (converted > 0.1) & (converted < 0.9)
     # Each value has one vote, or a plain background would decide alone.
@@ -132,7 +175,9 @@ def _shows_in_kept_pixels(conversion: WrongConversion, answers: FloatImages, inp
 
 
 def likely_wrong_conversion(answers: FloatImages, inputs: FloatImages, targets: FloatImages) -> str:
-    """What seems wrong with finite answers to these inputs, given some real images of the target; or nothing."""
+    """What seems wrong with finite answers to these inputs, given some real images of the target;
+    or nothing.
+    """
     for conversion in WRONG_CONVERSIONS:
         if _shows_in_kept_pixels(conversion, answers, inputs):
             return conversion.complaint
@@ -140,14 +185,19 @@ def likely_wrong_conversion(answers: FloatImages, inputs: FloatImages, targets: 
     if as_given < LEAST_DISTANCE or answers.min() == answers.max():
         return ""
     distances = {
-        conversion: _distance_from_the_way(answers, conversion.convert(inputs), conversion.convert(targets))
+        conversion: _distance_from_the_way(
+            answers, conversion.convert(inputs), conversion.convert(targets)
+        )
         / conversion.contrast
         for conversion in WRONG_CONVERSIONS
     }
     best = min(WRONG_CONVERSIONS, key=distances.__getitem__)
     if distances[best] < CLEARLY_NEARER * as_given:
         return best.complaint
-    if answers.min() >= 127 / 255 and answers.mean() > max(inputs.mean(), targets.mean()) + CLEARLY_PALER:
+    if (
+        answers.min() >= 127 / 255
+        and answers.mean() > max(inputs.mean(), targets.mean()) + CLEARLY_PALER
+    ):
         return _HALVED
     if np.mean((answers < -FAR_OUTSIDE) | (answers > 1 + FAR_OUTSIDE)) > MOST_FAR_OUTSIDE:
         span = f"run from {answers.min():.2g} to {answers.max():.2g}"

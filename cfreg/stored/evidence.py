@@ -26,21 +26,34 @@ from cfreg.plugin.settings import validate
 from cfreg.privacy import apply_key, key_of_copies, nonce_for
 from cfreg.run.collect import redacted
 from cfreg.run.loading import store_data
-from cfreg.steps.actions import Fit, OnData, Plant, Pretrain, Score, ScoreRealTargets, Shape, Validate
+from cfreg.steps.actions import (
+    Fit,
+    OnData,
+    Plant,
+    Pretrain,
+    Score,
+    ScoreRealTargets,
+    Shape,
+    Validate,
+)
 from cfreg.stored.old_formats import manifest_from_format_1
 from cfreg.stored.open import read_json, read_log
 
 INDEX = "evidence/manifest.json"
 Name = Annotated[str, StringConstraints(pattern=r"^[\w-]+(/[\w-]+)*$")]
 """A step's id as text. It becomes a path, which must not lead out of the run."""
-_ACTIONS: dict[str, type[Action]] = {one.kind: one for one in (Validate, Score, ScoreRealTargets, Pretrain, Fit, Plant)}
+_ACTIONS: dict[str, type[Action]] = {
+    one.kind: one for one in (Validate, Score, ScoreRealTargets, Pretrain, Fit, Plant)
+}
 
 
 class KeptFile(BaseModel):
     checksum: Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}$")]
     meta: dict[str, Any]
     nonce: str = ""
-    """Set if the file is sealed, because it holds private training images. The checksum is that of its content."""
+    """Set if the file is sealed, because it holds private training images. The checksum is that of
+    its content.
+    """
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,7 +83,9 @@ class EvidenceIndex(BaseModel):
     """Those that are among `steps` too are verdicts, which spare `cfreg score` the classifier."""
     steps: dict[Name, KeptStep]
     withheld: dict[Name, KeptFile] = {}
-    """States that hold private training images. `steps` says how to make them again from the data."""
+    """States that hold private training images. `steps` says how to make them again from the
+    data.
+    """
     written: dict[str, str] = Field({}, validation_alias=AliasChoices("written", "pages"))
     """Checksums of the run's other files. Before format 3, only of the pages that people read."""
 
@@ -93,11 +108,18 @@ def open_evidence(folder: Path, name: str, known: KeptFile) -> Entry | None:
     if not known.nonce:
         return Entry(file, known.checksum, known.meta)
     content = from_cache(known)
-    return Unsealed(content, known.checksum, known.meta, sealed=file, nonce=known.nonce) if content else None
+    return (
+        Unsealed(content, known.checksum, known.meta, sealed=file, nonce=known.nonce)
+        if content
+        else None
+    )
 
 
 def _are_images(array: NDArray[Any], shape: Shape) -> bool:
-    """In any order of axes, or flattened. Weights may have that size too, but some of them are negative."""
+    """In any order of axes, or flattened.
+
+    Weights may have that size too, but some of them are negative.
+    """
     sides = sorted(side for side in shape if side > 1)
     if array.ndim > len(sides) and sorted(side for side in array.shape[1:] if side > 1) == sides:
         return True
@@ -114,7 +136,8 @@ def _kept(step: Step) -> KeptStep:
     params = step.action.model_dump(mode="json")
     return KeptStep(
         action=step.action.kind,
-        params=params | {name: redacted(params[name]) for name in params.keys() & {"settings", "uses"}},
+        params=params
+        | {name: redacted(params[name]) for name in params.keys() & {"settings", "uses"}},
         inputs={role: str(id) for role, id in step.inputs.items()},
         seed=step.seed,
         metric=step.live.plugin.name if step.owner else None,
@@ -138,7 +161,11 @@ def copy_evidence(
     planned = {str(id): step for id, step in history.steps.items()}
     outputs = {str(id): outcome.entry for id, outcome in history.outcomes.items() if outcome.entry}
     seen, key = {str(DATA)}, cache(lambda: key_of_copies(history.required(DATA).path))
-    ids = (id for id in history.outcomes if isinstance(id, StepId) and id.kind in ("explain", "perturb"))
+    ids = (
+        id
+        for id in history.outcomes
+        if isinstance(id, StepId) and id.kind in ("explain", "perturb")
+    )
     to_seal = {str(id) for id in ids if id.explainer in sealed_rows}
 
     def keep_step(name: str) -> None:
@@ -208,7 +235,9 @@ def read_index(folder: Path, format: int) -> EvidenceIndex:
 
 def _stored_data(log: RunLog, data: str, classes: Sequence[str], store: Store) -> Entry:
     """Read the user's copy of the data with the run's settings."""
-    reading = {name: value for name, value in log.settings.items() if name in DataSettings.model_fields}
+    reading = {
+        name: value for name, value in log.settings.items() if name in DataSettings.model_fields
+    }
     reading["data"] = data
     if not reading.get("label"):  # the run may have had its classes from a file, or from a model
         reading["classes"] = classes
@@ -228,25 +257,41 @@ def unseal(folder: Path, data: str) -> None:
             file = evidence_file(folder, name, known.nonce)
             content = apply_key(file.read_bytes(), key, known.nonce) if file.is_file() else b""
             if hashlib.sha256(content).hexdigest() != known.checksum:
-                raise UsageError(f"--data {data} does not give the training images that open {file}, or it was altered")
+                raise UsageError(
+                    f"--data {data} does not give the training images that open {file}, or it was "
+                    "altered"
+                )
             store.put("explain", known.checksum, partial(Path.write_bytes, data=content), None)
 
 
-def _remake(index: EvidenceIndex, steps: Sequence[Step], log: RunLog, data: str, engine: Engine) -> None:
+def _remake(
+    index: EvidenceIndex, steps: Sequence[Step], log: RunLog, data: str, engine: Engine
+) -> None:
     action = steps[0].action
     assert isinstance(action, OnData)
-    engine.history.give(str(DATA), _stored_data(log, data, action.data.all_classes, engine.resources.store))
+    engine.history.give(
+        str(DATA), _stored_data(log, data, action.data.all_classes, engine.resources.store)
+    )
     engine.run(steps)
     for name, known in index.withheld.items():
         made = engine.history.output(name)
         if made is None or made.checksum != known.checksum:
-            raise UsageError(f"--data {data} does not give the training images that this run had for {name}")
+            raise UsageError(
+                f"--data {data} does not give the training images that this run had for {name}"
+            )
 
 
 def restore_withheld(
-    index: EvidenceIndex, steps: Sequence[Step], log: RunLog, data: str | None, engine: Engine, problems: list[str]
+    index: EvidenceIndex,
+    steps: Sequence[Step],
+    log: RunLog,
+    data: str | None,
+    engine: Engine,
+    problems: list[str],
 ) -> set[str]:
-    """Returns the steps that cannot run for want of the data, and adds a problem that names them."""
+    """Returns the steps that cannot run for want of the data, and adds a problem that names
+    them.
+    """
     if data and index.withheld:
         _remake(index, [step for step in steps if step.id in index.withheld], log, data, engine)
     else:
@@ -263,8 +308,8 @@ def restore_withheld(
     if scores := list(filter(None, left_out.values())):
         metrics = ", ".join(sorted(set(scores)))
         problems.append(
-            f"Not recomputed: the {len(scores)} series of {metrics}, and any score or rank that rests on them. "
-            "They need training images, which a run holds only if they are public; "
+            f"Not recomputed: the {len(scores)} series of {metrics}, and any score or rank that "
+            "rests on them. They need training images, which a run holds only if they are public; "
             "give your copy with --data PATH"
         )
     return set(left_out)

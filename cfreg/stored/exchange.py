@@ -46,7 +46,9 @@ from cfreg.suites.suite import Suite, suite_of
 
 @dataclass(frozen=True)
 class Chunk:
-    """The inputs of one explain step, as `[factuals, levels, draws, C, H, W]`, and a row for each."""
+    """The inputs of one explain step, as `[factuals, levels, draws, C, H, W]`, and a row for
+    each.
+    """
 
     perturbation: ChosenPlugin | None
     number: int
@@ -57,7 +59,9 @@ class Chunk:
 
 @dataclass(frozen=True)
 class TaskQuestions:
-    """An id is a digest of its task and its image, so an answer cannot be paired with another question."""
+    """An id is a digest of its task and its image, so an answer cannot be paired with another
+    question.
+    """
 
     plan: Plan
     tag: str
@@ -83,7 +87,10 @@ class TaskQuestions:
 
     def answering_steps(self, explainer: ChosenPlugin) -> list[StepId]:
         """One for each chunk."""
-        return [self.plan.explained(explainer, chunk.perturbation)[chunk.number] for chunk in self.chunks]
+        return [
+            self.plan.explained(explainer, chunk.perturbation)[chunk.number]
+            for chunk in self.chunks
+        ]
 
 
 def _fixed_perturbations(plan: Plan) -> list[ChosenPlugin]:
@@ -92,7 +99,9 @@ def _fixed_perturbations(plan: Plan) -> list[ChosenPlugin]:
     return [one for one in on_inputs if not one.adaptive and not plan.problem(one)]
 
 
-def _blocks(plan: Plan, history: History) -> Iterator[tuple[ChosenPlugin | None, int, NDArray[Any]]]:
+def _blocks(
+    plan: Plan, history: History
+) -> Iterator[tuple[ChosenPlugin | None, int, NDArray[Any]]]:
     """Each block's perturbation, number and images. One whose perturbation failed is left out."""
     factuals = history.required(plan.trial.factuals_id).arrays()["images"]
     for number, (start, stop) in enumerate(plan.trial.blocks):
@@ -107,7 +116,9 @@ def make_questions(plan: Plan, engine: Engine) -> TaskQuestions:
     """Runs the steps that perturb the inputs, unless they have run."""
     trial = plan.trial
     assert trial.classifier is not None
-    steps = [step for perturbation in _fixed_perturbations(plan) for step in plan.perturbed(perturbation)]
+    steps = [
+        step for perturbation in _fixed_perturbations(plan) for step in plan.perturbed(perturbation)
+    ]
     engine.run(plan.needed_for(steps))
     factuals = engine.history.required(trial.factuals_id)
     facts = factuals.facts(FactualFacts)
@@ -117,7 +128,9 @@ def make_questions(plan: Plan, engine: Engine) -> TaskQuestions:
         name = perturbation.name if perturbation else "none"
         first_factual = trial.blocks[number][0]
         places = list(np.ndindex(images.shape[:3]))
-        hashes = [hashlib.sha256(repr((number, at)).encode() + images[at].tobytes()) for at in places]
+        hashes = [
+            hashlib.sha256(repr((number, at)).encode() + images[at].tobytes()) for at in places
+        ]
         ids = [f"{tag}-{name}-{value.hexdigest()[:16]}" for value in hashes]
         seeds = [derive_seed(facts.seed, facts.ids[first_factual + at[0]]) for at in places]
         chunks.append(Chunk(perturbation, number, images, ids, seeds))
@@ -127,7 +140,9 @@ def make_questions(plan: Plan, engine: Engine) -> TaskQuestions:
 MOST_COMPARED, MOST_COMPARED_VALUES = 200, 2**23
 """How many answers, and real images of the target, are looked at for a slip."""
 LIKE_THE_TRUTH = 0.5
-"""With cues, the cosine between a change and the true one above which the change is taken as meant."""
+"""With cues, the cosine between a change and the true one above which the change is taken as
+meant.
+"""
 
 
 def check_import(path: Path, request: Request) -> None:
@@ -136,7 +151,9 @@ def check_import(path: Path, request: Request) -> None:
     if is_submission(path):
         submission = read_submission(path)
         if not suite or submission.tier != request.config.run.tier:
-            raise UsageError(f"{path} goes with --suite {submission.suite} --tier {submission.tier}")
+            raise UsageError(
+                f"{path} goes with --suite {submission.suite} --tier {submission.tier}"
+            )
         submission.require_suite(suite, path)
     elif path.is_dir():
         answer_files(path)
@@ -146,16 +163,22 @@ def check_import(path: Path, request: Request) -> None:
         request.require_one_task("--import")
 
 
-def _check_ids(path: Path, given: Collection[str], tasks: Sequence[TaskQuestions], engine: Engine) -> None:
+def _check_ids(
+    path: Path, given: Collection[str], tasks: Sequence[TaskQuestions], engine: Engine
+) -> None:
     tags = tuple(f"{questions.tag}-" for questions in tasks)
     strangers = [id for id in given if not id.startswith(tags)]
     if strangers or not given:
-        advice = "give each answer its input's file name" if path.is_dir() else "return the ids of inputs.npz unchanged"
+        advice = (
+            "give each answer its input's file name"
+            if path.is_dir()
+            else "return the ids of inputs.npz unchanged"
+        )
         example = f", such as {min(strangers)}," if strangers else ""
         options = "--suite and --tier" if tasks[0].plan.settings.suite else "options"
         raise UsageError(
-            f"'{path}' answers other inputs: its ids{example} are not of this task's classifier, factuals, target and "
-            f"seed. Give bench the {options} that export had, and {advice}"
+            f"'{path}' answers other inputs: its ids{example} are not of this task's classifier, "
+            f"factuals, target and seed. Give bench the {options} that export had, and {advice}"
         )
     asked = {id for questions in tasks for id in questions.ids}
     missing, others = asked - set(given), set(given) - asked
@@ -166,8 +189,9 @@ def _check_ids(path: Path, given: Collection[str], tasks: Sequence[TaskQuestions
             else "bench the perturbations and settings that export had"
         )
         raise UsageError(
-            f"'{path}' answers other inputs: it lacks {len(missing)} of this run's, such as {min(missing)}, and has "
-            f"{len(others)} that this run lacks, such as {min(others)}. Give {advice}"
+            f"'{path}' answers other inputs: it lacks {len(missing)} of this run's, such as "
+            f"{min(missing)}, and has {len(others)} that this run lacks, such as {min(others)}. "
+            f"Give {advice}"
         )
     if missing:
         lack = f"lacks {len(missing)} of {len(asked)} ids, such as {min(missing)}"
@@ -175,17 +199,26 @@ def _check_ids(path: Path, given: Collection[str], tasks: Sequence[TaskQuestions
 
 
 def _is_exported(file: Path) -> bool:
-    return file.name == "inputs.npz" or (file.parent.name == "images" and (file.parent.parent / "inputs.csv").exists())
+    return file.name == "inputs.npz" or (
+        file.parent.name == "images" and (file.parent.parent / "inputs.csv").exists()
+    )
 
 
 def _check_not_the_export(
     path: Path, files: Iterable[Path], answers: AnswersById, tasks: Sequence[TaskQuestions]
 ) -> None:
     """Elsewhere, answers that equal their inputs are what a method that does nothing gives."""
-    inputs = (pair for questions in tasks for pair in zip(questions.ids, questions.images, strict=True))
-    unchanged = (np.allclose(answers[id], image, atol=1e-3) for id, image in inputs if id in answers)
+    inputs = (
+        pair for questions in tasks for pair in zip(questions.ids, questions.images, strict=True)
+    )
+    unchanged = (
+        np.allclose(answers[id], image, atol=1e-3) for id, image in inputs if id in answers
+    )
     if all(map(_is_exported, files)) and all(unchanged):
-        raise UsageError(f"'{path}' holds the inputs that cfreg export wrote; import your method's answers to them")
+        raise UsageError(
+            f"'{path}' holds the inputs that cfreg export wrote; import your method's answers to "
+            "them"
+        )
 
 
 def _point_to(truths: NDArray[Any], answers: NDArray[Any], inputs: NDArray[Any]) -> bool:
@@ -194,7 +227,9 @@ def _point_to(truths: NDArray[Any], answers: NDArray[Any], inputs: NDArray[Any])
     return bool(np.median((made * true).sum(1) / lengths.clip(1e-9)) > LIKE_THE_TRUTH)
 
 
-def _check_pixels(path: Path, answers: NDArray[Any], questions: TaskQuestions, engine: Engine) -> None:
+def _check_pixels(
+    path: Path, answers: NDArray[Any], questions: TaskQuestions, engine: Engine
+) -> None:
     trial = questions.plan.trial
     most = min(MOST_COMPARED, MOST_COMPARED_VALUES // answers[0].size)
     answered = np.flatnonzero(np.isfinite(answers).all((1, 2, 3)))[: min(most, trial.factuals)]
@@ -215,7 +250,10 @@ def _read(path: Path, tasks: Sequence[TaskQuestions], engine: Engine) -> list[ND
     """For each task, `[inputs, C, H, W]` with NaN where there is no answer."""
     if is_submission(path):
         packed, data = read_submission(path).answers, engine.history.required(DATA).path
-        return [packed[questions.plan.trial.goal.name].unpack(questions.images, path, data) for questions in tasks]
+        return [
+            packed[questions.plan.trial.goal.name].unpack(questions.images, path, data)
+            for questions in tasks
+        ]
     shape = tasks[0].plan.trial.data.shape
     if path.is_dir():
         files = answer_files(path)
@@ -227,7 +265,10 @@ def _read(path: Path, tasks: Sequence[TaskQuestions], engine: Engine) -> list[ND
         _check_ids(path, answers, tasks, engine)
         _check_not_the_export(path, [path], answers, tasks)
     nothing = np.full(shape, np.nan)
-    in_order = [np.array([answers.get(id, nothing) for id in questions.ids], np.float32) for questions in tasks]
+    in_order = [
+        np.array([answers.get(id, nothing) for id in questions.ids], np.float32)
+        for questions in tasks
+    ]
     for images, questions in zip(in_order, tasks, strict=True):
         _check_pixels(path, images, questions, engine)
     return in_order
@@ -242,7 +283,9 @@ def take_answers(explainer: ChosenPlugin, tasks: Sequence[TaskQuestions], engine
             start += len(chunk.ids)
             counts = admit(images, settings.clip, eight_bit=bool(settings.suite))
             key = digest("import", chunk.ids)
-            engine.history.give(step, engine.resources.store.put_arrays("explain", key, {"images": images}, counts))
+            engine.history.give(
+                step, engine.resources.store.put_arrays("explain", key, {"images": images}, counts)
+            )
 
 
 def scores_of(row: str, log: RunLog, scores: Arrays) -> Arrays:
@@ -259,7 +302,9 @@ def scores_of(row: str, log: RunLog, scores: Arrays) -> Arrays:
 def complete_rows(log: RunLog) -> list[str]:
     """Those that have every figure of the suite's own."""
     series = [one for one in log.series if not log.plugins[one.metric].further]
-    return sorted(log.tasks[0].explainers.keys() - {one.explainer for one in series if one.status != "ok"})
+    return sorted(
+        log.tasks[0].explainers.keys() - {one.explainer for one in series if one.status != "ok"}
+    )
 
 
 def _first_repeat(report: Report) -> Report:
@@ -269,16 +314,23 @@ def _first_repeat(report: Report) -> Report:
     return Report(report.log.model_copy(update={"tasks": tasks}), report.scores, {})
 
 
-def submissions(suite: Suite, plans: Sequence[Plan], report: Report, engine: Engine) -> list[Submission]:
+def submissions(
+    suite: Suite, plans: Sequence[Plan], report: Report, engine: Engine
+) -> list[Submission]:
     """Of the first repeat. A row with a failed or skipped figure has none."""
     report, made = _first_repeat(report), []
     log, plans = report.log, [plan for plan in plans if plan.trial.repeat == 0]
     tasks = {plan.trial.goal.name: make_questions(plan, engine) for plan in plans}
     for row in complete_rows(log):
-        answers, key = {}, key_of_copies(engine.history.required(DATA).path) if row in log.sealed_rows else ""
+        answers, key = (
+            {},
+            key_of_copies(engine.history.required(DATA).path) if row in log.sealed_rows else "",
+        )
         for name, questions in tasks.items():
             steps = questions.answering_steps(plans[0].plugins[row])
-            images = questions.as_rows([engine.history.required(step).arrays()["images"] for step in steps])
+            images = questions.as_rows(
+                [engine.history.required(step).arrays()["images"] for step in steps]
+            )
             answers[name] = Answers.pack(images, questions.images, key)
         submission = Submission(
             format=1,
@@ -288,9 +340,14 @@ def submissions(suite: Suite, plans: Sequence[Plan], report: Report, engine: Eng
             row=row,
             score=headline_scores(row, report),
             disputed=disputed_shares(row, log, suite),
-            seconds_per_image={task.name: task.explainers[row].seconds_per_image for task in log.tasks},
+            seconds_per_image={
+                task.name: task.explainers[row].seconds_per_image for task in log.tasks
+            },
             plugin=log.plugins[row],
-            scores={name: listed_scores(array) for name, array in scores_of(row, log, report.scores).items()},
+            scores={
+                name: listed_scores(array)
+                for name, array in scores_of(row, log, report.scores).items()
+            },
             answers=answers,
         )
         made.append(submission)
@@ -301,13 +358,19 @@ def remarks(submission: Submission, file: Path, suite: Suite) -> Iterator[str]:
     """What its author should know before publishing it."""
     for task, answers in submission.answers.items():
         if answers.missing:
-            yield f"{submission.row} leaves {len(answers.missing)} of the inputs in {task} unanswered, and so invalid."
+            yield (
+                f"{submission.row} leaves {len(answers.missing)} of the inputs in {task} "
+                "unanswered, and so invalid."
+            )
     if not suite.is_public:
         yield (
-            f"The submission {submission.row} holds counterfactuals, which show the suite's test images. "
-            "Share it only with those who may see that data."
+            f"The submission {submission.row} holds counterfactuals, which show the suite's test "
+            "images. Share it only with those who may see that data."
         )
     if submission.row in (published.stem for published in suite.published):
-        yield f"The board has a row {submission.row} already, so yours can be published only under another name."
+        yield (
+            f"The board has a row {submission.row} already, so yours can be published only under "
+            "another name."
+        )
     else:
         yield f"To publish a row, submit {file}"

@@ -32,13 +32,18 @@ from cfreg.results.per_image import (
 )
 
 ReadOutput = Callable[[StepId], Entry | Arrays | None]
-"""Gives a step's output: a file of the cache or of `evidence/`, or arrays such as a submission's."""
+"""Gives a step's output: a file of the cache or of `evidence/`, or arrays such as a
+submission's.
+"""
 Pixels = NDArray[np.floating[Any]]
 
 
 @contextmanager
 def _images_in(output: Entry | Arrays) -> Iterator[tuple[Any, int]]:
-    """Something to index, and its length. A file is not read whole, since all blocks can run to gigabytes."""
+    """Something to index, and its length.
+
+    A file is not read whole, since all blocks can run to gigabytes.
+    """
     if isinstance(output, Entry):
         with safe_open(output.path, "numpy") as file:
             images = file.get_slice("images")
@@ -69,13 +74,17 @@ class TrialImages:
         arrays = output.arrays() if isinstance(output, Entry) else output
         return arrays["labels"].tolist() if arrays else None
 
-    def inputs(self, row: str, perturbation: str, cases: Sequence[int], level: int = 0, draw: int = 0) -> Pixels:
+    def inputs(
+        self, row: str, perturbation: str, cases: Sequence[int], level: int = 0, draw: int = 0
+    ) -> Pixels:
         """What the row was asked to explain."""
         if site_of(self._log, perturbation) != "input":
             return self.factuals(cases)
         return self._read("perturb", row, perturbation, cases, (level, draw))
 
-    def answers(self, row: str, perturbation: str, cases: Sequence[int], level: int = 0, draw: int = 0) -> Pixels:
+    def answers(
+        self, row: str, perturbation: str, cases: Sequence[int], level: int = 0, draw: int = 0
+    ) -> Pixels:
         """The counterfactuals that were judged. One that is missing is NaN."""
         match site_of(self._log, perturbation):
             case "input":
@@ -86,24 +95,37 @@ class TrialImages:
                 return self._read("explain", row, "none", cases, (0, 0))
 
     def verdicts(self, row: str, perturbation: str) -> Arrays | None:
-        """What the step `validate` found for all factuals, or None if the row did not run under the perturbation."""
+        """What the step `validate` found for all factuals, or None if the row did not run under the
+        perturbation.
+        """
         output = self._source(StepId("validate", self._trial, row, perturbation))
         return output.arrays() if isinstance(output, Entry) else output
 
     def _block(self, kind: str, row: str, perturbation: str, number: int) -> Entry | Arrays:
         # Only an adaptive perturbation makes inputs for each row.
-        own, shared = (StepId(kind, self._trial, whose, perturbation, numbers=(number,)) for whose in (row, ""))
+        own, shared = (
+            StepId(kind, self._trial, whose, perturbation, numbers=(number,)) for whose in (row, "")
+        )
         block = self._source(own) or self._source(shared)
         if block is None:
             raise UsageError(f"no images of {row} under the perturbation {perturbation} are stored")
         return block
 
-    def _read(self, kind: str, row: str, perturbation: str, cases: Sequence[int], copy: tuple[int, int]) -> Pixels:
+    def _read(
+        self, kind: str, row: str, perturbation: str, cases: Sequence[int], copy: tuple[int, int]
+    ) -> Pixels:
         found: dict[int, NDArray[Any]] = {}
         numbers, start = count(), 0
         while start <= max(cases):
-            with _images_in(self._block(kind, row, perturbation, next(numbers))) as (images, length):
-                found |= {case: images[case - start, *copy] for case in cases if start <= case < start + length}
+            with _images_in(self._block(kind, row, perturbation, next(numbers))) as (
+                images,
+                length,
+            ):
+                found |= {
+                    case: images[case - start, *copy]
+                    for case in cases
+                    if start <= case < start + length
+                }
             start += length
         return np.stack([found[case] for case in cases])
 
@@ -115,14 +137,17 @@ View = tuple[str, int]
 
 
 def _view_bytes(image_values: int) -> int:
-    """About what an input, its counterfactual and their difference take in the page, as PNG or else as JPEG."""
+    """About what an input, its counterfactual and their difference take in the page, as PNG or else
+    as JPEG.
+    """
     return 2 * image_values if image_values <= MOST_EXACT_VALUES else 4000 + image_values // 2
 
 
 def _room(boards: Sequence[Leaderboard], image_values: int) -> tuple[int, int]:
     """How many cases fit in each group, and how many views in each case."""
     groups = GROUPS * sum(len(board.task.explainers) for board in boards)
-    room = PICTURE_BYTES // 2 if boards[0].log.is_board else PICTURE_BYTES  # a board's page comes over a network
+    # A board's page comes over a network.
+    room = PICTURE_BYTES // 2 if boards[0].log.is_board else PICTURE_BYTES
     views_in_a_group = room // _view_bytes(image_values) // groups
     # A case is given up before the others lose their second perturbed view.
     cases = min(MOST_IN_A_GROUP, max(1, views_in_a_group // 3))
@@ -130,7 +155,9 @@ def _room(boards: Sequence[Leaderboard], image_values: int) -> tuple[int, int]:
 
 
 def _views(board: Leaderboard) -> list[View]:
-    """The most telling first: every strongest level before any other, and scored perturbations before the rest."""
+    """The most telling first: every strongest level before any other, and scored perturbations
+    before the rest.
+    """
     log = board.log
     ran = {series.perturbation for series in board.task.series if series.status != "skipped"}
 
@@ -148,7 +175,9 @@ def _views(board: Leaderboard) -> list[View]:
 def _from_each_group(board: Leaderboard, row: str, count: int) -> list[int]:
     order, unsteady = worst_to_best(board, row), least_steady_first(board, row)
     middle = max(0, (len(order) - count) // 2)
-    return sorted({*order[:count], *order[middle : middle + count], *order[-count:], *unsteady[:count]})
+    return sorted(
+        {*order[:count], *order[middle : middle + count], *order[-count:], *unsteady[:count]}
+    )
 
 
 def in_view(images: TrialImages, row: str, view: View, cases: list[int]) -> Arrays | None:
@@ -156,7 +185,10 @@ def in_view(images: TrialImages, row: str, view: View, cases: list[int]) -> Arra
     perturbation, place = view
     if (verdicts := images.verdicts(row, perturbation)) is None:
         return None
-    inputs, answers = images.inputs(row, perturbation, cases, place), images.answers(row, perturbation, cases, place)
+    inputs, answers = (
+        images.inputs(row, perturbation, cases, place),
+        images.answers(row, perturbation, cases, place),
+    )
     return {
         "images": as_bytes(np.stack([inputs, answers], 1)),
         "answered": np.asarray(np.isfinite(answers).all((1, 2, 3))),
@@ -166,13 +198,17 @@ def in_view(images: TrialImages, row: str, view: View, cases: list[int]) -> Arra
     }
 
 
-def _cases(images: TrialImages, row: str, views: list[View], cases: list[int], most_views: int) -> Cases | None:
+def _cases(
+    images: TrialImages, row: str, views: list[View], cases: list[int], most_views: int
+) -> Cases | None:
     available = ((view, arrays) for view in views if (arrays := in_view(images, row, view, cases)))
     found = dict(islice(available, most_views))
     if views[0] not in found:
         return None
     perturbations, places = map(np.array, zip(*found, strict=True))
-    stacked = {name: np.stack([view[name] for view in found.values()], 1) for name in found[views[0]]}
+    stacked = {
+        name: np.stack([view[name] for view in found.values()], 1) for name in found[views[0]]
+    }
     return Cases(np.array(cases), perturbations, places, **stacked)
 
 
@@ -196,32 +232,51 @@ READ_AT_ONCE = 50
 def _pairs(images: TrialImages, row: str, views: list[View], cases: list[int]) -> NDArray[Any]:
     """`[cases, views, 2, C, H, W]`: inputs and their counterfactuals."""
     pairs = [
-        np.stack([images.inputs(row, perturbation, cases, place), images.answers(row, perturbation, cases, place)], 1)
+        np.stack(
+            [
+                images.inputs(row, perturbation, cases, place),
+                images.answers(row, perturbation, cases, place),
+            ],
+            1,
+        )
         for perturbation, place in views
     ]
     return as_bytes(np.stack(pairs, 1))
 
 
 def _least_stable(images: TrialImages, row: str, view: View, verdicts: Arrays) -> list[int]:
-    """The factuals whose counterfactual moved most, of those where it was valid before and after."""
+    """The factuals whose counterfactual moved most, of those where it was valid before and
+    after.
+    """
     perturbation, place = view
     stayed_valid = verdicts["valid"] & (verdicts["valid_after"] & verdicts["kept"])[:, place, 0]
     counted = np.flatnonzero(stayed_valid).tolist()
     moved: list[float] = []
     for first in range(0, len(counted), READ_AT_ONCE):
         cases = counted[first : first + READ_AT_ONCE]
-        change = images.answers(row, perturbation, cases, place) - images.answers(row, "none", cases)
+        change = images.answers(row, perturbation, cases, place) - images.answers(
+            row, "none", cases
+        )
         moved += np.abs(change).sum((1, 2, 3), float).tolist()
     return [counted[at] for at in np.argsort(np.negative(moved), kind="stable")[:LEAST_STABLE]]
 
 
 def _thumbnails(read: Callable[[Sequence[int]], Pixels], count: int) -> NDArray[Any]:
-    """`[factuals, C, h, w]`, for a contact sheet. Each pixel is the mean of a square of the image."""
-    side, cases, blocks = THUMBNAIL_SIDE // (1 if count <= 200 else 2), range(min(count, MOST_THUMBNAILS)), []
+    """`[factuals, C, h, w]`, for a contact sheet.
+
+    Each pixel is the mean of a square of the image.
+    """
+    side, cases, blocks = (
+        THUMBNAIL_SIDE // (1 if count <= 200 else 2),
+        range(min(count, MOST_THUMBNAILS)),
+        [],
+    )
     for first in cases[::READ_AT_ONCE]:
         images = as_bytes(read(cases[first : first + READ_AT_ONCE]))
         step = math.ceil(max(images.shape[2:]) / side)
-        squares = sliding_window_view(images, np.minimum(step, images.shape[2:]).tolist(), (2, 3))[:, :, ::step, ::step]
+        squares = sliding_window_view(images, np.minimum(step, images.shape[2:]).tolist(), (2, 3))[
+            :, :, ::step, ::step
+        ]
         blocks.append(squares.mean((4, 5)).round().astype(np.uint8))
     return np.concatenate(blocks)
 
@@ -238,8 +293,12 @@ def _samples(images: TrialImages, log: RunLog, task: TaskLog, row: str) -> Array
         strongest = (perturbation, levels.index(strongest_level(log, perturbation)))
         if cases := _least_stable(images, row, strongest, verdicts):
             samples["least_stable"] = _pairs(images, row, [UNPERTURBED, strongest], cases)
-    valid = np.column_stack([verdicts["valid"], verdicts["valid_after"][:, :, 0]])[:SHOWN, : len(views)]
-    samples["thumbnails"] = _thumbnails(partial(images.answers, row, "none"), len(verdicts["valid"]))
+    valid = np.column_stack([verdicts["valid"], verdicts["valid_after"][:, :, 0]])[
+        :SHOWN, : len(views)
+    ]
+    samples["thumbnails"] = _thumbnails(
+        partial(images.answers, row, "none"), len(verdicts["valid"])
+    )
     return samples | {"pairs": _pairs(images, row, views, list(range(len(valid)))), "valid": valid}
 
 
@@ -249,10 +308,17 @@ def pick_samples(log: RunLog, source: ReadOutput) -> Arrays:
     for task in log.tasks:
         images = TrialImages(source, log, task.name)
         if truths := source(StepId("truths", trial_name(task.name, 0))):
-            samples[f"{task.name}/true"] = (truths.arrays() if isinstance(truths, Entry) else truths)["images"][:SHOWN]
+            samples[f"{task.name}/true"] = (
+                truths.arrays() if isinstance(truths, Entry) else truths
+            )["images"][:SHOWN]
         for row in (row for row in task.explainers if row not in log.sealed_rows):
-            samples |= {f"{task.name}/{row}/{part}": array for part, array in _samples(images, log, task, row).items()}
+            samples |= {
+                f"{task.name}/{row}/{part}": array
+                for part, array in _samples(images, log, task, row).items()
+            }
         if any(f"{task.name}/{row}/thumbnails" in samples for row in task.explainers):
-            count = max(one.only_first or len(task.repeats[0].factuals) for one in task.explainers.values())
+            count = max(
+                one.only_first or len(task.repeats[0].factuals) for one in task.explainers.values()
+            )
             samples[f"{task.name}/thumbnails"] = _thumbnails(images.factuals, count)
     return samples

@@ -1,4 +1,7 @@
-"""Brings the files of an older run folder up to the present format, in memory. The folder is never changed."""
+"""Brings the files of an older run folder up to the present format, in memory.
+
+The folder is never changed.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -26,7 +29,9 @@ def _weights_in_evidence(files: Json) -> dict[tuple[str, ...], str]:
 
 
 def log_from_format_1(log: Json, evidence_files: Json) -> None:
-    """Format 1 ranked by mean rank, began a reason with its culprit, and called a digest of code `source`."""
+    """Format 1 ranked by mean rank, began a reason with its culprit, and called a digest of code
+    `source`.
+    """
     log["settings"]["ranking"] = "mean-rank"
     for plugin in log["plugins"].values():
         plugin["code"] = plugin.pop("source", "")
@@ -37,11 +42,17 @@ def log_from_format_1(log: Json, evidence_files: Json) -> None:
             if culprit in log["plugins"]:
                 series |= {"culprit": culprit, "reason": reason}
         for number, repeat in enumerate(task["repeats"]):
-            repeat["weights"] = {key[2]: one for key, one in weights.items() if key[:2] == (task["name"], str(number))}
+            repeat["weights"] = {
+                key[2]: one
+                for key, one in weights.items()
+                if key[:2] == (task["name"], str(number))
+            }
 
 
 def manifest_from_format_1(manifest: Json) -> None:
-    """Format 1 called the step that decides validity `judge`, and its built-in network had one more ReLU."""
+    """Format 1 called the step that decides validity `judge`, and its built-in network had one more
+    ReLU.
+    """
     for file in manifest["files"].values():
         if file["meta"].get("built_in"):
             file["meta"]["dense_relu"] = True
@@ -57,11 +68,22 @@ def manifest_from_format_1(manifest: Json) -> None:
 
 
 def unrecorded_files(tasks: Iterable[str], steps: Iterable[str]) -> list[str]:
-    """The files that a run may have written, where it has no list of them. Format 3 is the first with one."""
+    """The files that a run may have written, where it has no list of them.
+
+    Format 3 is the first with one.
+    """
     kinds = ("counterfactuals", "least-stable", "levels", "distributions", "tradeoff", "sweep")
     figures = ["tasks", *(f"{task}-{kind}" for task in tasks for kind in kinds)]
     return [
-        *("run.json", "scores.npz", "samples.npz", "board.json", "board.npz", "results.csv", "ranking.csv"),
+        *(
+            "run.json",
+            "scores.npz",
+            "samples.npz",
+            "board.json",
+            "board.npz",
+            "results.csv",
+            "ranking.csv",
+        ),
         *("leaderboard.md", "leaderboard.tex", "report.html", "cfreg.bib"),
         *(f"figures/{name}.{suffix}" for name in figures for suffix in ("png", "pdf")),
         *(f"errors/{step}.txt" for step in steps),
@@ -72,7 +94,9 @@ class _Format1Bootstrap(Bootstrap):
     def _between_repeats(self, means: Floats, replicates: Floats) -> Floats:
         return self._wobble(means, "repeats")
 
-    def _room_for_unseen(self, scores: Sequence[Floats], mean: float, bounds: Bounds) -> tuple[float, float]:
+    def _room_for_unseen(
+        self, scores: Sequence[Floats], mean: float, bounds: Bounds
+    ) -> tuple[float, float]:
         return np.inf, -np.inf
 
 

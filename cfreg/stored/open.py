@@ -32,7 +32,14 @@ from cfreg.plugin.settings import Trait
 from cfreg.plugin.specs import Role
 from cfreg.report.report import Report
 from cfreg.results.cells import levels_of, site_of
-from cfreg.results.per_image import GROUPS, LEAST_STABLE, MOST_IN_A_GROUP, SHOWN, THUMBNAIL_SIDE, chosen_cases
+from cfreg.results.per_image import (
+    GROUPS,
+    LEAST_STABLE,
+    MOST_IN_A_GROUP,
+    SHOWN,
+    THUMBNAIL_SIDE,
+    chosen_cases,
+)
 from cfreg.results.score import CUE, STANDARD
 from cfreg.settings import settings_with
 from cfreg.stored.old_formats import log_from_format_1
@@ -57,7 +64,11 @@ def _task_faults(task: TaskLog, log: RunLog) -> Iterator[str]:
         if name not in log.plugins or len(counts) not in (0, len(log.plugins[name].levels)):
             yield f"its counts for {name} are not one for each level"
     for name, accuracies in (pair for repeat in task.repeats for pair in repeat.changed.items()):
-        if name not in log.plugins or len(accuracies) != len(log.plugins[name].levels) or not all(accuracies):
+        if (
+            name not in log.plugins
+            or len(accuracies) != len(log.plugins[name].levels)
+            or not all(accuracies)
+        ):
             yield f"its accuracies for {name} are not some for each level"
 
 
@@ -78,7 +89,8 @@ def read_log(folder: Path, name: str = LOG) -> RunLog:
         fields = read_json(file)
         if fields["format"] > FORMAT:
             raise UsageError(
-                f"{folder} is in run format {fields['format']}, and this cfreg reads up to {FORMAT}; upgrade cfreg"
+                f"{folder} is in run format {fields['format']}, and this cfreg reads up to "
+                f"{FORMAT}; upgrade cfreg"
             )
         if fields["format"] == 1:
             index = folder / "evidence" / "manifest.json"
@@ -86,11 +98,15 @@ def read_log(folder: Path, name: str = LOG) -> RunLog:
         log = RunLog.model_validate(fields)
         _NeededSettings.model_validate(log.settings)
     except OSError as error:
-        raise UsageError(f"{folder} is not a run folder: cannot read its {name} ({error.strerror})") from None
+        raise UsageError(
+            f"{folder} is not a run folder: cannot read its {name} ({error.strerror})"
+        ) from None
     except ValidationError as error:
         raise UsageError(f"{file} is damaged: {first_problem(error)}") from None
     except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise UsageError(f"{file} is damaged: {one_line(error).removeprefix('ValueError: ')}") from None
+        raise UsageError(
+            f"{file} is damaged: {one_line(error).removeprefix('ValueError: ')}"
+        ) from None
     if fault := next(_faults(log), None):
         raise UsageError(f"{file} is damaged: {fault}")
     return log
@@ -115,7 +131,11 @@ def _read_scores(log: RunLog, file: NpzFile) -> Arrays:
             if series.status != "ok" and not any(key in file.shapes for key in keys):
                 continue
             for key, repeat in zip(keys, task.repeats, strict=True):
-                if file.shapes.get(key) != (len(levels_of(log, series.perturbation)), len(repeat.factuals), models):
+                if file.shapes.get(key) != (
+                    len(levels_of(log, series.perturbation)),
+                    len(repeat.factuals),
+                    models,
+                ):
                     raise _misfit(file, key)
                 expected_bytes += 8 * math.prod(file.shapes[key])
     for name, shape in file.shapes.items():
@@ -124,13 +144,22 @@ def _read_scores(log: RunLog, file: NpzFile) -> Arrays:
     return file.read_all(expected_bytes)
 
 
-def _shapes_of_samples(log: RunLog, file: NpzFile, prefix: str) -> Iterator[tuple[str, tuple[int, ...], str]]:
-    """The name, shape and kind of type of each array of one row. Counts are the file's own, up to what a run keeps."""
-    most_views = 1 + sum(len(plugin.levels) for plugin in log.plugins.values() if plugin.kind == "perturbation")
+def _shapes_of_samples(
+    log: RunLog, file: NpzFile, prefix: str
+) -> Iterator[tuple[str, tuple[int, ...], str]]:
+    """The name, shape and kind of type of each array of one row.
+
+    Counts are the file's own, up to what a run keeps.
+    """
+    most_views = 1 + sum(
+        len(plugin.levels) for plugin in log.plugins.values() if plugin.kind == "perturbation"
+    )
 
     def at_most(part: str, *limits: int) -> tuple[int, ...]:
         sizes = file.shapes.get(prefix + part, ())
-        return tuple(min(max(size, 1), limit) for size, limit in zip((*sizes, *limits), limits, strict=False))
+        return tuple(
+            min(max(size, 1), limit) for size, limit in zip((*sizes, *limits), limits, strict=False)
+        )
 
     shown = at_most("pairs", SHOWN, most_views, 2, 3, MAX_SIDE, MAX_SIDE)
     pair = (2, 1 if shown[3] == 1 else 3, *shown[4:])
@@ -154,18 +183,27 @@ def _cases_exist(log: RunLog, task: TaskLog, row: str, samples: Arrays) -> bool:
     ran = {"none", *(series.perturbation for series in task.series)}
     views = zip(cases.perturbations.tolist(), cases.places.tolist(), strict=True)
     has_views = all(name in ran and 0 <= place < len(levels_of(log, name)) for name, place in views)
-    return has_views and all(0 <= case < len(task.repeats[0].factuals) for case in cases.rows.tolist())
+    return has_views and all(
+        0 <= case < len(task.repeats[0].factuals) for case in cases.rows.tolist()
+    )
 
 
 def _stacks_of_images(task: TaskLog) -> Iterator[tuple[str, int, int]]:
-    """The arrays of `[N, C, H, W]` that a task may have, with the most images and the longest side of each."""
+    """The arrays of `[N, C, H, W]` that a task may have, with the most images and the longest side
+    of each.
+    """
     yield f"{task.name}/true", SHOWN, MAX_SIDE
     for owner in (task.name, *(f"{task.name}/{row}" for row in task.explainers)):
         yield f"{owner}/thumbnails", len(task.repeats[0].factuals), THUMBNAIL_SIDE
 
 
 def _read_samples(log: RunLog, file: NpzFile) -> Arrays:
-    rows = [(task, row) for task in log.tasks for row in task.explainers if f"{task.name}/{row}/pairs" in file.shapes]
+    rows = [
+        (task, row)
+        for task in log.tasks
+        for row in task.explainers
+        if f"{task.name}/{row}/pairs" in file.shapes
+    ]
     expected = {}
     for task, row in rows:
         for part, shape, kind in _shapes_of_samples(log, file, f"{task.name}/{row}/"):
@@ -176,16 +214,23 @@ def _read_samples(log: RunLog, file: NpzFile) -> Arrays:
     for task in log.tasks:
         for name, count, side in _stacks_of_images(task):
             if shape := file.shapes.get(name, ()):
-                fits = len(shape) == 4 and min(shape) > 0 and shape[0] <= count and shape[1] in (1, 3)
+                fits = (
+                    len(shape) == 4 and min(shape) > 0 and shape[0] <= count and shape[1] in (1, 3)
+                )
                 if not fits or max(shape[2:]) > side or file.dtypes[name] != np.uint8:
                     raise _misfit(file, name)
                 expected[name] = math.prod(shape)
         if (name := f"{task.name}/files") in file.shapes:
-            if file.shapes[name] != (len(task.repeats[0].factuals),) or file.dtypes[name].kind != "U":
+            if (
+                file.shapes[name] != (len(task.repeats[0].factuals),)
+                or file.dtypes[name].kind != "U"
+            ):
                 raise _misfit(file, name)
             expected[name] = _NAME_BYTES * file.shapes[name][0]
     if unknown := file.shapes.keys() - expected.keys():
-        raise UsageError(f"{file.path} does not go with {LOG}, which has no use for {min(unknown)[:80]}")
+        raise UsageError(
+            f"{file.path} does not go with {LOG}, which has no use for {min(unknown)[:80]}"
+        )
     samples = file.read_all(sum(expected.values()) + _SPARE_BYTES)
     for task, row in rows:
         if not _cases_exist(log, task, row, samples):
@@ -224,22 +269,35 @@ def _identity(task: TaskLog) -> dict[str, Any]:
 def _merge_repeat(first: RepeatLog, second: RepeatLog, task: str) -> RepeatLog:
     for name in sorted(first.weights.keys() & second.weights.keys()):
         if first.weights[name] != second.weights[name]:
-            what = "changed models" if name in first.changed | second.changed else "judges or other trained helpers"
+            what = (
+                "changed models"
+                if name in first.changed | second.changed
+                else "judges or other trained helpers"
+            )
             raise UsageError(
-                f"in the {task} task, the {what} of {name} differ, so the rows were not measured alike. Training "
-                "differs between processors and between versions; run all rows in one place"
+                f"in the {task} task, the {what} of {name} differ, so the rows were not measured "
+                "alike. Training differs between processors and between versions; run all rows in "
+                "one place"
             )
     return first.model_copy(
-        update={"changed": second.changed | first.changed, "weights": second.weights | first.weights}
+        update={
+            "changed": second.changed | first.changed,
+            "weights": second.weights | first.weights,
+        }
     )
 
 
 def _merge_task(first: TaskLog, second: TaskLog) -> TaskLog:
     _require_same(_identity(first), _identity(second), f"the {first.name} task's ")
-    repeats = [_merge_repeat(*pair, first.name) for pair in zip(first.repeats, second.repeats, strict=True)]
+    repeats = [
+        _merge_repeat(*pair, first.name) for pair in zip(first.repeats, second.repeats, strict=True)
+    ]
     # Where both runs have a series, one that has figures wins.
     everything = sorted(second.series + first.series, key=lambda series: series.status == "ok")
-    series = {(one.explainer, one.perturbation != "none", one.perturbation, one.metric): one for one in everything}
+    series = {
+        (one.explainer, one.perturbation != "none", one.perturbation, one.metric): one
+        for one in everything
+    }
     return first.model_copy(
         update={
             "explainers": dict(sorted((second.explainers | first.explainers).items())),
@@ -252,16 +310,21 @@ def _merge_task(first: TaskLog, second: TaskLog) -> TaskLog:
 
 def merge_logs(first: RunLog, second: RunLog) -> RunLog:
     # The data and the classifier are compared by content instead, so their paths may differ.
-    _require_same({name: first.settings.get(name) for name in settings_with(Trait.PROTOCOL)}, second.settings)
+    _require_same(
+        {name: first.settings.get(name) for name in settings_with(Trait.PROTOCOL)}, second.settings
+    )
     _require_same(first.settings["cnn"], second.settings["cnn"], "cnn.")
     if first.tasks[0].data != second.tasks[0].data:
         raise UsageError(
-            f"data differs: {first.settings['data']} and {second.settings['data']} are not the same images"
+            f"data differs: {first.settings['data']} and {second.settings['data']} are not the "
+            "same images"
         )
     plugins = second.plugins | first.plugins
     for name in sorted(first.plugins.keys() & second.plugins.keys()):
         ours, theirs = first.plugins[name], second.plugins[name]
-        _require_same({"plugin": ours.plugin or name}, {"plugin": theirs.plugin or name}, f"the row {name}'s ")
+        _require_same(
+            {"plugin": ours.plugin or name}, {"plugin": theirs.plugin or name}, f"the row {name}'s "
+        )
         if ours.settings and theirs.settings:
             _require_same(ours.settings, theirs.settings, f"{name}.")
         if ours.kind != "explainer" and ours.code and theirs.code:
@@ -271,7 +334,9 @@ def merge_logs(first: RunLog, second: RunLog) -> RunLog:
     for task in second.tasks:
         tasks[task.name] = _merge_task(tasks[task.name], task) if task.name in tasks else task
     # The score wins where the runs disagree, so that their order does not matter.
-    settings = first.settings | ({"ranking": "score"} if second.settings["ranking"] == "score" else {})
+    settings = first.settings | (
+        {"ranking": "score"} if second.settings["ranking"] == "score" else {}
+    )
     update = {
         "format": max(first.format, second.format),
         "notes": list(dict.fromkeys(first.notes + second.notes)),
@@ -283,12 +348,16 @@ def merge_logs(first: RunLog, second: RunLog) -> RunLog:
     return first.model_copy(update={**update, "broken": sorted({*first.broken, *second.broken})})
 
 
-def merge_scores(first: dict[str, NDArray[Any]], second: dict[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
+def merge_scores(
+    first: dict[str, NDArray[Any]], second: dict[str, NDArray[Any]]
+) -> dict[str, NDArray[Any]]:
     for key in sorted(first.keys() & second.keys()):
         if first[key].shape != second[key].shape or not np.allclose(
             first[key], second[key], 1e-4, 1e-5, equal_nan=True
         ):
-            raise UsageError(f"both hold {key}, with different scores; a plugin's code or the machine differs")
+            raise UsageError(
+                f"both hold {key}, with different scores; a plugin's code or the machine differs"
+            )
     return second | first
 
 
@@ -296,7 +365,10 @@ def _merged(runs: Sequence[tuple[Path, Report]]) -> Report:
     (first, merged), *others = runs
     for folder, other in others:
         try:
-            log, scores = merge_logs(merged.log, other.log), merge_scores(merged.scores, other.scores)
+            log, scores = (
+                merge_logs(merged.log, other.log),
+                merge_scores(merged.scores, other.scores),
+            )
         except UsageError as error:
             raise UsageError(f"cannot merge {first} and {folder}: {error}") from None
         merged = Report(log, scores, other.samples | merged.samples, [*merged.runs, other])
@@ -304,7 +376,9 @@ def _merged(runs: Sequence[tuple[Path, Report]]) -> Report:
 
 
 def merged_by_data(runs: Sequence[tuple[Path, Report]]) -> dict[str, Report]:
-    """Under the data's names; or under those of the run folders, where the data's do not tell them apart."""
+    """Under the data's names; or under those of the run folders, where the data's do not tell them
+    apart.
+    """
     groups: dict[tuple[str, bool], list[tuple[Path, Report]]] = {}
     for folder, report in runs:
         task = report.log.tasks[0]

@@ -40,9 +40,15 @@ def _checked_files(folder: Path, index: EvidenceIndex) -> dict[str, Entry]:
     for name, known in index.files.items():
         entry = open_evidence(folder, name, known)
         if entry is None and known.nonce:
-            raise UsageError(f"{folder} holds private training images, which only its data opens; add --data PATH")
+            raise UsageError(
+                f"{folder} holds private training images, which only its data opens; add --data "
+                "PATH"
+            )
         if entry is None or file_digest(entry.path) != known.checksum:
-            raise UsageError(f"{evidence_file(folder, name)} is missing or was altered, so the run cannot be scored")
+            raise UsageError(
+                f"{evidence_file(folder, name)} is missing or was altered, so the run cannot be "
+                "scored"
+            )
         files[name] = entry
     return files
 
@@ -51,13 +57,18 @@ def open_runs(folders: Sequence[Path]) -> StoredRuns:
     reports = [(folder, read_report(folder)) for folder in folders]
     merged, *others = merged_by_data(reports).values()
     if others:
-        raise UsageError("these runs are on different data, and one run folder has one data set; score each alone")
+        raise UsageError(
+            "these runs are on different data, and one run folder has one data set; score each "
+            "alone"
+        )
     runs = StoredRuns(merged, EvidenceIndex(files={}, steps={}), {}, {})
     for folder, report in reports:
         index = read_index(folder, report.log.format)
         for name, entry in _checked_files(folder, index).items():
             if runs.files.setdefault(name, entry).checksum != entry.checksum:
-                raise UsageError(f"{folder} and another of the runs differ in {name}; score each alone")
+                raise UsageError(
+                    f"{folder} and another of the runs differ in {name}; score each alone"
+                )
         runs.index.steps |= index.steps
         runs.index.withheld |= index.withheld
         for row in complete_rows(report.log) if report.log.suite else ():
@@ -72,8 +83,14 @@ def without_metrics(report: Report, names: Collection[str]) -> Report:
     log.plugins = {name: plugin for name, plugin in log.plugins.items() if name not in names}
     for task in log.tasks:
         for number, repeat in enumerate(task.repeats):
-            repeat.weights = {name: digest for name, digest in repeat.weights.items() if name not in names}
-            keys = [score_key(task.name, number, series) for series in task.series if series.metric in names]
+            repeat.weights = {
+                name: digest for name, digest in repeat.weights.items() if name not in names
+            }
+            keys = [
+                score_key(task.name, number, series)
+                for series in task.series
+                if series.metric in names
+            ]
             for key in (*keys, *(real_key(task.name, number, name) for name in names)):
                 scores.pop(key, None)
         task.series = [series for series in task.series if series.metric not in names]
@@ -81,20 +98,27 @@ def without_metrics(report: Report, names: Collection[str]) -> Report:
 
 
 def submission_files(places: Sequence[Path]) -> list[Path]:
-    """Those that are named, and those of the run folders that are. One that several places hold is listed once."""
+    """Those that are named, and those of the run folders that are.
+
+    One that several places hold is listed once.
+    """
     files: dict[tuple[str, str], Path] = {}
     for place in places:
         found = [place] if is_submission(place) else sorted((place / SUBMISSIONS).glob("*.json"))
         # `cfreg score` may have measured only published rows.
         if not found and not ((place / LOG).is_file() and read_report(place).log.submissions):
-            raise UsageError(f"{place} holds no submissions; a run has them if it was made with --suite")
+            raise UsageError(
+                f"{place} holds no submissions; a run has them if it was made with --suite"
+            )
         for file, submission in zip(found, map(read_submission, found), strict=True):
             files.setdefault((submission.row, file_digest(file)), file)
     return list(files.values())
 
 
 _TRAINED = ("pretrained", "state", "used/")
-"""How the roles of a metric's own states begin. All other inputs of a score step serve every metric."""
+"""How the roles of a metric's own states begin. All other inputs of a score step serve every
+metric.
+"""
 
 
 @dataclass(frozen=True)
@@ -113,14 +137,18 @@ class TaskPlans:
 
 
 class _Planner:
-    def __init__(self, runs: StoredRuns, task: TaskLog, metrics: Mapping[str, ChosenPlugin], request: Request) -> None:
+    def __init__(
+        self, runs: StoredRuns, task: TaskLog, metrics: Mapping[str, ChosenPlugin], request: Request
+    ) -> None:
         self._runs, self._log, self._task, self._request = runs, runs.report.log, task, request
         self._stored: dict[tuple[str, str], list[Series]] = {}
         for series in task.series:
             self._stored.setdefault((series.explainer, series.perturbation), []).append(series)
         scored = [one for one in task.series if self._has_evidence(one)]
         repeats = range(len(task.repeats)) if scored else ()
-        self.plans = [Plan(self._trial(scored[0], repeat), metrics, request.config.run) for repeat in repeats]
+        self.plans = [
+            Plan(self._trial(scored[0], repeat), metrics, request.config.run) for repeat in repeats
+        ]
 
     def _has_evidence(self, series: Series) -> bool:
         return score_key(self._task.name, 0, series) in self._runs.index.steps
@@ -147,10 +175,22 @@ class _Planner:
     def _score(self, plan: Plan, stored: Sequence[Series], metric: ChosenPlugin) -> StepId:
         """The step reads what the stored ones read, under the names that the evidence gives it."""
         trial, first = plan.trial, stored[0]
-        steps = [self._runs.index.steps[score_key(self._task.name, trial.repeat, series)] for series in stored]
-        shared = {role: name for step in steps for role, name in step.inputs.items() if not role.startswith(_TRAINED)}
-        layout = self._action(first, trial.repeat).model_dump(include={"site", "levels", "draws", "blocks"})
-        action = Score(**plan.parameters(metric), **layout, counts=metric.as_metric.counts, stream=metric.name)
+        steps = [
+            self._runs.index.steps[score_key(self._task.name, trial.repeat, series)]
+            for series in stored
+        ]
+        shared = {
+            role: name
+            for step in steps
+            for role, name in step.inputs.items()
+            if not role.startswith(_TRAINED)
+        }
+        layout = self._action(first, trial.repeat).model_dump(
+            include={"site", "levels", "draws", "blocks"}
+        )
+        action = Score(
+            **plan.parameters(metric), **layout, counts=metric.as_metric.counts, stream=metric.name
+        )
         id = StepId("score", trial.name, first.explainer, first.perturbation, metric.name)
         plan.add(id, action, plan.task_inputs | plan.trained(metric), metric)
         plan.steps[id] = replace(plan.steps[id], inputs={**plan.steps[id].inputs, **shared})
@@ -161,24 +201,34 @@ class _Planner:
             if site_of(self._log, perturbation) not in metric.as_metric.sites:
                 continue
             with_evidence = list(filter(self._has_evidence, stored))
-            # A row that failed on some inputs has figures, which count those as invalid, and keeps its status.
+            # A row that failed on some inputs has figures, which count those as invalid, and keeps
+            # its status.
             series = (with_evidence or stored)[0].model_copy(update={"metric": metric.name})
             if not with_evidence:
                 is_explained = series.culprit in (series.explainer, perturbation)
-                lack = Outcome("skipped", reason=f"the run kept no images of {series.explainer} under {perturbation}")
+                lack = Outcome(
+                    "skipped",
+                    reason=f"the run kept no images of {series.explainer} under {perturbation}",
+                )
                 yield NewSeries(series if is_explained else with_outcome(series, lack))
             elif problem := self.plans[0].problem(metric):
                 yield NewSeries(with_outcome(series, problem))
             else:
-                yield NewSeries(series, [self._score(plan, with_evidence, metric) for plan in self.plans])
+                yield NewSeries(
+                    series, [self._score(plan, with_evidence, metric) for plan in self.plans]
+                )
 
 
 def with_outcome(series: Series, outcome: Outcome) -> Series:
     reason = redacted(outcome.reason)
-    return series.model_copy(update={"status": outcome.status, "reason": reason, "culprit": outcome.culprit})
+    return series.model_copy(
+        update={"status": outcome.status, "reason": reason, "culprit": outcome.culprit}
+    )
 
 
-def plan_task(runs: StoredRuns, task: TaskLog, metrics: Mapping[str, ChosenPlugin], request: Request) -> TaskPlans:
+def plan_task(
+    runs: StoredRuns, task: TaskLog, metrics: Mapping[str, ChosenPlugin], request: Request
+) -> TaskPlans:
     planner = _Planner(runs, task, metrics, request)
     series = [one for metric in metrics.values() for one in planner.series(metric)]
     is_on_a_suite = runs.report.log.suite  # where no further metric is a judge

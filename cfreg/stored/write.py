@@ -35,7 +35,14 @@ from cfreg.report.formats import render
 from cfreg.report.provenance import BIB_FILE
 from cfreg.report.report import Report
 from cfreg.run.collect import redacted
-from cfreg.stored.evidence import INDEX, EvidenceIndex, copy_evidence, evidence_file, read_index, write_index
+from cfreg.stored.evidence import (
+    INDEX,
+    EvidenceIndex,
+    copy_evidence,
+    evidence_file,
+    read_index,
+    write_index,
+)
 from cfreg.stored.images import pick_cases, pick_samples
 from cfreg.stored.old_formats import unrecorded_files
 from cfreg.stored.open import read_log
@@ -46,7 +53,10 @@ def _same_scores_among(earlier: Path, new: Path) -> bool:
         before, after = NpzFile(earlier).read_all(), NpzFile(new).read_all()
     except UsageError:
         return False
-    return all(name in after and np.array_equal(before[name], after[name], equal_nan=True) for name in before)
+    return all(
+        name in after and np.array_equal(before[name], after[name], equal_nan=True)
+        for name in before
+    )
 
 
 class EarlierRun:
@@ -64,9 +74,13 @@ class EarlierRun:
             Path(INDEX),
             *(evidence_file(Path(), name, one.nonce) for name, one in self._index.files.items()),
         }
-        inside = (Path(name) for name in names if not Path(name).anchor and ".." not in Path(name).parts)
+        inside = (
+            Path(name) for name in names if not Path(name).anchor and ".." not in Path(name).parts
+        )
         self.files = {name for name in (*inside, *self._evidence) if (folder / name).is_file()}
-        """Its submissions are not among them: they stay until a row of the same name replaces them."""
+        """Its submissions are not among them: they stay until a row of the same name replaces
+        them.
+        """
 
     def _is_as_written(self, name: Path, new: Path) -> bool:
         if not (self._folder / name).is_file():
@@ -78,7 +92,9 @@ class EarlierRun:
         return is_made_again or found == self._index.written.get(name.as_posix())
 
     def is_within(self, new: Path, leaving: Collection[Path]) -> bool:
-        """Whether the new run has all its images and scores, and none of the files that make way is the user's work."""
+        """Whether the new run has all its images and scores, and none of the files that make way is
+        the user's work.
+        """
         if not leaving:
             return True
         evidence = {file.checksum for file in read_index(new, FORMAT).files.values()}
@@ -109,12 +125,16 @@ def check_place(out: Path | None) -> None:
         if _is_taken(out):
             read_log(out)
     except UsageError as error:
-        raise UsageError(f"--out {out} exists, and only an earlier run is ever replaced: {error}") from None
+        raise UsageError(
+            f"--out {out} exists, and only an earlier run is ever replaced: {error}"
+        ) from None
     except OSError as error:
         raise UsageError(f"cannot write the run folder {out}: {error.strerror}") from None
     require_writable(out)
     if any(Path.cwd().is_relative_to(out.resolve() / name) for name in _EMPTIED):
-        raise UsageError(f"--out {out} would replace the folder that you are in; run the command from another")
+        raise UsageError(
+            f"--out {out} would replace the folder that you are in; run the command from another"
+        )
 
 
 def _unused(place: Path) -> Path:
@@ -146,7 +166,9 @@ def choose_place(out: Path | None, failed: bool) -> Path:
 
 
 def remove_killed_runs() -> None:
-    """Without --out each run has a new folder, so no later one would come upon what a killed one left."""
+    """Without --out each run has a new folder, so no later one would come upon what a killed one
+    left.
+    """
     for place in {draft.parent for draft in RUNS.glob(f"*/{UNFINISHED}*")}:
         with suppress(OSError):  # a run that is still at work holds the lock
             with sole_writer(place, timeout=0):
@@ -156,15 +178,22 @@ def remove_killed_runs() -> None:
 
 
 def move_in(new: Path, place: Path) -> Path | None:
-    """Replace the files of an earlier run, and no others. If it held more than the new one, returns where it went."""
+    """Replace the files of an earlier run, and no others.
+
+    If it held more than the new one, returns where it went.
+    """
     arriving = {file.relative_to(new) for file in new.rglob("*") if file.is_file()}
     earlier = EarlierRun(place)
     leaving = {name for name in arriving | earlier.files if os.path.lexists(place / name)}
     is_needless = earlier.is_within(new, leaving)
     aside = _unused(place / EARLIER / _now()) if leaving else new
     # run.json leaves first and arrives last, so a mixture of two runs is never taken for one.
-    moves = [(place / name, aside / name) for name in sorted(leaving, key=lambda name: name != Path(LOG))]
-    moves += [(new / name, place / name) for name in sorted(arriving, key=lambda name: name == Path(LOG))]
+    moves = [
+        (place / name, aside / name) for name in sorted(leaving, key=lambda name: name != Path(LOG))
+    ]
+    moves += [
+        (new / name, place / name) for name in sorted(arriving, key=lambda name: name == Path(LOG))
+    ]
     try:
         move_all(moves)
         if leaving and is_needless:
@@ -192,7 +221,9 @@ class Finished:
     """The text of each, by its row."""
     has_public_data: bool
     stored: EvidenceIndex | None = None
-    """That of the runs to which `cfreg score` added a metric. Their samples are in the report already."""
+    """That of the runs to which `cfreg score` added a metric. Their samples are in the report
+    already.
+    """
 
 
 def submission_file(folder: Path, row: str) -> Path:
@@ -210,7 +241,9 @@ class _Writer:
         if isinstance(content, dict):
             np.savez_compressed(path, **content)  # type: ignore[arg-type]
         else:
-            path.write_bytes(content.encode(errors="backslashreplace") if isinstance(content, str) else content)
+            path.write_bytes(
+                content.encode(errors="backslashreplace") if isinstance(content, str) else content
+            )
         self._checksums[name] = file_digest(path)
 
     def _error(self, name: str, text: str) -> None:
@@ -223,12 +256,17 @@ class _Writer:
             yield
         except Exception as error:
             self._error(pictures, traceback.format_exc())
-            self._say(f"warning: the {pictures} could not be made, and the run is written without: {one_line(error)}")
+            self._say(
+                f"warning: the {pictures} could not be made, and the run is written without: "
+                f"{one_line(error)}"
+            )
 
     def _without_file_names(self) -> Report:
         """They may name people, so they go into a file that is for the owner alone."""
         report = self._run.report
-        files = {task.name: report.samples.get(f"{task.name}/files", ()) for task in report.log.tasks}
+        files = {
+            task.name: report.samples.get(f"{task.name}/files", ()) for task in report.log.tasks
+        }
         rows = [
             {"task": task.name, "image": image, "file": str(name)}
             for task in report.log.tasks
@@ -239,7 +277,9 @@ class _Writer:
         if report.log.settings.get("include_private"):
             return report
         hidden = {f"{task}/files" for task in files}
-        return report.with_samples({name: array for name, array in report.samples.items() if name not in hidden})
+        return report.with_samples(
+            {name: array for name, array in report.samples.items() if name not in hidden}
+        )
 
     def _with_pictures(self) -> tuple[Report, str]:
         """The report with all the pictures that could be made, and its page."""
@@ -271,7 +311,10 @@ class _Writer:
         }
         files |= {f"{FIGURES}/{name}": data for name, data in report.figures.items()}
         if report.suite_board:
-            files |= {BOARD_LOG: report.suite_board.log.to_json(), BOARD_SCORES: report.suite_board.scores}
+            files |= {
+                BOARD_LOG: report.suite_board.log.to_json(),
+                BOARD_SCORES: report.suite_board.scores,
+            }
         for name, content in files.items():
             self._file(name, content)
         for id, outcome in self._run.history.outcomes.items():
@@ -310,9 +353,13 @@ def write_run(run: Finished, out: Path | None, say: Callable[[str], None]) -> tu
     except OSError as error:
         is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
         raise RunError(
-            f"cannot write the run folder {out or 'in runs/'}: {error.strerror or error}. The work is cached: "
-            f"{'free some space or ' * is_full}change --out, and run the command again"
+            f"cannot write the run folder {out or 'in runs/'}: {error.strerror or error}. The "
+            f"work is cached: {'free some space or ' * is_full}change --out, and run the command "
+            "again"
         ) from None
     if aside:
-        say(f"The run that was in {place} has results or edits that this one lacks, so it was moved to {aside}.")
+        say(
+            f"The run that was in {place} has results or edits that this one lacks, so it was "
+            f"moved to {aside}."
+        )
     return place, report

@@ -59,7 +59,9 @@ def _distinct_rows(
         file = given if isinstance(given, Path) else Path(f"{given.row}.json")
         submission.require_suite(suite, file)
         row = _Row(file, submission, is_new=place >= len(published))
-        if first := next((other for other in rows if other.submission.has_images_of(submission)), None):
+        if first := next(
+            (other for other in rows if other.submission.has_images_of(submission)), None
+        ):
             first.duplicates.append(row)
         else:
             rows.append(row)
@@ -73,11 +75,15 @@ def _possible_series(log: RunLog, label: str) -> Iterator[tuple[TaskLog, Series]
         yield task, Series(explainer=label, perturbation=perturbation, metric=metric)
 
 
-def _checked_scores(row: _Row, name: str, perturbation: str, metric: str, suite: Suite) -> NDArray[np.float32]:
+def _checked_scores(
+    row: _Row, name: str, perturbation: str, metric: str, suite: Suite
+) -> NDArray[np.float32]:
     """For all factuals. A row of the small tier has no scores for the later ones."""
     log, answered = suite.manifest.log, suite.factuals(row.submission.tier)
     models = log.plugins[perturbation].draws if site_of(log, perturbation) == "model" else 1
-    factuals = next(len(task.repeats[0].factuals) for task in log.tasks if name.startswith(f"{task.name}/"))
+    factuals = next(
+        len(task.repeats[0].factuals) for task in log.tasks if name.startswith(f"{task.name}/")
+    )
     whole = np.full((len(levels_of(log, perturbation)), factuals, models), np.nan, np.float32)
     try:
         given = np.array(row.submission.scores[name], float)
@@ -85,60 +91,101 @@ def _checked_scores(row: _Row, name: str, perturbation: str, metric: str, suite:
         raise row.misshapen() from None
     if given.shape != whole[:, :answered].shape:
         raise row.misshapen()
-    if (figure := impossible_figure(given, log.plugins[metric], perturbation != "none")) is not None:
+    if (
+        figure := impossible_figure(given, log.plugins[metric], perturbation != "none")
+    ) is not None:
         raise row.damaged(f"{name} holds {figure:g}, which {metric} cannot be")
     whole[:, :answered] = given
     return whole
 
 
 def _add_scores(row: _Row, suite: Suite, log: RunLog, scores: Arrays) -> None:
-    possible = {score_name(task.name, series): (task, series) for task, series in _possible_series(log, row.label)}
+    possible = {
+        score_name(task.name, series): (task, series)
+        for task, series in _possible_series(log, row.label)
+    }
     weights = weight_keys(log, row.label)
     for name, key in weights.items():
-        false_alarm = next(metric for metric, plugin in log.plugins.items() if plugin.role == "false-alarm")
+        false_alarm = next(
+            metric for metric, plugin in log.plugins.items() if plugin.role == "false-alarm"
+        )
         scores[key] = _checked_scores(row, name, "none", false_alarm, suite)
     for name in (name for name in row.submission.scores if name not in weights):
         if name not in possible:
             raise row.misshapen()
         task, series = possible[name]
-        scores[score_key(task.name, 0, series)] = _checked_scores(row, name, series.perturbation, series.metric, suite)
+        scores[score_key(task.name, 0, series)] = _checked_scores(
+            row, name, series.perturbation, series.metric, suite
+        )
         task.series.append(series)
 
 
 def _report_of(suite: Suite, rows: Sequence[_Row]) -> Report:
-    log = suite.manifest.log.model_copy(update={"is_board": True, "caveat": suite.caveat}, deep=True)
+    log = suite.manifest.log.model_copy(
+        update={"is_board": True, "caveat": suite.caveat}, deep=True
+    )
     log.settings["suite"] = suite.name
-    scores: Arrays = {name: np.array(values)[None, :, None] for name, values in suite.manifest.real_scores.items()}
+    scores: Arrays = {
+        name: np.array(values)[None, :, None] for name, values in suite.manifest.real_scores.items()
+    }
     for row in rows:
         submission = row.submission
         if row.label in log.plugins:
-            raise UsageError(f"{row.file} names its row {submission.row}, and that name is taken on this board")
+            raise UsageError(
+                f"{row.file} names its row {submission.row}, and that name is taken on this board"
+            )
         # A swept value stays in its sweep, even if its images are those of a published row.
-        swept = next((one.submission.plugin for one in (row, *row.duplicates) if one.submission.plugin.sweep), None)
+        swept = next(
+            (
+                one.submission.plugin
+                for one in (row, *row.duplicates)
+                if one.submission.plugin.sweep
+            ),
+            None,
+        )
         sweep = {"sweep": swept.sweep, "also_swept": swept.also_swept} if swept else {}
         log.plugins[row.label] = submission.plugin.model_copy(update=sweep)
         few = suite.factuals("small") if submission.tier == "small" else None
         for task in log.tasks:
             seconds = submission.seconds_per_image[task.name]
             is_sealed = bool(submission.answers[task.name].nonce)
-            task.explainers[row.label] = ExplainerLog(seconds_per_image=seconds, only_first=few, is_sealed=is_sealed)
+            task.explainers[row.label] = ExplainerLog(
+                seconds_per_image=seconds, only_first=few, is_sealed=is_sealed
+            )
         _add_scores(row, suite, log, scores)
-        enter_screening(row.label, [one.submission for one in (row, *row.duplicates)], row.file in suite.published, log)
+        enter_screening(
+            row.label,
+            [one.submission for one in (row, *row.duplicates)],
+            row.file in suite.published,
+            log,
+        )
     report = Report(log, scores, {})
     for row in rows:
         for name, found in wrong_scores(row.submission, row.label, report):
             said = row.submission.score[name]
-            raise row.damaged(f"it claims a score of {said} in {name}, but its factuals' scores give {found}")
+            raise row.damaged(
+                f"it claims a score of {said} in {name}, but its factuals' scores give {found}"
+            )
     return report
 
 
-def board_of(suite: Suite, published: Sequence[Path | Submission], new: Sequence[Path | Submission] = ()) -> Report:
+def board_of(
+    suite: Suite, published: Sequence[Path | Submission], new: Sequence[Path | Submission] = ()
+) -> Report:
     rows = _distinct_rows(suite, published, new)
     for duplicate in (duplicate for row in rows for duplicate in row.duplicates):
-        _report_of(suite, [duplicate])  # its figures are not shown, but impossible ones are still refused
+        # Its figures are not shown, but impossible ones are still refused.
+        _report_of(suite, [duplicate])
     board = _report_of(suite, rows)
-    board.log.new_rows = {one.submission.row: row.label for row in rows for one in (row, *row.duplicates) if one.is_new}
-    board.log.submissions = {one.submission.images_digest: row.label for row in rows for one in (row, *row.duplicates)}
+    board.log.new_rows = {
+        one.submission.row: row.label
+        for row in rows
+        for one in (row, *row.duplicates)
+        if one.is_new
+    }
+    board.log.submissions = {
+        one.submission.images_digest: row.label for row in rows for one in (row, *row.duplicates)
+    }
     return board
 
 
@@ -150,39 +197,72 @@ def mark_further(log: RunLog, frozen: RunLog) -> None:
 
 
 def with_further(board: Report, run: Report) -> Report:
-    """The board with a column for each further metric of the run, filled in for the rows that have its images."""
+    """The board with a column for each further metric of the run, filled in for the rows that have
+    its images.
+    """
     log, scores = board.log.model_copy(deep=True), dict(board.scores)
     further = {name: plugin for name, plugin in run.log.plugins.items() if plugin.further}
     for name, plugin in further.items():
         known = log.plugins.setdefault(name, plugin)
         if not known.further:
-            raise UsageError(f"the suite's board has a row or a metric {name} already, so it is no further metric")
+            raise UsageError(
+                f"the suite's board has a row or a metric {name} already, so it is no further "
+                "metric"
+            )
         if (known.settings, known.code) != (plugin.settings, plugin.code):
-            raise UsageError(f"two runs measured {name} with different code or settings; score all rows in one command")
-    labels = {row: log.submissions[images] for images, row in run.log.submissions.items() if images in log.submissions}
+            raise UsageError(
+                f"two runs measured {name} with different code or settings; score all rows in one "
+                "command"
+            )
+    labels = {
+        row: log.submissions[images]
+        for images, row in run.log.submissions.items()
+        if images in log.submissions
+    }
     tasks = {task.name: task for task in log.tasks}
     for task in run.log.tasks:
         on_board = tasks[task.name]
-        for series in (one for one in task.series if one.metric in further and one.explainer in labels):
+        for series in (
+            one for one in task.series if one.metric in further and one.explainer in labels
+        ):
             moved = series.model_copy(update={"explainer": labels[series.explainer]})
-            name, given = score_key(task.name, 0, moved), run.scores.get(score_key(task.name, 0, series))
+            name, given = (
+                score_key(task.name, 0, moved),
+                run.scores.get(score_key(task.name, 0, series)),
+            )
             if name in scores:
                 continue
             # One that failed in an earlier run gives way.
-            on_board.series = [one for one in on_board.series if score_key(task.name, 0, one) != name] + [moved]
+            on_board.series = [
+                one for one in on_board.series if score_key(task.name, 0, one) != name
+            ] + [moved]
             if given is not None:
-                unanswered = len(on_board.repeats[0].factuals) - given.shape[1]  # by a row of the small tier
-                scores[name] = np.pad(given, ((0, 0), (0, unanswered), (0, 0)), constant_values=np.nan)
+                # By a row of the small tier.
+                unanswered = len(on_board.repeats[0].factuals) - given.shape[1]
+                scores[name] = np.pad(
+                    given, ((0, 0), (0, unanswered), (0, 0)), constant_values=np.nan
+                )
     return Report(log, scores, {}) if further else board
 
 
 def _excuses(task: TaskLog, row: str, label: str) -> list[Series]:
     """The series, without scores, by which a table says why a row has no rank."""
     own = [series for series in task.series if series.explainer == row]
-    lacking = {"status": "skipped", "culprit": row, "reason": "it has no submission, so it is not on the board"}
-    troubled = [series for series in own if series.status != "ok"] or [own[0].model_copy(update=lacking)]
+    lacking = {
+        "status": "skipped",
+        "culprit": row,
+        "reason": "it has no submission, so it is not on the board",
+    }
+    troubled = [series for series in own if series.status != "ok"] or [
+        own[0].model_copy(update=lacking)
+    ]
     return [
-        series.model_copy(update={"explainer": label, "culprit": label if series.culprit == row else series.culprit})
+        series.model_copy(
+            update={
+                "explainer": label,
+                "culprit": label if series.culprit == row else series.culprit,
+            }
+        )
         for series in troubled
     ]
 

@@ -18,7 +18,14 @@ from cfreg.suites.suite import Suite, suite_of
 
 def judges_of(log: RunLog) -> str | None:
     """The name of their metric. Without judges there is nothing to screen."""
-    return next((name for name, one in log.plugins.items() if one.kind == "metric" and one.role == "confirmed"), None)
+    return next(
+        (
+            name
+            for name, one in log.plugins.items()
+            if one.kind == "metric" and one.role == "confirmed"
+        ),
+        None,
+    )
 
 
 def disputed_shares(row: str, log: RunLog, suite: Suite) -> dict[str, float | None]:
@@ -29,8 +36,13 @@ def disputed_shares(row: str, log: RunLog, suite: Suite) -> dict[str, float | No
     return {task: one.disputed for task, one in found.items()}
 
 
-def enter_screening(label: str, submissions: Sequence[Submission], is_published: bool, board: RunLog) -> None:
-    """`submissions` hold the row's images. A row that was published before there was a screen keeps its rank."""
+def enter_screening(
+    label: str, submissions: Sequence[Submission], is_published: bool, board: RunLog
+) -> None:
+    """`submissions` hold the row's images.
+
+    A row that was published before there was a screen keeps its rank.
+    """
     if not judges_of(board):
         return
     shares = next((one.disputed for one in submissions if one.disputed), {})
@@ -47,12 +59,16 @@ Shares = dict[tuple[str, str], float | None]
 
 def _screen(request: Request, engine: Engine) -> ChosenPlugin:
     """A built-in one comes first, so that what else is installed changes no submission."""
-    offers = sorted(filter(is_screen, request.registry.of_kind("metric")), key=lambda offer: not offer.built_in)
+    offers = sorted(
+        filter(is_screen, request.registry.of_kind("metric")), key=lambda offer: not offer.built_in
+    )
     if not offers:
         raise RunError("no metric with the role screen is installed")
     name = "the screen"  # which no row can have
     without_settings = replace(request.config, plugins={})
-    screen = describe_plugins({name: installed(offers[0], name)}, without_settings, request.registry, engine)[name]
+    screen = describe_plugins(
+        {name: installed(offers[0], name)}, without_settings, request.registry, engine
+    )[name]
     if screen.problem:
         raise RunError(screen.problem.message)
     return screen
@@ -60,8 +76,13 @@ def _screen(request: Request, engine: Engine) -> ChosenPlugin:
 
 def _in_task(measured: Plan, judges: str, screen: ChosenPlugin, engine: Engine) -> Shares:
     trial, history = measured.trial, engine.history
-    judged = {row.name: StepId("score", trial.name, row.name, "none", judges) for row in measured.of_kind("explainer")}
-    rows = {row.name: row for row in measured.of_kind("explainer") if history.output(judged[row.name])}
+    judged = {
+        row.name: StepId("score", trial.name, row.name, "none", judges)
+        for row in measured.of_kind("explainer")
+    }
+    rows = {
+        row.name: row for row in measured.of_kind("explainer") if history.output(judged[row.name])
+    }
     plan = Plan(trial, {**rows, screen.name: screen}, measured.settings)
     screened = {one.series.explainer: one.score for one in plan_scores(plan).series}
     on_real_images = plan_judge_test(plan, screen)
@@ -70,7 +91,9 @@ def _in_task(measured: Plan, judges: str, screen: ChosenPlugin, engine: Engine) 
         return {(trial.goal.name, row): None for row in rows}
 
     def share(row: str) -> float:
-        confirmed, accepted = (history.required(id).arrays()["scores"] for id in (judged[row], screened[row]))
+        confirmed, accepted = (
+            history.required(id).arrays()["scores"] for id in (judged[row], screened[row])
+        )
         return round(float((confirmed * (1 - accepted)).mean()), 4)
 
     return {(trial.goal.name, row): share(row) for row in rows}

@@ -35,7 +35,9 @@ MOST_VALUES = 2**25
 MOST_BYTES = 2 * MOST_VALUES
 """Room for images that do not compress, in base64, and for their scores."""
 MOST_ENTRIES, MOST_KEYS = 4_000_000, 20_000
-"""Of all lists, and of all objects. Parsed, each takes many times the room that it has in the file."""
+"""Of all lists, and of all objects. Parsed, each takes many times the room that it has in the
+file.
+"""
 MOST_PLUGIN_LETTERS = 100_000
 
 
@@ -48,7 +50,9 @@ class Answers(_Model):
 
     missing: Annotated[list[NonNegativeInt], FailFast()]
     relative: bool
-    """Whether the inputs were subtracted, which packs smaller for a method that keeps most pixels."""
+    """Whether the inputs were subtracted, which packs smaller for a method that keeps most
+    pixels.
+    """
     packed: str
     """Bytes, compressed with xz, in base64."""
     nonce: str = ""
@@ -57,7 +61,9 @@ class Answers(_Model):
     @classmethod
     def pack(cls, images: NDArray[Any], inputs: NDArray[Any], key: str = "") -> Self:
         pixels = as_bytes(images)
-        plain, relative = (lzma.compress(array.tobytes()) for array in (pixels, pixels - as_bytes(inputs)))
+        plain, relative = (
+            lzma.compress(array.tobytes()) for array in (pixels, pixels - as_bytes(inputs))
+        )
         content = min(plain, relative, key=len)
         nonce = key and nonce_for(content, key)
         packed = base64.b64encode(apply_key(content, key, nonce) if key else content).decode()
@@ -65,8 +71,15 @@ class Answers(_Model):
         return cls(missing=missing, relative=len(relative) < len(plain), packed=packed, nonce=nonce)
 
     def same_as(self, other: Self) -> bool:
-        """Versions of xz pack alike bytes differently. Most answers differ early, so their starts are tried first."""
-        if (self.missing, self.relative, self.nonce) != (other.missing, other.relative, other.nonce):
+        """Versions of xz pack alike bytes differently.
+
+        Most answers differ early, so their starts are tried first.
+        """
+        if (self.missing, self.relative, self.nonce) != (
+            other.missing,
+            other.relative,
+            other.nonce,
+        ):
             return False
         return all(self._bytes(most) == other._bytes(most) for most in (2**12, MOST_VALUES))
 
@@ -74,7 +87,9 @@ class Answers(_Model):
         """No more than `most`, and none if they are damaged."""
         try:
             content = base64.b64decode(self.packed[: 4 * most + 1024])
-            return lzma.LZMADecompressor().decompress(apply_key(content, key, self.nonce) if key else content, most)
+            return lzma.LZMADecompressor().decompress(
+                apply_key(content, key, self.nonce) if key else content, most
+            )
         except (lzma.LZMAError, ValueError):
             return b""
 
@@ -82,8 +97,12 @@ class Answers(_Model):
         """`data` is the file of the suite's data in the cache."""
         key = self.nonce and key_of_copies(data)
         try:
-            pixels = np.frombuffer(self._bytes(inputs.size + 1, key), np.uint8).reshape(inputs.shape)
-            images = (pixels + as_bytes(inputs) if self.relative else pixels).astype(np.float32) / 255
+            pixels = np.frombuffer(self._bytes(inputs.size + 1, key), np.uint8).reshape(
+                inputs.shape
+            )
+            images = (pixels + as_bytes(inputs) if self.relative else pixels).astype(
+                np.float32
+            ) / 255
             images[self.missing] = np.nan
         except (ValueError, IndexError):
             raise UsageError(
@@ -115,7 +134,9 @@ def score_name(task: str, series: Series) -> str:
 
 
 def weight_keys(log: RunLog, row: str) -> dict[str, str]:
-    """With cues, how much of each unused one a row takes away: its key in a submission's `scores`, and in a run's."""
+    """With cues, how much of each unused one a row takes away: its key in a submission's `scores`,
+    and in a run's.
+    """
     is_weighed = any(plugin.role == "false-alarm" for plugin in log.plugins.values())
     cues = log.cues if is_weighed else ()
     return {
@@ -127,7 +148,10 @@ def weight_keys(log: RunLog, row: str) -> dict[str, str]:
 
 
 def listed_scores(scores: NDArray[Any]) -> Scores:
-    return [[[None if math.isnan(v) else float(f"{v:.6g}") for v in row] for row in level] for level in scores.tolist()]
+    return [
+        [[None if math.isnan(v) else float(f"{v:.6g}") for v in row] for row in level]
+        for level in scores.tolist()
+    ]
 
 
 class Submission(_Model):
@@ -151,25 +175,36 @@ class Submission(_Model):
     def to_json(self) -> str:
         """A line for each field, so that a reviewer sees the short ones at a glance."""
         fields = self.model_dump(mode="json", exclude_defaults=True)
-        lines = [f' "{name}": {json.dumps(value, separators=(",", ":"))}' for name, value in fields.items()]
+        lines = [
+            f' "{name}": {json.dumps(value, separators=(",", ":"))}'
+            for name, value in fields.items()
+        ]
         return "{\n" + ",\n".join(lines) + "\n}\n"
 
     @property
     def images_digest(self) -> str:
-        answers = {task: own.model_dump(exclude_defaults=True) for task, own in self.answers.items()}
+        answers = {
+            task: own.model_dump(exclude_defaults=True) for task, own in self.answers.items()
+        }
         return digest(self.checksum, answers)[:16]
 
     def has_images_of(self, other: Self) -> bool:
         """Both must be of one suite."""
-        return self.tier == other.tier and all(own.same_as(other.answers[task]) for task, own in self.answers.items())
+        return self.tier == other.tier and all(
+            own.same_as(other.answers[task]) for task, own in self.answers.items()
+        )
 
     def require_suite(self, suite: Suite, file: Path) -> None:
         if (self.suite, self.checksum) != (suite.name, suite.checksum):
-            raise UsageError(f"{file} was not made on the suite {suite.name} as it is installed here")
+            raise UsageError(
+                f"{file} was not made on the suite {suite.name} as it is installed here"
+            )
         tasks = {task.name for task in suite.manifest.log.tasks}
         parts = (self.score, self.disputed or self.score, self.seconds_per_image, self.answers)
         if any(part.keys() != tasks for part in parts):
-            raise UsageError(f"{file} is damaged: it must cover the tasks {', '.join(sorted(tasks))}")
+            raise UsageError(
+                f"{file} is damaged: it must cover the tasks {', '.join(sorted(tasks))}"
+            )
 
 
 def is_submission(path: Path) -> bool:
@@ -179,15 +214,22 @@ def is_submission(path: Path) -> bool:
 def read_submission(file: Path) -> Submission:
     try:
         if file.stat().st_size > MOST_BYTES:
-            raise UsageError(f"{file} is no submission: it is larger than {MOST_BYTES // 2**20} MiB")
+            raise UsageError(
+                f"{file} is no submission: it is larger than {MOST_BYTES // 2**20} MiB"
+            )
         content = file.read_bytes()
         if sum(map(content.count, b",[{")) > MOST_ENTRIES or content.count(b":") > MOST_KEYS:
-            raise UsageError(f"{file} is no submission: it has over {MOST_ENTRIES:,} entries or {MOST_KEYS:,} keys")
+            raise UsageError(
+                f"{file} is no submission: it has over {MOST_ENTRIES:,} entries or {MOST_KEYS:,} "
+                "keys"
+            )
         submission = Submission.model_validate(json.loads(content))
     except OSError as error:
         raise UsageError(f"cannot read {file}: {error.strerror}") from None
     except ValidationError as error:
-        raise UsageError(f"{file} is no submission that this cfreg can read: {first_problem(error)}") from None
+        raise UsageError(
+            f"{file} is no submission that this cfreg can read: {first_problem(error)}"
+        ) from None
     except (ValueError, RecursionError) as error:
         raise UsageError(f"{file} is not JSON: {error}") from None
     if submission.plugin.kind != "explainer":
@@ -205,7 +247,9 @@ def headline_scores(row: str, standings: Results) -> dict[str, float | None]:
     return {task: round(card.score.mean, 2) if card else None for task, card in cards.items()}
 
 
-def wrong_scores(submission: Submission, row: str, standings: Results) -> Iterator[tuple[str, float | None]]:
+def wrong_scores(
+    submission: Submission, row: str, standings: Results
+) -> Iterator[tuple[str, float | None]]:
     """Each task in which it claims another score than `row` has, and that score."""
     for task, found in headline_scores(row, standings).items():
         said = submission.score[task]
@@ -216,7 +260,8 @@ def wrong_scores(submission: Submission, row: str, standings: Results) -> Iterat
 def impossible_figure(scores: NDArray[Any], metric: PluginLog, perturbed: bool) -> float | None:
     """The first that lies outside the metric's bounds."""
     figures = scores[~np.isnan(scores)]
-    # A metric of the whole set spreads its one figure over the factuals, and then only their mean is bounded.
+    # A metric of the whole set spreads its one figure over the factuals, and then only their mean
+    # is bounded.
     may_be_spread = not perturbed and metric.role not in (*SCORE_ROLES, "validity", "proximity")
     if may_be_spread and len(figures):
         figures = figures.mean(keepdims=True)

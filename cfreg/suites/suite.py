@@ -56,11 +56,17 @@ class SuiteManifest(BaseModel):
     picks: dict[str, FactualFacts] = {}
     """The factuals, and the real images by which the judges are tested."""
     offsets: dict[str, FrozenFile] = {}
-    """For each `trial/perturbation`, the perturbed inputs less their factuals, as bytes that wrap around."""
+    """For each `trial/perturbation`, the perturbed inputs less their factuals, as bytes that wrap
+    around.
+    """
     truths: FrozenFile | None = None
-    """With cues, the factuals `without_each` cue and `without_any`, less the factuals, as bytes that wrap around."""
+    """With cues, the factuals `without_each` cue and `without_any`, less the factuals, as bytes
+    that wrap around.
+    """
     remade: dict[str, str] = {}
-    """The `content_digest` of what holds training images, and is therefore made again: states, and data with cues."""
+    """The `content_digest` of what holds training images, and is therefore made again: states, and
+    data with cues.
+    """
     real_scores: dict[str, list[float]]
     """What the judges say of the real images."""
 
@@ -76,7 +82,9 @@ class Suite:
     def file(self, frozen: FrozenFile) -> Path:
         path = self.folder / frozen.name
         if not path.is_file() or file_digest(path) != frozen.checksum:
-            raise UsageError(f"{path} is not as the suite {self.name} was released; install its plugin again")
+            raise UsageError(
+                f"{path} is not as the suite {self.name} was released; install its plugin again"
+            )
         return path
 
     def read(self, frozen: FrozenFile, key: str) -> bytes:
@@ -87,7 +95,9 @@ class Suite:
     @property
     def is_public(self) -> bool:
         """Whether anyone can get its data."""
-        return self.has_named_data and not any(frozen.nonce for frozen in self.manifest.weights.values())
+        return self.has_named_data and not any(
+            frozen.nonce for frozen in self.manifest.weights.values()
+        )
 
     @property
     def has_named_data(self) -> bool:
@@ -109,8 +119,9 @@ class Suite:
             return
         then, now = self.manifest.log.versions["pillow"], installed_version("pillow")
         raise UsageError(
-            f"these are not the images and labels from which the suite {self.name} was made. If you have the right "
-            f"files, your Pillow {now} decodes or resizes them otherwise; the suite was made with Pillow {then}"
+            f"these are not the images and labels from which the suite {self.name} was made. If "
+            f"you have the right files, your Pillow {now} decodes or resizes them otherwise; the "
+            f"suite was made with Pillow {then}"
         )
 
     def give_outputs(self, trials: Sequence[Trial], engine: Engine) -> None:
@@ -123,7 +134,9 @@ class Suite:
                 engine.history.give(replace(id, trial=trial.name), entry)
             for id, arrays, facts in _frozen_images(self, frozen, data, key):
                 name = digest(self.checksum, str(id), trial.factuals)
-                engine.history.give(replace(id, trial=trial.name), store.put_arrays("suite", name, arrays, facts))
+                engine.history.give(
+                    replace(id, trial=trial.name), store.put_arrays("suite", name, arrays, facts)
+                )
 
 
 def open_suite(name: str, registry: Registry) -> Suite:
@@ -134,8 +147,13 @@ def open_suite(name: str, registry: Registry) -> Suite:
     try:
         fields = json.loads((folder / MANIFEST).read_bytes())
         if digest(fields) != spec.checksum:
-            raise UsageError(f"{folder / MANIFEST} is not as the suite {spec.name} was released: its checksum differs")
-        return Suite(spec.name, spec.checksum, folder, SuiteManifest.model_validate(fields), spec.caveat)
+            raise UsageError(
+                f"{folder / MANIFEST} is not as the suite {spec.name} was released: its checksum "
+                "differs"
+            )
+        return Suite(
+            spec.name, spec.checksum, folder, SuiteManifest.model_validate(fields), spec.caveat
+        )
     except (OSError, ValueError) as error:
         raise UsageError(f"cannot read the suite {spec.name}: {one_line(error)}") from None
 
@@ -149,18 +167,26 @@ class _FrozenSettings(RunSettings):
 
 
 def _free_settings(suite: Suite) -> set[str]:
-    """Data that has no name lies somewhere else on each machine. Its content is checked when it is read."""
+    """Data that has no name lies somewhere else on each machine.
+
+    Its content is checked when it is read.
+    """
     free = set(settings_with(Trait.FREE))
     return free if suite.has_named_data else free | {"data"}
 
 
-def _changes_protocol(key: str, config: Config, frozen: RunSettings, suite: Suite, registry: Registry) -> bool:
+def _changes_protocol(
+    key: str, config: Config, frozen: RunSettings, suite: Suite, registry: Registry
+) -> bool:
     owner, _, setting = key.rpartition(".")
     if not owner:
-        return key not in {*_free_settings(suite), *_ADDITIONS} and getattr(config.run, key) != getattr(frozen, key)
+        return key not in {*_free_settings(suite), *_ADDITIONS} and getattr(
+            config.run, key
+        ) != getattr(frozen, key)
     offer = registry.lookup(owner)
     if plugin := suite.manifest.log.plugins.get(offer.spec.name if offer else owner):
-        return plugin.settings.get(setting) != MASK  # the suite holds no secret, so each user gives their own
+        # The suite holds no secret, so each user gives their own.
+        return plugin.settings.get(setting) != MASK
     return owner == "cnn" or (owner in frozen.cues and not offer)
 
 
@@ -174,29 +200,46 @@ def config_on_suite(config: Config, suite: Suite, registry: Registry) -> Config:
     for key in config.asked:
         if _changes_protocol(key, config, frozen, suite, registry):
             advice = (
-                "--tier small answers fewer factuals" if key == "factuals" else "leave it out, or run without --suite"
+                "--tier small answers fewer factuals"
+                if key == "factuals"
+                else "leave it out, or run without --suite"
             )
-            raise UsageError(f"the suite {suite.name} fixes {key}, so that all its rows are measured alike; {advice}")
+            raise UsageError(
+                f"the suite {suite.name} fixes {key}, so that all its rows are measured alike; "
+                f"{advice}"
+            )
     own = {name: getattr(config.run, name) for name in _free_settings(suite)}
     if "data" in own and "data" not in config.asked:
-        raise UsageError(f"the suite {suite.name} does not bring its data; say with --data where your copy is")
+        raise UsageError(
+            f"the suite {suite.name} does not bring its data; say with --data where your copy is"
+        )
     if "explainers" not in config.asked:  # the others have run already
         own["explainers"] = ("none",)
     if "metrics" in config.asked:
         own["metrics"] = tuple(sorted({*frozen.metrics, *config.run.metrics} - {"none"}))
     if "repeats" in config.asked:
         own["repeats"] = config.run.repeats
-    run = frozen.model_copy(update=own | {"suite": suite.name, "factuals": suite.factuals(config.run.tier)})
+    run = frozen.model_copy(
+        update=own | {"suite": suite.name, "factuals": suite.factuals(config.run.tier)}
+    )
     # Every setting is given, so that a later change of a default or a preset changes nothing.
-    fixed = {name: {**config.plugins.get(name, {}), **without_masks(one.settings)} for name, one in plugins.items()}
+    fixed = {
+        name: {**config.plugins.get(name, {}), **without_masks(one.settings)}
+        for name, one in plugins.items()
+    }
     return replace(config, run=run, cnn=cnn, plugins={**config.plugins, **fixed})
 
 
 def require_own_plugins(suite: Suite | None, unpackaged: Iterable[Offer]) -> None:
-    """An object that is given in Python would else take the place of the suite's plugin of that name."""
+    """An object that is given in Python would else take the place of the suite's plugin of that
+    name.
+    """
     for offer in unpackaged:
         if suite and offer.name in suite.manifest.log.plugins:
-            raise UsageError(f"the suite {suite.name} has a plugin {offer.name} of its own; give yours another name")
+            raise UsageError(
+                f"the suite {suite.name} has a plugin {offer.name} of its own; give yours another "
+                "name"
+            )
 
 
 def _picked(trial: Trial, data: Arrays, ids: list[int]) -> Arrays:
@@ -209,7 +252,11 @@ def _picked(trial: Trial, data: Arrays, ids: list[int]) -> Arrays:
 def _truths(offsets: Arrays, factuals: NDArray[Any], cue: int) -> Arrays:
     without_each = factuals[:, None] + offsets["without_each"][: len(factuals)]
     without_any = factuals + offsets["without_any"][: len(factuals)]
-    return {"images": without_each[:, cue], "without_each": without_each, "without_any": without_any}
+    return {
+        "images": without_each[:, cue],
+        "without_each": without_each,
+        "without_any": without_any,
+    }
 
 
 def _frozen_images(
@@ -223,7 +270,9 @@ def _frozen_images(
     factuals = _picked(trial, data, facts.ids)
     yield trial.factuals_id, factuals, facts
     if suite.manifest.truths and trial.cue is not None:
-        truths = _truths(load(suite.read(suite.manifest.truths, key)), factuals["images"], trial.cue)
+        truths = _truths(
+            load(suite.read(suite.manifest.truths, key)), factuals["images"], trial.cue
+        )
         yield trial.truths_id, truths, TruthFacts(cue=trial.cue)
     for perturbation in suite.manifest.log.plugins:
         if frozen := suite.manifest.offsets.get(f"{trial.name}/{perturbation}"):
@@ -244,7 +293,9 @@ def _training_steps(suite: Suite, trial: Trial) -> Iterator[StepId]:
             yield StepId("change", trial.name, plugin=name, numbers=level_and_draw)
 
 
-def _frozen_weights(suite: Suite, trial: Trial, store: Store, key: str) -> Iterator[tuple[StepId, Entry]]:
+def _frozen_weights(
+    suite: Suite, trial: Trial, store: Store, key: str
+) -> Iterator[tuple[StepId, Entry]]:
     """They go through the cache, which is all that a cluster's workers can see."""
     for id in _training_steps(suite, trial):
         if frozen := suite.manifest.weights.get(str(id)):
@@ -258,7 +309,9 @@ def require_remade_alike(suite: Suite, history: History) -> None:
     for step, wanted in suite.manifest.remade.items():
         if (entry := made.get(step)) and content_digest(entry.arrays()) != wanted:
             what = "planting the cues" if step == str(PLANTED) else step
-            raise RunError(f"{what} no longer gives what it gave when the suite {suite.name} was made")
+            raise RunError(
+                f"{what} no longer gives what it gave when the suite {suite.name} was made"
+            )
 
 
 def suite_of(request: Request) -> Suite | None:

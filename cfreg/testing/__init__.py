@@ -37,7 +37,11 @@ def _preset(offer: Offer) -> None:
     resolve_config(None, {"preset": offer.name})
 
 
-LOADERS: dict[str, Callable[[Offer], None]] = {"dataset": _dataset, "command": _command, "preset": _preset}
+LOADERS: dict[str, Callable[[Offer], None]] = {
+    "dataset": _dataset,
+    "command": _command,
+    "preset": _preset,
+}
 
 
 # Kernels round differently at other batch sizes, and a search amplifies that.
@@ -72,18 +76,23 @@ def light_import(offer: Offer) -> str | None:
     if not offer.entry_module:
         raise Skip("it has no entry point")
     code = (
-        f"import sys; sys.path[:] = {sys.path!r}; import {offer.entry_module}; sys.exit(3 * ('torch' in sys.modules))"
+        f"import sys; sys.path[:] = {sys.path!r}; import {offer.entry_module}; sys.exit(3 * "
+        "('torch' in sys.modules))"
     )
     if subprocess.run([sys.executable, "-c", code], capture_output=True).returncode == 3:
         return (
-            f"{offer.entry_module} imports torch, which slows every command; name the class as a 'module:Class' string"
+            f"{offer.entry_module} imports torch, which slows every command; name the class as a "
+            "'module:Class' string"
         )
     return None
 
 
 def settings(toy_run: ToyRun) -> str | None:
     _ = toy_run.settings
-    spec, known = toy_run.spec, ["check", *BUDGETS, *(offer.spec.name for offer in Registry().of_kind("preset"))]
+    spec, known = (
+        toy_run.spec,
+        ["check", *BUDGETS, *(offer.spec.name for offer in Registry().of_kind("preset"))],
+    )
     labels = plugin_class(spec).presets
     for label in labels:
         # Any other name may be that of a preset which is not installed here.
@@ -109,47 +118,77 @@ def prior_state(toy_run: ToyRun) -> str | None:
     state = toy_run.states.get("pretrained")
     if not state:
         return "a prior must define pretrain(), and return what it has learnt"
-    return None if all(tensor.isfinite().all() for tensor in state.values()) else "pretrain() returned NaN or infinity"
+    return (
+        None
+        if all(tensor.isfinite().all() for tensor in state.values())
+        else "pretrain() returned NaN or infinity"
+    )
 
 
 def same_training(toy_run: ToyRun) -> str | None:
     first, second = (one.states["pretrained"] for one in (toy_run, toy_run.again()))
-    if first.keys() == second.keys() and all(torch.equal(first[name], second[name]) for name in first):
+    if first.keys() == second.keys() and all(
+        torch.equal(first[name], second[name]) for name in first
+    ):
         return None
-    return "two trainings gave different weights; draw from torch's global generator, which the core seeds"
+    return (
+        "two trainings gave different weights; draw from torch's global generator, which the core "
+        "seeds"
+    )
 
 
 def unanswered_rows(toy_run: ToyRun) -> str | None:
     """A wrapper must bear an inner explainer that has no answer for some rows."""
     plugin, images, seeds = toy_run.ready(), toy_run.factuals[ROWS], (100 + ROWS).tolist()
-    inner = [plugin.used[role] for role, used in toy_run.used.items() if used.spec.kind == "explainer"]
+    inner = [
+        plugin.used[role] for role, used in toy_run.used.items() if used.spec.kind == "explainer"
+    ]
     if toy_run.spec.kind != "explainer" or not inner:
         raise Skip("it wraps no explainer")
 
-    def without_first(explain: Callable[..., Tensor], images: Tensor, asked: Sequence[int]) -> Tensor:
-        return explain(images, asked).index_fill(0, (torch.tensor(asked) == seeds[0]).nonzero()[:, 0], torch.nan)
+    def without_first(
+        explain: Callable[..., Tensor], images: Tensor, asked: Sequence[int]
+    ) -> Tensor:
+        return explain(images, asked).index_fill(
+            0, (torch.tensor(asked) == seeds[0]).nonzero()[:, 0], torch.nan
+        )
 
     for explainer in inner:
         explainer.explain = partial(without_first, explainer.explain)
     if _differ(toy_run.answer[1:], plugin.explain(images, seeds).detach()[1:], ROUNDING):
-        return "a row of NaN from the explainer that it wraps spoils other rows; keep such a row to itself"
+        return (
+            "a row of NaN from the explainer that it wraps spoils other rows; keep such a row to "
+            "itself"
+        )
     return None
 
 
 def shape(toy_run: ToyRun, rows: Tensor = ROWS) -> str | None:
-    answer, allowed = toy_run.answer if rows is ROWS else toy_run.call(rows), toy_run.allowed_shapes(len(rows))
+    answer, allowed = (
+        toy_run.answer if rows is ROWS else toy_run.call(rows),
+        toy_run.allowed_shapes(len(rows)),
+    )
     if not isinstance(answer, Tensor):
         return f"return a torch.Tensor, not a {type(answer).__name__}"
     if answer.shape not in allowed:
-        return f"return shape {' or '.join(str(list(one)) for one in allowed)}, not {list(answer.shape)}"
+        return (
+            f"return shape {' or '.join(str(list(one)) for one in allowed)}, not "
+            f"{list(answer.shape)}"
+        )
     return None
 
 
 def dtype(toy_run: ToyRun) -> str | None:
     fine = (
-        toy_run.answer.is_floating_point() if toy_run.spec.kind == "metric" else toy_run.answer.dtype == torch.float32
+        toy_run.answer.is_floating_point()
+        if toy_run.spec.kind == "metric"
+        else toy_run.answer.dtype == torch.float32
     )
-    return None if fine else f"return float32, not {toy_run.answer.dtype}: call .float(), with pixels in [0, 1]"
+    return (
+        None
+        if fine
+        else f"return float32, not {toy_run.answer.dtype}: call .float(), with pixels in [0, 1]"
+    )
 
 
 def same_seed(toy_run: ToyRun) -> str | None:
@@ -157,8 +196,8 @@ def same_seed(toy_run: ToyRun) -> str | None:
         raise Skip("every answer on the toy task is NaN, so there is nothing to compare")
     if _differ(toy_run.answer, toy_run.call(global_seed=1)):
         return (
-            "two calls gave different answers; draw all randomness from the seeds, as cfreg.nn.randn(seeds, "
-            "images) does"
+            "two calls gave different answers; draw all randomness from the seeds, as "
+            "cfreg.nn.randn(seeds, images) does"
         )
     return None
 
@@ -167,7 +206,10 @@ def row_order(toy_run: ToyRun) -> str | None:
     _require_rows(toy_run)
     order = torch.tensor([3, 0, 6, 1, 7, 5, 2, 4])
     if _differ(toy_run.answer[order], toy_run.call(order), ROUNDING):
-        return "row i must answer row i, using seeds[i]; do not shuffle, sort or group rows without undoing it"
+        return (
+            "row i must answer row i, using seeds[i]; do not shuffle, sort or group rows without "
+            "undoing it"
+        )
     return None
 
 
@@ -175,8 +217,8 @@ def batch_independence(toy_run: ToyRun) -> str | None:
     _require_rows(toy_run, independent=True)
     if _differ(toy_run.answer[:3], toy_run.call(ROWS[:3]), ROUNDING):
         return (
-            "a row's answer changes with the rest of its batch; use eval mode, sum losses over rows, and stop "
-            "each row by itself"
+            "a row's answer changes with the rest of its batch; use eval mode, sum losses over "
+            "rows, and stop each row by itself"
         )
     return None
 
@@ -188,17 +230,25 @@ def batch_of_one(toy_run: ToyRun) -> str | None:
 
 
 def inputs_unchanged(toy_run: ToyRun) -> str | None:
-    return "it writes to the tensors that it is given; clone() them first" if toy_run.changed_inputs else None
+    return (
+        "it writes to the tensors that it is given; clone() them first"
+        if toy_run.changed_inputs
+        else None
+    )
 
 
 def classifier_unchanged(toy_run: ToyRun) -> str | None:
     return (
-        "it changes the classifier's weights or mode; work on a copy.deepcopy()" if toy_run.changed_classifier else None
+        "it changes the classifier's weights or mode; work on a copy.deepcopy()"
+        if toy_run.changed_classifier
+        else None
     )
 
 
 def stored_fit(toy_run: ToyRun) -> str | None:
-    advice = "each step gets a new object, so return all that fit() learns, and read it from self.state"
+    advice = (
+        "each step gets a new object, so return all that fit() learns, and read it from self.state"
+    )
     try:
         return advice if _differ(toy_run.answer, toy_run.call(reloaded=True)) else None
     except (AttributeError, KeyError, TypeError) as error:
@@ -209,7 +259,9 @@ def _place_in_plugin(error: BaseException) -> str:
     libraries = (Path(torch.__file__).parent, Path(__file__).parents[1])
     for frame in reversed(traceback.extract_tb(error.__traceback__)):
         file = Path(frame.filename)
-        if file.parent != Path(traceback.__file__).parent and not any(map(file.is_relative_to, libraries)):
+        if file.parent != Path(traceback.__file__).parent and not any(
+            map(file.is_relative_to, libraries)
+        ):
             return f" ({file.name}, line {frame.lineno})"
     return ""
 
@@ -227,7 +279,9 @@ def _result(name: str, check: Callable[[], str | None]) -> CheckResult:
 
 
 def run_checks(offer: Offer, given: Mapping[str, Any]) -> Iterator[CheckResult]:
-    """A check is skipped if the one that it builds on did not pass, so one fault gives one failure."""
+    """A check is skipped if the one that it builds on did not pass, so one fault gives one
+    failure.
+    """
     yield _result("light-import", lambda: light_import(offer))
     if load := LOADERS.get(offer.spec.kind):
         yield _result("loads", lambda: load(offer))
@@ -236,13 +290,19 @@ def run_checks(offer: Offer, given: Mapping[str, Any]) -> Iterator[CheckResult]:
 
     def colour(_: ToyRun) -> str | None:
         advice = "on 3×18×36 images: {}; size networks from self.task.shape, or raise cfreg.Skip"
-        result = _result("", lambda: (prior_state if is_prior else shape)(ToyRun(offer.spec, given, COLOUR)))
+        result = _result(
+            "", lambda: (prior_state if is_prior else shape)(ToyRun(offer.spec, given, COLOUR))
+        )
         if result.status == "skipped":
             raise Skip(result.message)
         return advice.format(result.message) if result.message else None
 
     checks: dict[Check, Check | None] = {settings: None, uses: settings, fit: uses}
-    of_priors: dict[Check, Check | None] = {prior_state: fit, same_training: prior_state, colour: prior_state}
+    of_priors: dict[Check, Check | None] = {
+        prior_state: fit,
+        same_training: prior_state,
+        colour: prior_state,
+    }
     of_others: dict[Check, Check | None] = {
         shape: fit,
         dtype: shape,
@@ -274,17 +334,25 @@ def _offer(plugin: str | Spec, kind: str = "plugin") -> Offer:
     return Registry().find(plugin, kind) if isinstance(plugin, str) else Offer(plugin)
 
 
-def check_plugin(plugin: str | Spec, settings: Mapping[str, Any] = {}, *, kind: str = "plugin") -> None:
+def check_plugin(
+    plugin: str | Spec, settings: Mapping[str, Any] = {}, *, kind: str = "plugin"
+) -> None:
     """Run every check on an installed plugin, or on a spec. An AssertionError says what to change.
 
-    A cue, a data set, a command or a preset needs its `kind`, for each of those has names of its own.
+    A cue, a data set, a command or a preset needs its `kind`, for each of those has names of its
+    own.
     """
     results = run_checks(_offer(plugin, kind), settings)
-    failures = [f"{result.name}: {result.message}" for result in results if result.status == "failed"]
+    failures = [
+        f"{result.name}: {result.message}" for result in results if result.status == "failed"
+    ]
     if failures:
         raise AssertionError("\n".join(failures))
 
 
 def fitted(plugin: str | Spec, settings: Mapping[str, Any] = {}, *, kind: str = "plugin") -> Any:
-    """The plugin, trained at its `check` budget on a toy task of 1×28×28 images. Its `task` has `train`."""
+    """The plugin, trained at its `check` budget on a toy task of 1×28×28 images.
+
+    Its `task` has `train`.
+    """
     return ToyRun(_offer(plugin, kind).spec, settings).ready(with_train=True)

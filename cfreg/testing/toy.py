@@ -43,7 +43,9 @@ def toy_images(shape: Shape, count: int, seed: int) -> Images:
     labels = torch.arange(count) % 3
     down, across, size = torch.rand(3, count, 1, 1, generator=generator) - 0.5
     y, x = torch.linspace(-1, 1, shape[1])[:, None] - down, torch.linspace(-1, 1, shape[2]) - across
-    distance = torch.stack([y.abs() + 0 * x, x.abs() + 0 * y, (x**2 + y**2).sqrt() / 2.5])[labels, torch.arange(count)]
+    distance = torch.stack([y.abs() + 0 * x, x.abs() + 0 * y, (x**2 + y**2).sqrt() / 2.5])[
+        labels, torch.arange(count)
+    ]
     tint = 0.6 + 0.4 * torch.rand(count, shape[0], 1, 1, generator=generator)
     pixels = tint * torch.sigmoid(30 * (0.2 + 0.1 * size - distance))[:, None]
     return Images((pixels * 255).round().byte(), labels, CPU)
@@ -51,7 +53,11 @@ def toy_images(shape: Shape, count: int, seed: int) -> Images:
 
 def _train(data: Images, seed: int, steps: int) -> Classifier:
     with known_state(seed):
-        return Classifier(train_cnn(data, 3, Recipe(1, steps, 1e-2, "one-cycle")), data[0].shape, channels_last=True)
+        return Classifier(
+            train_cnn(data, 3, Recipe(1, steps, 1e-2, "one-cycle")),
+            data[0].shape,
+            channels_last=True,
+        )
 
 
 @cache
@@ -79,7 +85,10 @@ def toy_task(shape: Shape, step: str) -> Task:
     if step == "explain":
         parts["true_changes"] = lambda seeds: (torch.full((len(seeds), *shape), 0.1),) * 2
     if step == "change":
-        parts |= {"train_classifier": lambda data, seed: _train(data, seed, 3), "load_classifier": load}
+        parts |= {
+            "train_classifier": lambda data, seed: _train(data, seed, 3),
+            "load_classifier": load,
+        }
     return Task(shape, CLASSES, CPU, parts)
 
 
@@ -115,7 +124,9 @@ class ToyRun:
 
     @cached_property
     def settings(self) -> dict[str, Any]:
-        return resolve_settings(GivenSettings(self.spec, self.spec.name, ("smoke", "check"), self.given))
+        return resolve_settings(
+            GivenSettings(self.spec, self.spec.name, ("smoke", "check"), self.given)
+        )
 
     @cached_property
     def used(self) -> dict[str, "ToyRun"]:
@@ -123,7 +134,9 @@ class ToyRun:
         if not uses:
             return {}
         registry = Registry()
-        user = next((offer for offer in registry.offers if offer.spec == self.spec), Offer(self.spec))
+        user = next(
+            (offer for offer in registry.offers if offer.spec == self.spec), Offer(self.spec)
+        )
         return {
             role: ToyRun(registry.find(registry.name_for(user, name)).spec, given, self.shape)
             for role, (name, given) in uses.items()
@@ -139,7 +152,9 @@ class ToyRun:
         if last_stage == "settings" and getattr(self.spec, "adaptive", False):
             used["explainer"] = PluginParts(ExplainerSpec("fade", _Fade))
         stored = {name: load(save(state)) for name, state in states.items()}
-        return PluginParts(self.spec, {stage: self.settings[stage] for stage in stages}, stored, used)
+        return PluginParts(
+            self.spec, {stage: self.settings[stage] for stage in stages}, stored, used
+        )
 
     @cached_property
     def states(self) -> States:
@@ -152,11 +167,15 @@ class ToyRun:
             with known_state(0):
                 states[name] = checked_state(getattr(plugin, method)(), method)
             self._watch_classifier(plugin)
-            self._kept |= {key: value for key, value in vars(plugin).items() if key not in _SET_BY_THE_CORE}
+            self._kept |= {
+                key: value for key, value in vars(plugin).items() if key not in _SET_BY_THE_CORE
+            }
         return states
 
     def ready(self, reloaded: bool = False, with_train: bool = False) -> Any:
-        """Unless `reloaded`, it has what training left on `self`, so that only one check fails for that slip."""
+        """Unless `reloaded`, it has what training left on `self`, so that only one check fails for
+        that slip.
+        """
         task = toy_task(self.shape, "change" if self.changes_model or with_train else "explain")
         plugin = build(self._blueprint("settings", self.states), task)
         if not reloaded:
@@ -166,14 +185,23 @@ class ToyRun:
     def _watch_classifier(self, plugin: Any) -> None:
         if classifier := vars(plugin.task).get("classifier"):
             same = torch.equal(_weights(classifier), _weights(toy_classifier(self.shape)))
-            self.changed_classifier |= not same or any(module.training for module in classifier.modules())
+            self.changed_classifier |= not same or any(
+                module.training for module in classifier.modules()
+            )
 
     def _record(self) -> Record:
-        factuals, counterfactuals = self.factuals[:], toy_images(self.shape, 24, 2).of_class(TARGET)[:]
+        factuals, counterfactuals = (
+            self.factuals[:],
+            toy_images(self.shape, 24, 2).of_class(TARGET)[:],
+        )
         draws = 1 if self.site == "none" else 2
-        noise = 0.05 * torch.randn(8, draws, *self.shape, generator=torch.Generator().manual_seed(0))
+        noise = 0.05 * torch.randn(
+            8, draws, *self.shape, generator=torch.Generator().manual_seed(0)
+        )
         valid_after = (
-            (ROWS[:, None] + torch.arange(draws)) % 4 != 3 if draws > 1 else torch.ones(8, 1, dtype=torch.bool)
+            (ROWS[:, None] + torch.arange(draws)) % 4 != 3
+            if draws > 1
+            else torch.ones(8, 1, dtype=torch.bool)
         )
         return Record(
             site=self.site,  # type: ignore[arg-type]
@@ -184,9 +212,9 @@ class ToyRun:
             counterfactuals=counterfactuals,
             valid=torch.ones(8, dtype=torch.bool),
             factuals_after=(factuals[:, None] + noise * (self.site == "input")).clamp(0, 1),
-            counterfactuals_after=(counterfactuals[:, None] + noise * (self.site in ("input", "counterfactual"))).clamp(
-                0, 1
-            ),
+            counterfactuals_after=(
+                counterfactuals[:, None] + noise * (self.site in ("input", "counterfactual"))
+            ).clamp(0, 1),
             valid_after=valid_after,
             classifiers_after=[copy.deepcopy(toy_classifier(self.shape))] * draws,
             counted=valid_after | (self.spec.counts != "valid-pairs"),
@@ -205,7 +233,11 @@ class ToyRun:
         """The plugin's answer for these rows; for a changed model, its weights."""
         plugin, images, seeds = self.ready(reloaded), self.factuals[rows], (100 + rows).tolist()
         record = select_rows(self._record(), rows) if self.spec.kind == "metric" else None
-        given = [value for value in vars(record).values() if isinstance(value, Tensor)] if record else [images]
+        given = (
+            [value for value in vars(record).values() if isinstance(value, Tensor)]
+            if record
+            else [images]
+        )
         originals = [tensor.clone() for tensor in given]
         with known_state(global_seed):
             if record:
@@ -217,7 +249,9 @@ class ToyRun:
             elif self.changes_model:
                 answer = plugin.change(plugin.settings.levels[-1], plugin.draws - 1, 100)
                 if not isinstance(answer, Classifier):
-                    raise TypeError(f"change() must return a cfreg.Classifier, not a {type(answer).__name__}")
+                    raise TypeError(
+                        f"change() must return a cfreg.Classifier, not a {type(answer).__name__}"
+                    )
                 answer = _weights(answer)
             else:
                 answer = plugin.perturb(images, plugin.settings.levels[-1], seeds)

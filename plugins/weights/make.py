@@ -1,4 +1,6 @@
-"""Trains the networks of cfreg_weights that are missing or out of date, and deletes those that no step would use."""
+"""Trains the networks of cfreg_weights that are missing or out of date, and deletes those that no
+step would use.
+"""
 
 import os
 import tempfile
@@ -23,24 +25,32 @@ PRESETS = ("quick", "paper")
 
 
 def written(step, history):
-    file = FOLDER / shipped_file_name(step, {role: history.required(id) for role, id in step.inputs.items()})
+    file = FOLDER / shipped_file_name(
+        step, {role: history.required(id) for role, id in step.inputs.items()}
+    )
     weights = {
         name: np.asarray(array, np.float16 if array.dtype == np.float32 else None)
         for name, array in history.required(step.id).arrays().items()
     }
-    assert all(np.isfinite(array).all() for array in weights.values()), f"{step.id} does not fit half precision"
+    assert all(np.isfinite(array).all() for array in weights.values()), (
+        f"{step.id} does not fit half precision"
+    )
     save_file(weights, file)
     return file
 
 
 def trains_a_network(step):
     """The fit of kid holds features of images, and takes no time."""
-    return isinstance(step.action, _TRAINING_ACTIONS) and (step.id.kind, step.id.plugin) != ("fit", "kid")
+    return isinstance(step.action, _TRAINING_ACTIONS) and (step.id.kind, step.id.plugin) != (
+        "fit",
+        "kid",
+    )
 
 
 def make(preset):
     request = check_request(resolve_config(None, JOB | {"preset": preset}))
-    # The classifiers come first, since the names of the other files depend on their rounded weights.
+    # The classifiers come first, since the names of the other files depend on their rounded
+    # weights.
     with open_engine(request) as engine:
         trials, history = plan_run(request, engine).prepared.trials, engine.history
         files = {written(history.steps[trial.classifier_id], history) for trial in trials}

@@ -28,7 +28,8 @@ from cfreg.results.statistics import Floats
 
 _SHADES = 15
 """Of each colour in a difference. More would be invisible, and would not compress."""
-# An attack's coloured specks must stay visible. With `optimize`, such noise overflows Pillow's buffer.
+# An attack's coloured specks must stay visible. With `optimize`, such noise overflows Pillow's
+# buffer.
 _JPEG = {"quality": 85, "subsampling": "4:4:4"}
 
 
@@ -48,7 +49,10 @@ def _encoded(image: Image.Image, format: str, **options: Any) -> str:
 
 def chart_uri(png: bytes) -> str:
     """A palette makes a chart a third of the size."""
-    return _encoded(Image.open(io.BytesIO(png)).convert("RGB").quantize(method=Image.Quantize.MAXCOVERAGE), "png")
+    return _encoded(
+        Image.open(io.BytesIO(png)).convert("RGB").quantize(method=Image.Quantize.MAXCOVERAGE),
+        "png",
+    )
 
 
 class Album:
@@ -77,7 +81,10 @@ class Album:
         return self._add(np.concatenate(list(images), 1), images[0].size <= MOST_EXACT_VALUES)
 
     def difference(self, before: NDArray[np.uint8], after: NDArray[np.uint8]) -> tuple[int, float]:
-        """That of the change about mid-grey, in each channel, and the largest change. The page colours a grey one."""
+        """That of the change about mid-grey, in each channel, and the largest change.
+
+        The page colours a grey one.
+        """
         change = after.astype(int) - before
         reach = int(np.abs(change).max())
         shades = np.round(change / max(reach, 1) * _SHADES) / _SHADES
@@ -106,8 +113,16 @@ class _Method:
     def __init__(self, report: Report, board: Leaderboard, name: str, album: Album) -> None:
         self._board, self._name, self._album = board, name, album
         # Each run is asked with its own log: which perturbation its first cases show depends on it.
-        runs = [(run, task) for run in report.runs for task in run.log.tasks if task.name == board.task.name]
-        self._first = next(filter(None, (first_cases(run.log, task, name, run.samples) for run, task in runs)), None)
+        runs = [
+            (run, task)
+            for run in report.runs
+            for task in run.log.tasks
+            if task.name == board.task.name
+        ]
+        self._first = next(
+            filter(None, (first_cases(run.log, task, name, run.samples) for run, task in runs)),
+            None,
+        )
         self._chosen = chosen_cases(board.task.name, name, report.samples)
         judged = with_role(board.log, board.cells, "confirmed")
         self._confirmed = values_of(board, name, judged[0]) if judged else None
@@ -119,7 +134,8 @@ class _Method:
             return {name: parts[name] for name in ("score", *board.ranking.parts)}
         columns = headline_columns(board.log, board.task, board.cells)
         found = {
-            f"{board.metric_label(c.metric)} {board.condition(c)}": values_of(board, self._name, c) for c in columns
+            f"{board.metric_label(c.metric)} {board.condition(c)}": values_of(board, self._name, c)
+            for c in columns
         }
         return {label.strip(): values for label, values in found.items() if values is not None}
 
@@ -130,7 +146,10 @@ class _Method:
             return {"label": "", "site": "none"}
         level, plugin = levels_of(log, perturbation)[place], log.plugins[perturbation]
         columns = [column for column in board.cells if column[:2] == (perturbation, level)]
-        column = min(columns, key=lambda one: [log.plugins[one.metric].role != role for role in _TELLING_ROLES])
+        column = min(
+            columns,
+            key=lambda one: [log.plugins[one.metric].role != role for role in _TELLING_ROLES],
+        )
         values = values_of(board, self._name, column)
         return {
             "label": board.condition(column),
@@ -147,9 +166,17 @@ class _Method:
         scene["predictions"] = list(map(_prediction, cases.predictions[case, view]))
         if cases.answered[case, view]:
             difference, reach = self._album.difference(before, after)
-            scene |= {"answer": self._album.picture(after), "difference": difference, "reach": round(reach, 3)}
+            scene |= {
+                "answer": self._album.picture(after),
+                "difference": difference,
+                "reach": round(reach, 3),
+            }
             scene["valid"] = bool(cases.valid[case, view])
-        if view == 0 and self._confirmed is not None and np.isfinite(share := self._confirmed[cases.rows[case]]):
+        if (
+            view == 0
+            and self._confirmed is not None
+            and np.isfinite(share := self._confirmed[cases.rows[case]])
+        ):
             scene["confirmed"] = round(float(share), 3)
         return scene
 
@@ -157,11 +184,16 @@ class _Method:
         if (cases := self._chosen or self._first) is None:
             return None
         order, figures = worst_to_best(self._board, self._name), self._figures()
-        ids, numbers = self._board.task.repeats[0].factuals, {row: case for case, row in enumerate(cases.rows.tolist())}
+        ids, numbers = (
+            self._board.task.repeats[0].factuals,
+            {row: case for case, row in enumerate(cases.rows.tolist())},
+        )
         places = {row: place for place, row in enumerate(order) if row in numbers}
         if not places:
             return None
-        unsteady = {row: place + 1 for place, row in enumerate(least_steady_first(self._board, self._name))}
+        unsteady = {
+            row: place + 1 for place, row in enumerate(least_steady_first(self._board, self._name))
+        }
         conditions = zip(cases.perturbations.tolist(), cases.places.tolist(), strict=True)
         views = [self._view(*condition, list(places)) for condition in conditions]
         shown = [
@@ -170,7 +202,10 @@ class _Method:
                 "place": place + 1,
                 "steadyPlace": unsteady.get(row),
                 "image": ids[row],
-                "figures": [[name, _shown(one[row], 1 if name == "score" else 2)] for name, one in figures.items()],
+                "figures": [
+                    [name, _shown(one[row], 1 if name == "score" else 2)]
+                    for name, one in figures.items()
+                ],
                 "scenes": [self._scene(cases, numbers[row], view) for view in range(len(views))],
             }
             for row, place in places.items()
@@ -187,12 +222,20 @@ class _Method:
         }
 
     def sheet(self, thumbnails: NDArray[np.uint8]) -> Json:
-        """For each factual, from the worst: its place, its score or else nothing, and whether it is invalid."""
+        """For each factual, from the worst: its place, its score or else nothing, and whether it is
+        invalid.
+        """
         order, valid = worst_to_best(self._board, self._name), validity_of(self._board, self._name)
-        rows = [row for row in dict.fromkeys([*order, *range(len(thumbnails))]) if row < len(thumbnails)]
+        rows = [
+            row for row in dict.fromkeys([*order, *range(len(thumbnails))]) if row < len(thumbnails)
+        ]
         scores = self._figures().get("score") if self._board.ranking.parts else None
         entries = [
-            [row, "" if scores is None else _shown(scores[row], 1), valid is not None and bool(valid[row] == 0)]
+            [
+                row,
+                "" if scores is None else _shown(scores[row], 1),
+                valid is not None and bool(valid[row] == 0),
+            ]
             for row in rows
         ]
         return _strip(thumbnails, self._album) | {"entries": entries}
@@ -202,7 +245,11 @@ class _Method:
         if self._first is None or (before := self._first.images[0, 0, 0]).shape != truths[0].shape:
             return None
         difference, reach = self._album.difference(before, truths[0])
-        return {"answer": self._album.picture(truths[0]), "difference": difference, "reach": round(reach, 3)}
+        return {
+            "answer": self._album.picture(truths[0]),
+            "difference": difference,
+            "reach": round(reach, 3),
+        }
 
 
 def _strip(thumbnails: NDArray[np.uint8], album: Album) -> Json:
@@ -213,23 +260,33 @@ def _strip(thumbnails: NDArray[np.uint8], album: Album) -> Json:
 def _task(report: Report, board: Leaderboard, album: Album) -> Json | None:
     name, samples = board.task.name, report.samples
     methods = {one.explainer: _Method(report, board, one.explainer, album) for one in board.shown}
-    if not (contents := {row: content for row, method in methods.items() if (content := method.content())}):
+    if not (
+        contents := {
+            row: content for row, method in methods.items() if (content := method.content())
+        }
+    ):
         return None
     first, ids = next(iter(contents)), board.task.repeats[0].factuals
-    files = samples.get(f"{name}/files") if report.log.settings.get("include_private") else None  # older runs have them
+    # Older runs have them.
+    files = samples.get(f"{name}/files") if report.log.settings.get("include_private") else None
     task = {
         "classes": board.task.classes,
         "target": board.task.target,
         "images": ids,
         "names": [f"test image {number}" for number in ids] if files is None else files.tolist(),
         "isGrey": samples[f"{name}/{first}/pairs"].shape[3] == 1,
-        "orderedBy": board.ranking.wording.heading if board.ranking.parts else "validity and robustness",
+        "orderedBy": board.ranking.wording.heading
+        if board.ranking.parts
+        else "validity and robustness",
         "methods": contents,
     }
     if f"{name}/true" in samples:
         task["truth"] = methods[first].truth(samples[f"{name}/true"])
     if f"{name}/thumbnails" in samples:
-        task["sheet"], room = _strip(samples[f"{name}/thumbnails"], album), _SHEET_BYTES // len(report.boards)
+        task["sheet"], room = (
+            _strip(samples[f"{name}/thumbnails"], album),
+            _SHEET_BYTES // len(report.boards),
+        )
         for row, content in contents.items():
             if room > 0 and (thumbnails := samples.get(f"{name}/{row}/thumbnails")) is not None:
                 content["sheet"] = methods[row].sheet(thumbnails)
@@ -239,4 +296,6 @@ def _task(report: Report, board: Leaderboard, album: Album) -> Json | None:
 
 def gallery(report: Report, album: Album) -> dict[str, Json]:
     """By task that has pictures, with the explainers in the order of its leaderboard."""
-    return {board.task.name: task for board in report.boards if (task := _task(report, board, album))}
+    return {
+        board.task.name: task for board in report.boards if (task := _task(report, board, album))
+    }

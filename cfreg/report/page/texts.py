@@ -18,7 +18,9 @@ from cfreg.results.score import Ranking
 
 _MOST_NAMED = 5
 _FRAGILE = 0.5
-"""A leader's robustness under this is named, since the score's mean over the three sites can hide it."""
+"""A leader's robustness under this is named, since the score's mean over the three sites can hide
+it.
+"""
 _WHEN = {
     "input": "the input is perturbed",
     "model": "the classifier is changed",
@@ -67,7 +69,10 @@ def _certainty(board: Leaderboard) -> Iterator[str]:
     if beaten := [pair.behind for pair in against if pair.is_sure]:
         yield f"It is surely ahead of {_few(beaten, 'other methods')}."
     if unranked := [standing.explainer for standing in board.standings if not standing.rank]:
-        yield f"Not ranked: {_few(unranked, 'methods')}; a method's name in the table leads to the reason."
+        yield (
+            f"Not ranked: {_few(unranked, 'methods')}; a method's name in the table leads to the "
+            "reason."
+        )
 
 
 def _reservations(board: Leaderboard) -> Iterator[str]:
@@ -76,13 +81,21 @@ def _reservations(board: Leaderboard) -> Iterator[str]:
     if board.doubt or not (leader.rank and board.ranking.parts):
         return
     name, parts = leader.explainer, board.cards[leader.explainer].parts
-    is_baseline = {one.explainer: board.log.plugins[one.explainer].family == "baseline" for one in board.standings}
-    unbeaten = [one.explainer for one in board.standings if one.rank == 1 and is_baseline[one.explainer]]
+    is_baseline = {
+        one.explainer: board.log.plugins[one.explainer].family == "baseline"
+        for one in board.standings
+    }
+    unbeaten = [
+        one.explainer for one in board.standings if one.rank == 1 and is_baseline[one.explainer]
+    ]
     if unbeaten and any(one.rank and not is_baseline[one.explainer] for one in board.standings):
         yield f"No method is surely better than {unbeaten[0]}, a simple baseline."
     for part, when in _WHEN.items():
         if parts[part] < _FRAGILE:
-            yield f"The counterfactuals of {name} are not robust when {when}: “{part}” is {parts[part]:.2f} out of 1."
+            yield (
+                f"The counterfactuals of {name} are not robust when {when}: “{part}” is "
+                f"{parts[part]:.2f} out of 1."
+            )
 
 
 def _most_robust(board: Leaderboard) -> str:
@@ -90,7 +103,9 @@ def _most_robust(board: Leaderboard) -> str:
     if board.doubt or board.choice.rows or not board.ranking.parts or len(board.ranked) < 2:
         return ""
     (measure,) = column_values(board, [ROBUSTNESS])
-    found = {one.explainer: own for one in board.ranked if (own := measure.cells[one.explainer].estimate)}
+    found = {
+        one.explainer: own for one in board.ranked if (own := measure.cells[one.explainer].estimate)
+    }
     best, leader = max(found, key=lambda row: found[row].mean), board.ranked[0].explainer
     low, high = found[best].interval
     sentence = (
@@ -106,8 +121,13 @@ def _most_robust(board: Leaderboard) -> str:
 
 def _doubts(board: Leaderboard) -> Iterator[str]:
     if board.ranked and not board.ranking.parts:
-        yield "Ranks follow the mean rank, not the score. It does not ask what an image shows, so junk can win."
-    if failed := sorted({series.culprit or "a step" for series in board.task.series if series.status == "failed"}):
+        yield (
+            "Ranks follow the mean rank, not the score. It does not ask what an image shows, so "
+            "junk can win."
+        )
+    if failed := sorted(
+        {series.culprit or "a step" for series in board.task.series if series.status == "failed"}
+    ):
         yield f"{_few(failed, 'plugins')} failed, so some results are missing."
 
 
@@ -127,8 +147,8 @@ def _question(board: Leaderboard) -> str:
     sources = [f"“{task.classes[label]}”" for label in task.sources]
     counts = " or ".join(dict.fromkeys(str(len(repeat.factuals)) for repeat in task.repeats))
     return (
-        f"Change {counts} images of {_few(sources, 'classes')} so that a classifier of {len(task.classes)} classes "
-        f"calls them “{task.classes[task.target]}”."
+        f"Change {counts} images of {_few(sources, 'classes')} so that a classifier of "
+        f"{len(task.classes)} classes calls them “{task.classes[task.target]}”."
     )
 
 
@@ -138,57 +158,89 @@ def _verdict(board: Leaderboard) -> Verdict:
         certainty += _reservations(board)
         doubts += _doubts(board)
     return Verdict(
-        board.name, _question(board), _finding(board), " ".join(certainty), doubts, _leader(board), _most_robust(board)
+        board.name,
+        _question(board),
+        _finding(board),
+        " ".join(certainty),
+        doubts,
+        _leader(board),
+        _most_robust(board),
     )
 
 
 def verdicts(standings: Results) -> list[Verdict]:
-    """A method that ignores the classifier can win on one cue, so only the mean over cues has a verdict."""
-    alone = [board for board in standings.boards if not (board.has_cues and standings.is_pooled(board))]
+    """A method that ignores the classifier can win on one cue, so only the mean over cues has a
+    verdict.
+    """
+    alone = [
+        board for board in standings.boards if not (board.has_cues and standings.is_pooled(board))
+    ]
     return list(map(_verdict, [*standings.pools, *alone]))
 
 
 def describe_lead(pair: Difference, ranking: Ranking) -> str:
     unit, digits = ranking.wording.unit, ranking.wording.digits
     mean, low, high = (f"{value:z.{digits}f}" for value in (pair.lead.mean, *pair.lead.interval))
-    outcome = "The lead is sure, since that lies above 0." if pair.is_sure else "The lead could be chance."
-    return f"{pair.ahead} leads {pair.behind} by {mean} {unit} (95% interval {low} to {high}). {outcome}"
+    outcome = (
+        "The lead is sure, since that lies above 0."
+        if pair.is_sure
+        else "The lead could be chance."
+    )
+    return (
+        f"{pair.ahead} leads {pair.behind} by {mean} {unit} (95% interval {low} to {high}). "
+        f"{outcome}"
+    )
 
 
 _ALWAYS = {
     "rank": (
-        "Methods are listed from best to worst. A range, such as 2–4, holds the places that a method may have: the "
-        "first counts only the methods that are surely better, and the last all that it does not surely beat. "
-        "A lead is sure if its 95% interval, taken on the same images, lies above 0, which can happen even where "
-        "the two methods' own intervals overlap. A method gets no rank if it failed, if too few of its "
-        "counterfactuals are valid, if its specificity is low or its score is 0, or if it is a control."
+        "Methods are listed from best to worst. A range, such as 2–4, holds the places that a "
+        "method may have: the first counts only the methods that are surely better, and the last "
+        "all that it does not surely beat. A lead is sure if its 95% interval, taken on the same "
+        "images, lies above 0, which can happen even where the two methods' own intervals "
+        "overlap. A method gets no rank if it failed, if too few of its counterfactuals are "
+        "valid, if its specificity is low or its score is 0, or if it is a control."
     ),
     "specificity": (
-        "Whether a counterfactual belongs to its own input: 1 if it is nearer to that input than those made for "
-        "other images of the same class, and about 0.5 if the method ignores its input."
+        "Whether a counterfactual belongs to its own input: 1 if it is nearer to that input than "
+        "those made for other images of the same class, and about 0.5 if the method ignores its "
+        "input."
     ),
     "explainer": (
-        "A method that makes counterfactuals, with its family in small print. A baseline is a simple method to beat, "
-        "and a control is a deliberately useless one that shows what the figures give for nothing."
+        "A method that makes counterfactuals, with its family in small print. A baseline is a "
+        "simple method to beat, and a control is a deliberately useless one that shows what the "
+        "figures give for nothing."
     ),
-    "adapted": "The method departs from its paper in a defining step, which its row names. The original may differ.",
+    "adapted": (
+        "The method departs from its paper in a defining step, which its row names. The original "
+        "may differ."
+    ),
     "marked": (
-        "The judges confirm many of this row's images that a judge of another kind, the screen, rejects. That is "
-        "typical of an attack on the judges, so the row has no rank. It is no proof: look at its pictures."
+        "The judges confirm many of this row's images that a judge of another kind, the screen, "
+        "rejects. That is typical of an attack on the judges, so the row has no rank. It is no "
+        "proof: look at its pictures."
     ),
     "undefined": (
-        "No image counts in this figure. Most metrics count only valid counterfactuals, and the method may have none; "
-        "specificity needs two factuals of one class. “Skipped” and “failed” mean that it was not measured."
+        "No image counts in this figure. Most metrics count only valid counterfactuals, and the "
+        "method may have none; specificity needs two factuals of one class. “Skipped” and "
+        "“failed” mean that it was not measured."
     ),
     "factual": "A test image that is to be explained. The classifier gets each of them right.",
-    "level, draw": "A level is a perturbation's strength, as in “gaussian 0.1”. A draw is one random try at a level.",
-    "preset": "A named set of settings, such as how long the methods train and how many images they explain.",
+    "level, draw": (
+        "A level is a perturbation's strength, as in “gaussian 0.1”. A draw is one random try at "
+        "a level."
+    ),
+    "preset": (
+        "A named set of settings, such as how long the methods train and how many images they "
+        "explain."
+    ),
     "s/image": "The seconds that one counterfactual took on this run's hardware, without training.",
 }
 _ON_A_BOARD = {
     "s/image": (
-        "The seconds that one counterfactual took, without training, as its submitter reports them. Each row ran on "
-        "its submitter's machine, so these compare only roughly, and they cannot be verified."
+        "The seconds that one counterfactual took, without training, as its submitter reports "
+        "them. Each row ran on its submitter's machine, so these compare only roughly, and they "
+        "cannot be verified."
     )
 }
 
@@ -198,13 +250,23 @@ def describe_metric(metric: PluginLog) -> str:
     scale = f"Unit: {metric.unit}" if metric.unit else ""
     if low is not None and high is not None:
         scale = f"From {low:g} to {high:g}"
-    direction = f"{scale}; {metric.better} is better" if scale else f"{metric.better.capitalize()} is better"
-    return " ".join(f"{sentence.rstrip('.')}." for sentence in (metric.summary, direction) if sentence)
+    direction = (
+        f"{scale}; {metric.better} is better"
+        if scale
+        else f"{metric.better.capitalize()} is better"
+    )
+    return " ".join(
+        f"{sentence.rstrip('.')}." for sentence in (metric.summary, direction) if sentence
+    )
 
 
 def glossary(report: Report, headings: set[str]) -> dict[str, str]:
     """The terms that head the leaderboards' columns."""
-    terms = {term: meaning for board in report.boards for term, meaning in board.ranking.wording.terms.items()}
+    terms = {
+        term: meaning
+        for board in report.boards
+        for term, meaning in board.ranking.wording.terms.items()
+    }
     for name, plugin in report.log.plugins.items():
         if plugin.kind == "metric" and name in headings:
             terms.setdefault(name, describe_metric(plugin))
@@ -224,7 +286,10 @@ _ORIGINS = {
 
 @dataclass(frozen=True)
 class SiteLinks:
-    """The addresses around a page that is one of several. They come from whoever builds the site."""
+    """The addresses around a page that is one of several.
+
+    They come from whoever builds the site.
+    """
 
     menu: Mapping[str, str] = field(default_factory=dict)
     how_to_join: str = ""
@@ -262,7 +327,9 @@ def row_descriptions(report: Report, site: SiteLinks) -> dict[str, RowDescriptio
     """By label."""
     log, labels, made = report.log, row_labels(report.log), {}
     suite_options = "".join(suite_flags(log)) if log.is_board else ""
-    for label in dict.fromkeys(one.explainer for board in report.leaderboards for one in board.shown):
+    for label in dict.fromkeys(
+        one.explainer for board in report.leaderboards for one in board.shown
+    ):
         plugin, name = log.plugins[label], name_in_label(label)
         made[label] = RowDescription(
             plugin,
@@ -304,7 +371,10 @@ def _metric_table(board: Leaderboard, columns: list[Column]) -> Table:
         *(TableCell(f"{f'level {level}' if level else 'mean'} {arrow}") for level in levels),
     ]
     rows = [
-        [row_name(board.log, name), *(value_cell_in(board.cells[column], name) for column in columns)]
+        [
+            row_name(board.log, name),
+            *(value_cell_in(board.cells[column], name) for column in columns),
+        ]
         for name in board.rows
     ]
     return Table(columns[0].metric, headers, rows, 1, describe_metric(metric))
@@ -317,20 +387,34 @@ def _about_perturbation(board: Leaderboard, perturbation: str) -> str:
     sentences = [f"{plugin.summary.rstrip('.')}." if plugin.summary else "", _SITES[plugin.site]]
     sentences.append(f"Draws at each level: {plugin.draws}.")
     if any(left_out):
-        sentences.append(f"Inputs left out because it changed their class, by level: {', '.join(map(str, left_out))}.")
+        sentences.append(
+            "Inputs left out because it changed their class, by level: "
+            f"{', '.join(map(str, left_out))}."
+        )
     return " ".join(filter(None, sentences))
 
 
 def result_sheets(board: Leaderboard) -> list[Sheet]:
     made = []
-    for perturbation, group in groupby(in_order(board.log, board.cells), lambda column: column.perturbation):
+    for perturbation, group in groupby(
+        in_order(board.log, board.cells), lambda column: column.perturbation
+    ):
         columns = list(group)
-        if any(cell.status != "skipped" for column in columns for cell in board.cells[column].values()):
+        if any(
+            cell.status != "skipped" for column in columns for cell in board.cells[column].values()
+        ):
             tables = [
-                _metric_table(board, list(levels)) for _, levels in groupby(columns, lambda column: column.metric)
+                _metric_table(board, list(levels))
+                for _, levels in groupby(columns, lambda column: column.metric)
             ]
             name = "no perturbation" if perturbation == "none" else perturbation
             made.append(Sheet(name, _about_perturbation(board, perturbation), tables))
     if tables := changed_model_tables(board):
-        made.append(Sheet("the changed classifiers", "One that lost too much accuracy counts in no figure.", tables))
+        made.append(
+            Sheet(
+                "the changed classifiers",
+                "One that lost too much accuracy counts in no figure.",
+                tables,
+            )
+        )
     return made

@@ -1,4 +1,6 @@
-"""ACE: attack the classifier through a denoiser, then inpaint only where the attack changed the image."""
+"""ACE: attack the classifier through a denoiser, then inpaint only where the attack changed the
+image.
+"""
 
 from collections.abc import Mapping, Sequence
 
@@ -13,14 +15,18 @@ from cfreg.nn import randn, usual_log_odds
 MNIST_VALUES = 784
 INPAINTING_STREAM = 5000
 TEMPERED_LOG_ODDS = 4.0
-"""What real images of the target get after the default temperature. The class loss is nearly flat from there on."""
+"""What real images of the target get after the default temperature. The class loss is nearly flat
+from there on.
+"""
 
 
 class Search(cfreg.Settings):
     prior: str = "diffusion-prior"
     """The plugin that offers the denoiser; `hub-prior` takes a pretrained one."""
     noise: PositiveFloat = 1.2
-    """Deviation of the filter's noise, in units of the deviation of a typical training image's pixels."""
+    """Deviation of the filter's noise, in units of the deviation of a typical training image's
+    pixels.
+    """
     filter_steps: PositiveInt = 2
     """Denoising steps in the filter."""
     attack_steps: PositiveInt = 16
@@ -28,7 +34,9 @@ class Search(cfreg.Settings):
     stride: PositiveFloat = 0.25
     """How far a pixel moves in a step of the attack, in the same units as `noise`."""
     temperature: PositiveFloat | None = None
-    """Divides the logits in the class loss. By default the attack goes on until it gets a real target's log-odds."""
+    """Divides the logits in the class loss. By default the attack goes on until it gets a real
+    target's log-odds.
+    """
     distance_weight: NonNegativeFloat = 0.002
     """Weight of the L1 distance, for an image of 784 values; scaled to others."""
     threshold: float = Field(0.3, ge=0, le=1)
@@ -47,12 +55,23 @@ class ACE(cfreg.Explainer):
         return {"denoiser": self.settings.prior}
 
     def fit(self) -> Mapping[str, Tensor]:
-        return {"spread": self.task.train.sample(64).std((2, 3)).mean(), "usual": usual_log_odds(self.task)}
+        return {
+            "spread": self.task.train.sample(64).std((2, 3)).mean(),
+            "usual": usual_log_odds(self.task),
+        }
 
     def _denoised(
-        self, images: Tensor, seeds: Sequence[int], stream: int, steps: int, keep: tuple[Tensor, Tensor] | None = None
+        self,
+        images: Tensor,
+        seeds: Sequence[int],
+        stream: int,
+        steps: int,
+        keep: tuple[Tensor, Tensor] | None = None,
     ) -> Tensor:
-        """Noise the images and denoise them again. `keep` holds a mask, and the pixels to put back outside it."""
+        """Noise the images and denoise them again.
+
+        `keep` holds a mask, and the pixels to put back outside it.
+        """
         start, clean = self.settings.noise * float(self.state["spread"]), images
         for step in range(steps):
             deviation = start * (1 - step / steps)
@@ -66,12 +85,16 @@ class ACE(cfreg.Explainer):
         search, attacked = self.settings, images.clone()
         temperature = search.temperature or self.state["usual"] / TEMPERED_LOG_ODDS
         for step in range(search.attack_steps):
-            filtered = self._denoised(attacked.requires_grad_(), seeds, step * search.filter_steps, search.filter_steps)
+            filtered = self._denoised(
+                attacked.requires_grad_(), seeds, step * search.filter_steps, search.filter_steps
+            )
             scores = self.task.classifier(filtered) / temperature
             distance = (attacked - images).abs().flatten(1).mean(1) * MNIST_VALUES
             loss = search.distance_weight * distance - scores.log_softmax(1)[:, self.task.target]
             (gradient,) = torch.autograd.grad(loss.sum(), attacked)
-            attacked = (attacked.detach() - search.stride * self.state["spread"] * gradient.sign()).clamp(0, 1)
+            attacked = (
+                attacked.detach() - search.stride * self.state["spread"] * gradient.sign()
+            ).clamp(0, 1)
         return attacked
 
     def mask(self, images: Tensor, attacked: Tensor) -> Tensor:
@@ -84,5 +107,7 @@ class ACE(cfreg.Explainer):
         attacked = self.attack(images, seeds)
         mask = self.mask(images, attacked)
         start = torch.where(mask, attacked, images)
-        inpainted = self._denoised(start, seeds, INPAINTING_STREAM, self.settings.inpainting_steps, (mask, images))
+        inpainted = self._denoised(
+            start, seeds, INPAINTING_STREAM, self.settings.inpainting_steps, (mask, images)
+        )
         return torch.where(mask, inpainted.clamp(0, 1), images)

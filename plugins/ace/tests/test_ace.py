@@ -18,10 +18,16 @@ def test_it_keeps_the_contract():
 @pytest.mark.parametrize("steepness", [20, 200])
 def test_however_sure_the_classifier_is_the_attack_goes_as_far_as_real_targets_lie(steepness):
     images = {"sources": flat(0.2), "targets": flat(0.8)}
-    ace = by_hand(ACE, lambda pixels: steepness * (pixels.mean(1) - 0.5), used={"denoiser": Unchanged()}, **images)
+    ace = by_hand(
+        ACE,
+        lambda pixels: steepness * (pixels.mean(1) - 0.5),
+        used={"denoiser": Unchanged()},
+        **images,
+    )
     ace.settings = Search(noise=1e-6, stride=0.02, attack_steps=50, distance_weight=0.0003)
     ace.state = ace.fit() | {"spread": torch.tensor(1.0)}
-    # The class loss falls by 4 / 0.3 × sigmoid(-4) = 0.24 for a unit of brightness at 0.8, and the distance adds 0.24.
+    # The class loss falls by 4 / 0.3 × sigmoid(-4) = 0.24 for a unit of brightness at 0.8, and the
+    # distance adds 0.24.
     torch.testing.assert_close(ace.attack(flat(0.2), seeds()), flat(0.8), atol=0.03, rtol=0)
 
 

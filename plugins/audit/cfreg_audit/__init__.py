@@ -11,14 +11,26 @@ SETTINGS = {
     "perturbations": _built_in(
         "gaussian", "gradient", "retrain", "checkpoints", "weight-noise", "execution-noise", "jpeg"
     ),
-    "metrics": _built_in("validity", "specificity", "confirmed", "closeness", "steadiness", "proximity-l1", "sparsity"),
+    "metrics": _built_in(
+        "validity",
+        "specificity",
+        "confirmed",
+        "closeness",
+        "steadiness",
+        "proximity-l1",
+        "sparsity",
+    ),
 }
 
 
 @cfreg.hookimpl
 def cfreg_presets() -> list[cfreg.PresetSpec]:
     return [
-        cfreg.PresetSpec("audit", "cfreg_audit:SETTINGS", summary="Few methods, for photographs and a heavy classifier")
+        cfreg.PresetSpec(
+            "audit",
+            "cfreg_audit:SETTINGS",
+            summary="Few methods, for photographs and a heavy classifier",
+        )
     ]
 
 

@@ -14,7 +14,9 @@ from cfreg_audit.shares import CLEAR, NOTABLE, RELIES, Flips
 
 FIRST_ROUND, MOST_IMAGES = 64, 500
 FEWEST_OF_A_CLASS = 16
-"""A rare class adds images of its own to the first round. They count only in the figures of that class."""
+"""A rare class adds images of its own to the first round. They count only in the figures of that
+class.
+"""
 NARROW = 0.25
 """A share that is surely notable is known well enough once its interval is no wider."""
 MOST = 0.5
@@ -31,9 +33,14 @@ def first_of_each(order: Tensor, keys: Tensor, count: int) -> Tensor:
 
 
 class Sample:
-    """The order in which test images are asked about, and what chance decides for each. All models get the same."""
+    """The order in which test images are asked about, and what chance decides for each.
 
-    def __init__(self, labels: Tensor, sources: Sequence[int], targets: Sequence[int], seed: int) -> None:
+    All models get the same.
+    """
+
+    def __init__(
+        self, labels: Tensor, sources: Sequence[int], targets: Sequence[int], seed: int
+    ) -> None:
         chance = torch.Generator().manual_seed(seed % 2**63)
         self.labels, self.targets = labels, list(targets)
         self._shuffled = torch.randperm(len(labels), generator=chance)
@@ -57,7 +64,10 @@ class Sample:
         ).unique()
 
     def donors(self, round: int) -> Tensor:
-        """Test images, so that the page shows no training image. They are mostly those that are asked about."""
+        """Test images, so that the page shows no training image.
+
+        They are mostly those that are asked about.
+        """
         count = self._of_each_class(min(round + 1, 2))
         return first_of_each(self._shuffled, self.labels, count)
 
@@ -99,8 +109,14 @@ class Tally:
         )
 
     def rows(self, label: int | None = None) -> Tensor:
-        """The random sample, or all the images that were asked about and predicted to have this class."""
-        rows = self.sample.drawn(self.round) if label is None else (self.predicted == label).nonzero()[:, 0]
+        """The random sample, or all the images that were asked about and predicted to have this
+        class.
+        """
+        rows = (
+            self.sample.drawn(self.round)
+            if label is None
+            else (self.predicted == label).nonzero()[:, 0]
+        )
         return rows[self.asked[rows]]
 
     @property
@@ -108,9 +124,16 @@ class Tally:
         return self.predicted[self.asked].unique().tolist()
 
     def flips(self, label: int | None = None) -> Flips | None:
-        rows, intervals = self.rows(label), self.intervals * (1 if label is None else len(self.classes))
+        rows, intervals = (
+            self.rows(label),
+            self.intervals * (1 if label is None else len(self.classes)),
+        )
         rows = rows[self.tested[rows]]
-        return Flips(self.flipped[rows], self.control_flipped[rows], intervals, self.are_probes) if len(rows) else None
+        return (
+            Flips(self.flipped[rows], self.control_flipped[rows], intervals, self.are_probes)
+            if len(rows)
+            else None
+        )
 
     @property
     def is_sure_reliance(self) -> bool:
@@ -125,18 +148,26 @@ class Tally:
             return False
         if flips.verdict == CLEAR:  # unless one class may yet turn out to be touched
             of_classes = filter(None, map(self.flips, self.classes))
-            return not any(one.at_stake.value >= 4 * NOTABLE and one.at_stake.low < NOTABLE for one in of_classes)
+            return not any(
+                one.at_stake.value >= 4 * NOTABLE and one.at_stake.low < NOTABLE
+                for one in of_classes
+            )
         if flips.net.low >= MOST:
             return True
         share = flips.net if flips.verdict == RELIES else flips.at_stake
-        # Telling 5% from 10% takes hundreds of images, which is worth it only for a model that may be cleared.
+        # Telling 5% from 10% takes hundreds of images, which is worth it only for a model that may
+        # be cleared.
         is_suspect = flips.verdict != RELIES and flips.net.value >= NOTABLE and self.kind is None
-        is_decided = share.low >= NOTABLE or (self.round > 0 and not may_be_cleared and not is_suspect)
+        is_decided = share.low >= NOTABLE or (
+            self.round > 0 and not may_be_cleared and not is_suspect
+        )
         return is_decided and share.high - share.low <= NARROW
 
 
 class Interview:
-    """One model's answers. An image has the class that the model gives it, since that is the answer at stake."""
+    """One model's answers. An image has the class that the model gives it, since that is the answer
+    at stake.
+    """
 
     def __init__(self, task: Any, editor: Editor, sample: Sample) -> None:
         self._task, self._editor, self._sample = task, editor, sample
@@ -147,13 +178,21 @@ class Interview:
         first = editor.album[sample.donors(0)[:: len(sample.donors(0)) // 16 + 1]]
         names = [*editor.looks, BORDER, *([BACKGROUND, SUBJECT] if first.has_subject.any() else [])]
         alike = {name for name, difference in editor.differences.items() if not difference.exists}
-        self.tallies = [Tally(name, None, name in alike, looks, sample, self.predicted) for name in names]
-        self.tallies += [Tally(MARKS, kind, False, looks * len(kinds), sample, self.predicted) for kind in kinds]
+        self.tallies = [
+            Tally(name, None, name in alike, looks, sample, self.predicted) for name in names
+        ]
+        self.tallies += [
+            Tally(MARKS, kind, False, looks * len(kinds), sample, self.predicted) for kind in kinds
+        ]
 
     def _predict(self, images: Tensor) -> Tensor:
-        probabilities: Tensor = self._task.classifier.probabilities(images.to(self._task.device)).cpu()
+        probabilities: Tensor = self._task.classifier.probabilities(
+            images.to(self._task.device)
+        ).cpu()
         if not probabilities.isfinite().all():
-            raise cfreg.UsageError("the classifier returns NaN for a test image or its edit, so no flip can be counted")
+            raise cfreg.UsageError(
+                "the classifier returns NaN for a test image or its edit, so no flip can be counted"
+            )
         return probabilities.argmax(1)
 
     def classify(self, rows: Tensor) -> None:
@@ -172,15 +211,21 @@ class Interview:
         own = self.predicted[rows].where(torch.isin(self.predicted[rows], labels), labels[rows])
         donors, kin = [], []
         for row, label in zip(rows.tolist(), own.tolist(), strict=True):
-            others = torch.tensor([target for target in self._sample.targets if target != label] or [label])
+            others = torch.tensor(
+                [target for target in self._sample.targets if target != label] or [label]
+            )
             donors.append(pick(row, pool[torch.isin(labels[pool], others)], 0))
             kin.append(pick(row, pool[labels[pool] == label], 1))
         return Batch(self._editor.album[rows], own, torch.tensor(donors), torch.tensor(kin))
 
     def _bearers(self, kind: int, pool: Tensor) -> Tensor:
-        """The donors that have the mark: those of its class, or else any, as in a test set that was balanced."""
+        """The donors that have the mark: those of its class, or else any, as in a test set that was
+        balanced.
+        """
         album = self._editor.album
-        has_it = torch.cat([album[rows].marks[:, kind].flatten(1).any(1) for rows in pool.split(album.batch_size)])
+        has_it = torch.cat(
+            [album[rows].marks[:, kind].flatten(1).any(1) for rows in pool.split(album.batch_size)]
+        )
         of_its_class = has_it & (album.labels[pool] == album.mark_classes[kind])
         return pool[of_its_class if of_its_class.any() else has_it]
 
@@ -192,9 +237,15 @@ class Interview:
         of_parts = editor.of_parts(names, batch) if names else {}
         for tally in tallies:
             if tally.kind is None:
-                yield tally, of_parts.get(tally.aspect) or editor.of_look(tally.aspect, batch, tally.are_probes)
+                yield (
+                    tally,
+                    of_parts.get(tally.aspect)
+                    or editor.of_look(tally.aspect, batch, tally.are_probes),
+                )
             elif len(bearers[tally.kind]):
-                donors = torch.tensor([self._sample.pick(row, bearers[tally.kind], 2) for row in rows.tolist()])
+                donors = torch.tensor(
+                    [self._sample.pick(row, bearers[tally.kind], 2) for row in rows.tolist()]
+                )
                 yield tally, editor.of_mark(tally.kind, replace(batch, donors=donors))
 
     def _show(self, tally: Tally, edit: Edit, rows: Tensor, images: Tensor) -> None:
@@ -204,22 +255,42 @@ class Interview:
         if is_new.any():
             after[is_new] = self._predict(changed[is_new])
         flipped = after != before
-        tally.tested[rows], tally.flipped[rows], tally.control_flipped[rows] = tested, flipped[0], flipped[1]
+        tally.tested[rows], tally.flipped[rows], tally.control_flipped[rows] = (
+            tested,
+            flipped[0],
+            flipped[1],
+        )
         self.reached.update(after[0, flipped[0]].tolist())
         shown = flipped if tally.are_probes else flipped & torch.tensor([[True], [False]])
         for which, row in shown.nonzero()[: EXAMPLES - len(tally.examples)].tolist():
             tally.examples.append(
-                Example(images[row].clone(), changed[which, row].clone(), int(before[row]), int(after[which, row]))
+                Example(
+                    images[row].clone(),
+                    changed[which, row].clone(),
+                    int(before[row]),
+                    int(after[which, row]),
+                )
             )
 
     def run(self, limits: Mapping[str, float], track: Track) -> None:
-        """`limits` are those of the gate: an aspect is asked about until it is surely on one side of its limit."""
+        """`limits` are those of the gate: an aspect is asked about until it is surely on one side
+        of its limit.
+        """
         self.classify(self._sample.drawn())
         self._ask(self.tallies, limits, track)
-        # Where the classes hardly differ, their donors change little, which is too weak a test to clear a model.
-        faint = {name for name, one in self._editor.differences.items() if one.exists and one.separation < TELLING}
+        # Where the classes hardly differ, their donors change little, which is too weak a test to
+        # clear a model.
+        faint = {
+            name
+            for name, one in self._editor.differences.items()
+            if one.exists and one.separation < TELLING
+        }
         cleared = [one for one in self.tallies if (flips := one.flips()) and flips.verdict == CLEAR]
-        probes = [replace(one, are_probes=True, round=0, examples=[]) for one in cleared if one.aspect in faint]
+        probes = [
+            replace(one, are_probes=True, round=0, examples=[])
+            for one in cleared
+            if one.aspect in faint
+        ]
         self.tallies += probes
         if probes:
             self._ask(probes, limits, track)
@@ -230,19 +301,29 @@ class Interview:
             rows, pool = sample.asked(round), sample.donors(round)
             rows, done = rows[~torch.isin(rows, done)], rows
             self.classify(rows)
-            if len(sample.targets) == 1:  # an image that has the only target already has no other class to go to
+            # An image that has the only target already has no other class to go to.
+            if len(sample.targets) == 1:
                 rows = rows[self.predicted[rows] != sample.targets[0]]
-            bearers = {tally.kind: self._bearers(tally.kind, pool) for tally in tallies if tally.kind is not None}
+            bearers = {
+                tally.kind: self._bearers(tally.kind, pool)
+                for tally in tallies
+                if tally.kind is not None
+            }
             for tally in tallies:
                 tally.round, tally.asked[rows] = round, True
             names = ", ".join(dict.fromkeys(tally.aspect for tally in tallies))
             for batch in track(
-                rows.split(self._editor.album.batch_size) if len(rows) else (), f"{len(done)} images: {names}"
+                rows.split(self._editor.album.batch_size) if len(rows) else (),
+                f"{len(done)} images: {names}",
             ):
                 images = self._editor.album.images[batch].cpu()
                 for tally, edit in self._edits(tallies, batch, pool, bearers):
                     self._show(tally, edit, batch, images)
-            may_be_cleared = not any(one.is_sure_reliance for one in self.tallies if one.aspect != SUBJECT)
-            tallies = [one for one in tallies if not one.is_settled(limits.get(one.aspect), may_be_cleared)]
+            may_be_cleared = not any(
+                one.is_sure_reliance for one in self.tallies if one.aspect != SUBJECT
+            )
+            tallies = [
+                one for one in tallies if not one.is_settled(limits.get(one.aspect), may_be_cleared)
+            ]
             if not tallies:
                 return

@@ -27,14 +27,22 @@ File = str | PathLike[str]
 
 class Progress:
     def __init__(self, quiet: bool) -> None:
-        self._console = Console(stderr=True, quiet=quiet, markup=False, highlight=False, soft_wrap=True)
+        self._console = Console(
+            stderr=True, quiet=quiet, markup=False, highlight=False, soft_wrap=True
+        )
 
     def say(self, line: str) -> None:
         self._console.print(line)
 
     def track(self, batches: Sequence[Tensor], what: str) -> Iterator[Tensor]:
         self.say(f"asking about {what}")
-        yield from track(batches, "", console=self._console, transient=True, disable=not self._console.is_terminal)
+        yield from track(
+            batches,
+            "",
+            console=self._console,
+            transient=True,
+            disable=not self._console.is_terminal,
+        )
 
 
 def _second_model(against: Any, settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -42,25 +50,37 @@ def _second_model(against: Any, settings: Mapping[str, Any]) -> dict[str, Any]:
     if isinstance(against, str | PathLike):
         if not Path(against).expanduser().is_file():
             raise cfreg.UsageError(
-                f"--against takes other weights for the same network, and there is no file {against}"
+                "--against takes other weights for the same network, and there is no file "
+                f"{against}"
             )
         if not settings.keys() & {"classifier", "config"}:
-            raise cfreg.UsageError("--against takes other weights for your own network, so it needs --classifier")
+            raise cfreg.UsageError(
+                "--against takes other weights for your own network, so it needs --classifier"
+            )
         return {**settings, "weights": against}
     if "config" in settings:
-        raise cfreg.UsageError("a config file may name weights, so with one, against= must be a file of weights too")
-    return {name: value for name, value in settings.items() if not name.startswith("weights")} | {"classifier": against}
+        raise cfreg.UsageError(
+            "a config file may name weights, so with one, against= must be a file of weights too"
+        )
+    return {name: value for name, value in settings.items() if not name.startswith("weights")} | {
+        "classifier": against
+    }
 
 
 def _names_of(models: Sequence[Mapping[str, Any]]) -> list[str]:
-    """The page is for others, so a file has one of its folders only if that is needed to tell two apart."""
+    """The page is for others, so a file has one of its folders only if that is needed to tell two
+    apart.
+    """
     sources = (settings.get("weights") or settings.get("classifier") for settings in models)
     paths = [Path(source if isinstance(source, str | PathLike) else "") for source in sources]
     if len({path.name for path in paths}) == len(paths):
         return [path.name for path in paths]
     pairs = zip(*(reversed(("", *path.parent.parts)) for path in paths), strict=False)
     folders = next((pair for pair in pairs if pair[0] != pair[1]), ("", ""))
-    return [str(Path(folder, path.name)) if path.name else "" for folder, path in zip(folders, paths, strict=True)]
+    return [
+        str(Path(folder, path.name)) if path.name else ""
+        for folder, path in zip(folders, paths, strict=True)
+    ]
 
 
 def _load_second(settings: Mapping[str, Any]) -> Any:
@@ -74,21 +94,30 @@ def sample_of(task: Any, images: cfreg.Images) -> Sample:
     """Unless the user names some, every class is both a source and a target."""
     known = images.labels.unique().tolist()
     sources = [label for label in known if label in (task.sources or known)]
-    targets = [label for label in known if label not in task.sources and task.target in (None, label)] or known
+    targets = [
+        label for label in known if label not in task.sources and task.target in (None, label)
+    ] or known
     if len(known) < 2 or not sources or task.target not in (None, *known):
-        raise cfreg.UsageError("an audit takes each aspect from a test image of another class, and a class has none")
+        raise cfreg.UsageError(
+            "an audit takes each aspect from a test image of another class, and a class has none"
+        )
     return Sample(images.labels.cpu(), sources, targets, task.seed)
 
 
 def _mark_kinds(album: Album, rows: Tensor, classes: Sequence[str]) -> Iterator[MarkKind]:
     for kind, label in enumerate(album.mark_classes):
         photos = (
-            album[rows[album.labels[rows] == label][:32]] if (album.labels[rows] == label).any() else album[rows[:32]]
+            album[rows[album.labels[rows] == label][:32]]
+            if (album.labels[rows] == label).any()
+            else album[rows[:32]]
         )
         areas = photos.marks[:, kind].sum((1, 2))
         shown = areas.argsort(descending=True, stable=True)[: int((areas > 0).sum()) // 2 + 1]
         shown = shown[areas[shown] > 0][-EXAMPLES:]  # typical ones, not the largest
-        pairs = [(photos.pixels[row], photos.pixels[row] * (0.3 + 0.7 * photos.marks[row, kind])) for row in shown]
+        pairs = [
+            (photos.pixels[row], photos.pixels[row] * (0.3 + 0.7 * photos.marks[row, kind]))
+            for row in shown
+        ]
         yield MarkKind(classes[label], pairs)
 
 
@@ -106,22 +135,37 @@ def _by_image(
         }
         row |= {"group": groups.of_images[image]} if groups else {}
         for column, interview in zip(("predicted", "against_predicted"), interviews, strict=False):
-            row[column] = task.classes[interview.predicted[image]] if interview.predicted[image] >= 0 else None
+            row[column] = (
+                task.classes[interview.predicted[image]]
+                if interview.predicted[image] >= 0
+                else None
+            )
         for finding in findings:
             tally = finding.first.tally
-            flipped = tally and (tally.flipped[image] or (tally.are_probes and tally.control_flipped[image]))
+            flipped = tally and (
+                tally.flipped[image] or (tally.are_probes and tally.control_flipped[image])
+            )
             row[finding.name] = int(bool(flipped)) if tally and tally.tested[image] else None
         rows.append(row)
     return rows
 
 
-def _changes(explainer: Any, task: Any, sample: Sample, interview: Interview, settings: Mapping[str, Any]) -> Changes:
-    """One target is explained, since a method trains for each: the class to which most predictions flipped."""
+def _changes(
+    explainer: Any, task: Any, sample: Sample, interview: Interview, settings: Mapping[str, Any]
+) -> Changes:
+    """One target is explained, since a method trains for each: the class to which most predictions
+    flipped.
+    """
     target = max(sample.targets, key=interview.reached.__getitem__)
-    if len(task.classes) > 2:  # with a target, one source would otherwise mean another, binary classifier
+    # With a target, one source would otherwise mean another, binary classifier.
+    if len(task.classes) > 2:
         settings = {**settings, "target": task.classes[target], "tasks": "multiclass"}
     rows = sample.drawn()[interview.predicted[sample.drawn()] != target][:MOST_EXPLAINED]
-    name = explainer if isinstance(explainer, str) else getattr(explainer, "__name__", "your explainer")
+    name = (
+        explainer
+        if isinstance(explainer, str)
+        else getattr(explainer, "__name__", "your explainer")
+    )
     loaded = cfreg.load_explainer(explainer, **settings)
     return explained(name, loaded, task.test[rows].cpu(), interview.predicted[rows], target, task)
 
@@ -141,7 +185,8 @@ def run_audit(
     if explainer == "none" and "classifier" in settings:  # no step then runs beside another
         settings.setdefault("threads", torch.get_num_threads())
     models = [settings] if against is None else [settings, _second_model(against, settings)]
-    task = cfreg.load_task(**settings | {"explainers": explainer})  # so a mistake in its name shows at once
+    # So a mistake in its name shows at once.
+    task = cfreg.load_task(**settings | {"explainers": explainer})
     tasks, progress = [task, *map(_load_second, models[1:])], Progress(settings.get("quiet", False))
     for split in ("train", "test") if groups else ():
         groups_of(task, str(groups), split)
@@ -155,8 +200,13 @@ def run_audit(
         for interview in interviews:
             interview.run(limits, progress.track)
         if not interviews[0].tallies[0].asked.any():
-            raise cfreg.UsageError("the classifier assigns every test image to the target already, so none can flip")
-        findings, marks = list(findings_of(editor, interviews, task.classes)), kinds_of_mark(interviews, task.classes)
+            raise cfreg.UsageError(
+                "the classifier assigns every test image to the target already, so none can flip"
+            )
+        findings, marks = (
+            list(findings_of(editor, interviews, task.classes)),
+            kinds_of_mark(interviews, task.classes),
+        )
         grouped = by_group(task, groups, interviews) if groups else None
         notes = [note for one in tasks for note in one.notes] + list(album.notes())
         for note in album.notes():
@@ -177,8 +227,12 @@ def run_audit(
         if folder:  # now, so that the figures outlast an explainer that fails or is stopped
             folder.write(result.files())
         if explainer != "none":
-            progress.say("explaining a sample" + ("; the figures are written already" if folder else ""))
-            result = replace(result, changes=_changes(explainer, task, sample, interviews[0], settings))
+            progress.say(
+                "explaining a sample" + ("; the figures are written already" if folder else "")
+            )
+            result = replace(
+                result, changes=_changes(explainer, task, sample, interviews[0], settings)
+            )
             if folder:
                 folder.write(result.files())
     return result
@@ -198,14 +252,15 @@ def audit(
     Args:
         against: A second file of weights, or a second network, to compare on the same images.
         explainer: The method that shows what must change in a few images, or `"none"`.
-        masks: A folder with a mask for each test image, under the image's name and with the subject in white.
+        masks: A folder with a mask for each test image, under the image's name and with the subject
+            in white.
         groups: A column of the table of labels, such as a hospital.
         out: The folder for the page and the tables. Without it nothing is written.
         **settings: The data and the classifier, as for `cfreg.load_task`.
 
     Returns:
-        The audit. Printing it gives the verdict, and `reliance`, `by_class`, `by_mark`, `by_group` and `by_image` hold
-        the rows of its tables.
+        The audit. Printing it gives the verdict, and `reliance`, `by_class`, `by_mark`, `by_group`
+        and `by_image` hold the rows of its tables.
 
     Example:
         >>> print(cfreg.audit(data="scans/", classifier=network, explainer="none"))

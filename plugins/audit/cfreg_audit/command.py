@@ -22,14 +22,17 @@ def _printable(text: str) -> str:
 def _cell(result: Result) -> str:
     if result.flips is None:
         return result.status
-    return f"{result.flips.net if result.verdict == 'relies' else result.flips.at_stake!s:21}{result.verdict}"
+    share = result.flips.net if result.verdict == "relies" else result.flips.at_stake
+    return f"{share!s:21}{result.verdict}"
 
 
 def show(audit: Audit) -> None:
     for paragraph in str(audit).split("\n\n"):
         click.echo(textwrap.fill(_printable(paragraph), 100) + "\n")
     rows = [["aspect", f"{'flips':21}verdict", *["second model"] * (len(audit.models) - 1)]]
-    rows += [[finding.name, *map(_cell, finding.results)] for finding in (*audit.findings, *audit.marks)]
+    rows += [
+        [finding.name, *map(_cell, finding.results)] for finding in (*audit.findings, *audit.marks)
+    ]
     for name, *cells in rows:
         click.echo(f"{name:13}{''.join(f'{cell:34}' for cell in cells)}".rstrip())
 
@@ -37,11 +40,17 @@ def show(audit: Audit) -> None:
 masks_option = click.option(
     "--masks", metavar="DIR", help="Your own masks, named as the images, with the subject in white."
 )
-groups_option = click.option("--groups", metavar="COLUMN", help="A column of the table of labels, such as a hospital.")
+groups_option = click.option(
+    "--groups", metavar="COLUMN", help="A column of the table of labels, such as a hospital."
+)
 
 
 @click.command("audit")
-@click.option("--against", metavar="FILE", help="The weights of a second model, to compare on the same images.")
+@click.option(
+    "--against",
+    metavar="FILE",
+    help="The weights of a second model, to compare on the same images.",
+)
 @click.option(
     "--explainer",
     default=DEFAULT_EXPLAINER,
@@ -53,11 +62,20 @@ groups_option = click.option("--groups", metavar="COLUMN", help="A column of the
     "--fail-above",
     multiple=True,
     metavar="ASPECT=SHARE",
-    help=f"Exit with 1 unless the aspect surely flips less, in each model. The aspects are {', '.join(ASPECTS)}.",
+    help=(
+        "Exit with 1 unless the aspect surely flips less, in each model. The aspects are "
+        f"{', '.join(ASPECTS)}."
+    ),
 )
 @masks_option
 @groups_option
-@click.option("--out", default="audit", show_default=True, metavar="DIR", help="Where the page and the tables go.")
+@click.option(
+    "--out",
+    default="audit",
+    show_default=True,
+    metavar="DIR",
+    help="Where the page and the tables go.",
+)
 @cfreg.task_options()
 def command(fail_above: Sequence[str], settings: dict[str, Any], **options: Any) -> int:
     """Say what a classifier relies on, and how many predictions that touches."""

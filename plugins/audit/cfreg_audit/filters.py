@@ -30,12 +30,16 @@ def ring(images: Tensor, share: float = MARGIN) -> Tensor:
 
 def widened(masks: Tensor, pixels: int) -> Tensor:
     side = 2 * pixels + 1
-    return max_pool2d(max_pool2d(masks.float(), (side, 1), 1, (pixels, 0)), (1, side), 1, (0, pixels))
+    return max_pool2d(
+        max_pool2d(masks.float(), (side, 1), 1, (pixels, 0)), (1, side), 1, (0, pixels)
+    )
 
 
 @cache
 def _cosines(side: int) -> Tensor:
-    """The orthonormal cosine transform, which mirrors an image at its edges and so sees no false edge there."""
+    """The orthonormal cosine transform, which mirrors an image at its edges and so sees no false
+    edge there.
+    """
     steps = torch.arange(side, dtype=torch.float32)
     waves = torch.cos(math.pi * steps[:, None] * (steps + 0.5) / side)
     return waves / waves.square().sum(1, keepdim=True).sqrt()
@@ -57,7 +61,8 @@ def frequencies(images: Tensor) -> Tensor:
 
 def gaussian(images: Tensor, deviation: float | Tensor) -> Tensor:
     """What a Gaussian blur leaves of each frequency."""
-    return torch.exp((-2 * (math.pi * deviation * frequencies(images)) ** 2).clamp(min=-20))  # tinier floats are slow
+    # Tinier floats are slow.
+    return torch.exp((-2 * (math.pi * deviation * frequencies(images)) ** 2).clamp(min=-20))
 
 
 def blurred(images: Tensor, deviation: float | Tensor) -> Tensor:

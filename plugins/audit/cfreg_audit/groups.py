@@ -22,7 +22,8 @@ def groups_of(task: Any, column: str, split: str) -> list[str]:
     groups = [cell or "(empty)" for cell in task.column(column, split)]
     if len(set(groups)) > MOST_GROUPS:
         raise cfreg.UsageError(
-            f"--groups: {column} has {len(set(groups))} values, and a column of groups at most {MOST_GROUPS}"
+            f"--groups: {column} has {len(set(groups))} values, and a column of groups at most "
+            f"{MOST_GROUPS}"
         )
     return groups
 
@@ -44,14 +45,18 @@ class Groups:
     cells: Sequence[Cell]
     guessed: float
     guessed_blindly: float
-    """The share of the training images that have the commonest label of their group, and the commonest of all."""
+    """The share of the training images that have the commonest label of their group, and the
+    commonest of all.
+    """
 
     @property
     def missing(self) -> list[Cell]:
         return [cell for cell in self.cells if not cell.images]
 
     def worst(self, model: int) -> Cell:
-        return min((cell for cell in self.cells if cell.images), key=lambda cell: cell.accuracies[model])
+        return min(
+            (cell for cell in self.cells if cell.images), key=lambda cell: cell.accuracies[model]
+        )
 
     def rows(self) -> list[Row]:
         names = ("accuracy", "against_accuracy")[: len(self.worst(0).accuracies)]
@@ -63,7 +68,9 @@ class Groups:
 
 
 def by_group(task: Any, column: str, interviews: Sequence[Interview]) -> Groups:
-    in_training = Counter(zip(groups_of(task, column, "train"), task.train.labels.tolist(), strict=True))
+    in_training = Counter(
+        zip(groups_of(task, column, "train"), task.train.labels.tolist(), strict=True)
+    )
     of_images, labels = groups_of(task, column, "test"), task.test.labels.cpu()
     groups = sorted({*of_images, *(group for group, _ in in_training)})
     classes = sorted({*labels.tolist(), *(label for _, label in in_training)})
@@ -78,8 +85,12 @@ def by_group(task: Any, column: str, interviews: Sequence[Interview]) -> Groups:
     cells = []
     for (number, group), label in product(enumerate(groups), classes):
         own = rows[(numbers[rows] == number) & (labels[rows] == label)]
-        accuracies = [float((one.predicted[own] == label).float().mean()) for one in interviews if len(own)]
+        accuracies = [
+            float((one.predicted[own] == label).float().mean()) for one in interviews if len(own)
+        ]
         cells.append(Cell(group, task.classes[label], len(own), accuracies))
     guessed = sum(max(in_training[group, label] for label in classes) for group in groups)
     blindly = max(sum(in_training[group, label] for group in groups) for label in classes)
-    return Groups(column, of_images, cells, guessed / in_training.total(), blindly / in_training.total())
+    return Groups(
+        column, of_images, cells, guessed / in_training.total(), blindly / in_training.total()
+    )

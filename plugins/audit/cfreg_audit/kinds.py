@@ -1,4 +1,6 @@
-"""Has an explainer change a few test images, and sorts its changes into kinds by their pixels alone."""
+"""Has an explainer change a few test images, and sorts its changes into kinds by their pixels
+alone.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -31,7 +33,9 @@ class Kind:
     count: int
     place: str
     heat: Tensor | None
-    """`[H, W]`: where the changes of this kind fall, from 0 to 1. None if they show private training images."""
+    """`[H, W]`: where the changes of this kind fall, from 0 to 1. None if they show private
+    training images.
+    """
     examples: Sequence[Example]
 
     @property
@@ -66,7 +70,10 @@ def _whole_image_kind(image: Tensor, change: Tensor) -> str | None:
         "contrast": [image - image.mean((1, 2), keepdim=True)],
         "sharpness": [image - blurred(image, deviation) for deviation in (0.7, 1.5)],
     }
-    if _accounted_for(change, [*channels, *(part for some in parts.values() for part in some)]) < 0.6:
+    if (
+        _accounted_for(change, [*channels, *(part for some in parts.values() for part in some)])
+        < 0.6
+    ):
         return None
     shares = {name: _accounted_for(change, some) for name, some in parts.items()}
     # A tint dims the image too, and it is the tint that one sees.
@@ -82,30 +89,61 @@ def kind_of(image: Tensor, changed: Tensor) -> str:
         return "speckle"
     if energy[ring(change)].sum() > 0.9 * energy.sum():
         return "border"
-    return _whole_image_kind((image + changed) / 2, change) or ("details" if is_compact else "shape")
+    return _whole_image_kind((image + changed) / 2, change) or (
+        "details" if is_compact else "shape"
+    )
 
 
 def place_of(heat: Tensor) -> str:
-    ninths = torch.stack([part.sum() for band in heat.tensor_split(3, 0) for part in band.tensor_split(3, 1)])
-    names = ("top left", "top", "top right", "left", "middle", "right", "bottom left", "bottom", "bottom right")
+    ninths = torch.stack(
+        [part.sum() for band in heat.tensor_split(3, 0) for part in band.tensor_split(3, 1)]
+    )
+    names = (
+        "top left",
+        "top",
+        "top right",
+        "left",
+        "middle",
+        "right",
+        "bottom left",
+        "bottom",
+        "bottom right",
+    )
     if ninths.max() > ninths.sum() / 2:
         name = names[int(ninths.argmax())]
         return "in the middle" if name == "middle" else f"at the {name}"
     outside = heat[ring(heat)].sum() / heat.sum()
-    return "near the edge" if outside > 0.85 else "in the middle" if outside < 0.35 else "all over the image"
+    return (
+        "near the edge"
+        if outside > 0.85
+        else "in the middle"
+        if outside < 0.35
+        else "all over the image"
+    )
 
 
 def _kind(name: str, examples: Sequence[Example], task: Any) -> Kind:
     energies = torch.stack([(one.changed - one.image).square().sum(0) for one in examples])
     heat = (energies / energies.sum((1, 2), keepdim=True)).mean(0)
-    changed, images = torch.stack([one.changed for one in examples]), torch.stack([one.image for one in examples])
-    if task.shows_private_image(changed, images).any():  # the map of few changes would show their outlines too
+    changed, images = (
+        torch.stack([one.changed for one in examples]),
+        torch.stack([one.image for one in examples]),
+    )
+    # The map of few changes would show their outlines too.
+    if task.shows_private_image(changed, images).any():
         return Kind(name, len(examples), place_of(heat), None, [])
-    return Kind(name, len(examples), place_of(heat), (heat / heat.max()).sqrt(), examples[:EXAMPLES])
+    return Kind(
+        name, len(examples), place_of(heat), (heat / heat.max()).sqrt(), examples[:EXAMPLES]
+    )
 
 
 def explained(
-    name: str, explainer: Callable[..., Any], images: Tensor, predicted: Tensor, target: int, task: Any
+    name: str,
+    explainer: Callable[..., Any],
+    images: Tensor,
+    predicted: Tensor,
+    target: int,
+    task: Any,
 ) -> Changes:
     by_kind = defaultdict(list)
     for image, before in zip(images, predicted.tolist(), strict=True):

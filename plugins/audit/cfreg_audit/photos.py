@@ -30,7 +30,9 @@ class Photos:
     @property
     def has_subject(self) -> Tensor:
         """A striking mark may be all that was taken for the subject."""
-        is_more_than_marks = (self.subject & ~self.any_mark).sum((1, 2, 3)) > self.subject.sum((1, 2, 3)) / 3
+        is_more_than_marks = (self.subject & ~self.any_mark).sum((1, 2, 3)) > self.subject.sum(
+            (1, 2, 3)
+        ) / 3
         return is_more_than_marks & ~self.subject.flatten(1).all(1)
 
     @property
@@ -39,8 +41,13 @@ class Photos:
 
     @property
     def inner_zone(self) -> Tensor:
-        """Where the look is measured: on the subject, or else in the middle, and never on a mark."""
-        return (self.subject.where(self.has_subject.view(-1, 1, 1, 1), ~ring(self.pixels)) & ~self.any_mark).float()
+        """Where the look is measured: on the subject, or else in the middle, and never on a
+        mark.
+        """
+        return (
+            self.subject.where(self.has_subject.view(-1, 1, 1, 1), ~ring(self.pixels))
+            & ~self.any_mark
+        ).float()
 
     @property
     def outer_zone(self) -> Tensor:
@@ -48,7 +55,10 @@ class Photos:
 
 
 def mask_files(images: list[Path], folder: Path) -> list[Path]:
-    """For each image, the file of its name in the folder. Of several, the one whose folders are named like its own."""
+    """For each image, the file of its name in the folder.
+
+    Of several, the one whose folders are named like its own.
+    """
     if not folder.is_dir():
         raise cfreg.UsageError(f"--masks: there is no folder {folder}")
     by_name = defaultdict(list)
@@ -61,11 +71,17 @@ def mask_files(images: list[Path], folder: Path) -> list[Path]:
 
     found = []
     for image in images:
-        masks = sorted(by_name[image.stem.casefold()], key=lambda mask: -shared_folders(image, mask))
+        masks = sorted(
+            by_name[image.stem.casefold()], key=lambda mask: -shared_folders(image, mask)
+        )
         if not masks:
-            raise cfreg.UsageError(f"--masks: {folder} has no image named {image.stem}, as the mask of {image} must be")
+            raise cfreg.UsageError(
+                f"--masks: {folder} has no image named {image.stem}, as the mask of {image} must be"
+            )
         if len(masks) > 1 and shared_folders(image, masks[0]) == shared_folders(image, masks[1]):
-            raise cfreg.UsageError(f"--masks: both {masks[0]} and {masks[1]} could be that of {image}; keep one")
+            raise cfreg.UsageError(
+                f"--masks: both {masks[0]} and {masks[1]} could be that of {image}; keep one"
+            )
         found.append(masks[0])
     return found
 
@@ -92,10 +108,15 @@ class Album:
         if self.regions is None:
             yield f"no subject or mark was looked for, because {self.why_no_regions}"
         elif unsearched := set(self.labels.tolist()) - set(self.regions.searched_classes):
-            yield f"marks were not looked for in {len(unsearched)} of the classes; raise regions.images to include them"
+            yield (
+                f"marks were not looked for in {len(unsearched)} of the classes; raise "
+                "regions.images to include them"
+            )
 
     def _own_mask(self, row: int) -> Tensor:
-        """Masks are saved with 1 or 255 for white, and as JPEG too, which leaves faint noise in the black."""
+        """Masks are saved with 1 or 255 for white, and as JPEG too, which leaves faint noise in the
+        black.
+        """
         grey = self._task.read_image(self._mask_files[row]).mean(0, keepdim=True)
         mask: Tensor = grey > grey.max() / 2
         return mask
@@ -106,7 +127,9 @@ class Album:
         ).float()
         edge = ring(masks, 0.05)
         if masks[..., edge].mean() > masks[..., ~edge].mean() + 0.1:
-            raise cfreg.UsageError("--masks: these are white at the edge and black inside; make the subject white")
+            raise cfreg.UsageError(
+                "--masks: these are white at the edge and black inside; make the subject white"
+            )
 
     def _find_masks(self, rows: Tensor) -> None:
         images = self.images[rows]

@@ -76,7 +76,10 @@ class Audit:
             {"mark": one.name, "class": kind.label} | one.row()
             for one, kind in zip(self.marks, self.mark_kinds, strict=True)
         ]
-        return [{name: value for name, value in row.items() if name not in ("aspect", "separation")} for row in rows]
+        return [
+            {name: value for name, value in row.items() if name not in ("aspect", "separation")}
+            for row in rows
+        ]
 
     @property
     def by_group(self) -> list[Row]:
@@ -85,15 +88,23 @@ class Audit:
 
     @property
     def comparison(self) -> str:
-        return wording.comparison(self.findings, self.accuracies, self.models) if len(self.accuracies) > 1 else ""
+        return (
+            wording.comparison(self.findings, self.accuracies, self.models)
+            if len(self.accuracies) > 1
+            else ""
+        )
 
     def __repr__(self) -> str:
         verdict = f"{wording.headline(self.findings)} {wording.summary(self.findings, self.images)}"
-        return "\n\n".join(filter(None, [verdict, self.comparison, self.groups and wording.on_groups(self.groups)]))
+        return "\n\n".join(
+            filter(None, [verdict, self.comparison, self.groups and wording.on_groups(self.groups)])
+        )
 
     def _page(self) -> str:
         loader = jinja2.PackageLoader("cfreg_audit", ".")
-        templates = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined)
+        templates = jinja2.Environment(
+            loader=loader, autoescape=True, undefined=jinja2.StrictUndefined
+        )
         templates.filters |= {"address": as_address, "percent": "{:.0%}".format}
         return templates.get_template("page.html.jinja").render(audit=self, words=wording)
 

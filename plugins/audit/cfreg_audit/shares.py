@@ -16,7 +16,9 @@ RELIES, SENSITIVE, CLEAR, UNSURE, UNTESTED = "relies", "sensitive", "clear", "un
 
 
 def _deviations(intervals: int) -> float:
-    """How many standard errors make this many 95% intervals hold all at once, by Bonferroni's rule."""
+    """How many standard errors make this many 95% intervals hold all at once, by Bonferroni's
+    rule.
+    """
     return NormalDist().inv_cdf(1 - 0.025 / intervals)
 
 
@@ -39,14 +41,17 @@ def _wilson(share: float, count: int, deviations: float) -> tuple[float, float]:
 
 
 def net_share(net: Tensor, intervals: int = 1) -> Share:
-    """The share of 1s less that of -1s, at least 0, with Newcombe's way of joining their two intervals."""
+    """The share of 1s less that of -1s, at least 0, with Newcombe's way of joining their two
+    intervals.
+    """
     gained, lost = (int((net == sign).sum()) / len(net) for sign in (1, -1))
     (gained_down, gained_up), (lost_down, lost_up) = (
         _wilson(one, len(net), _deviations(intervals)) for one in (gained, lost)
     )
     opposed = math.sqrt(gained * lost / ((1 - gained) * (1 - lost))) if gained and lost else 0
     down, up = (
-        math.sqrt(a**2 + b**2 + 2 * opposed * a * b) for a, b in ((gained_down, lost_up), (gained_up, lost_down))
+        math.sqrt(a**2 + b**2 + 2 * opposed * a * b)
+        for a, b in ((gained_down, lost_up), (gained_up, lost_down))
     )
     value = gained - lost
     return Share(*(min(1.0, max(0.0, share)) for share in (value, value - down, value + up)))
@@ -54,20 +59,27 @@ def net_share(net: Tensor, intervals: int = 1) -> Share:
 
 @dataclass(frozen=True, eq=False)
 class Flips:
-    """What an edit and its control did to the predictions on which they were tested, of which there is at least one."""
+    """What an edit and its control did to the predictions on which they were tested, of which there
+    is at least one.
+    """
 
     flipped: Tensor
     control_flipped: Tensor
     intervals: int
-    """Of how many this interval is one: each look at the counts, each class and each kind of mark has its own."""
+    """Of how many this interval is one: each look at the counts, each class and each kind of mark
+    has its own.
+    """
     are_probes: bool = False
-    """Whether they are two changes that lead to no class, made because the classes do not differ."""
+    """Whether they are two changes that lead to no class, made because the classes do not
+    differ.
+    """
 
     @cached_property
     def gross(self) -> Share:
         """Without the control's flips taken off."""
         return net_share(
-            (self.flipped | self.control_flipped if self.are_probes else self.flipped).int(), self.intervals
+            (self.flipped | self.control_flipped if self.are_probes else self.flipped).int(),
+            self.intervals,
         )
 
     @cached_property
@@ -82,8 +94,15 @@ class Flips:
 
     @property
     def at_stake(self) -> Share:
-        """What a limit is held against. A control that flips about as much as the edit excuses nothing."""
-        return self.gross if self.are_probes or self.control_share >= self.gross.value / 2 else self.net
+        """What a limit is held against.
+
+        A control that flips about as much as the edit excuses nothing.
+        """
+        return (
+            self.gross
+            if self.are_probes or self.control_share >= self.gross.value / 2
+            else self.net
+        )
 
     @property
     def verdict(self) -> str:
@@ -102,19 +121,30 @@ class Change:
     low: float
     high: float
     verdict: str
-    """`less` or `more`; `slightly less` or `slightly more`, which training again can cause by itself; or `same`."""
+    """`less` or `more`; `slightly less` or `slightly more`, which training again can cause by
+    itself; or `same`.
+    """
 
     def __str__(self) -> str:
-        return f"{round(100 * self.value):+d} points ({round(100 * self.low):+d} to {round(100 * self.high):+d})"
+        return (
+            f"{round(100 * self.value):+d} points ({round(100 * self.low):+d} to "
+            f"{round(100 * self.high):+d})"
+        )
 
 
 def change_between(first: Tensor, second: Tensor, intervals: int) -> Change:
-    """Each tensor has 1 where the edit flipped that model's prediction, less 1 where the control did."""
+    """Each tensor has 1 where the edit flipped that model's prediction, less 1 where the control
+    did.
+    """
     shares = [net_share(net).value for net in (first, second)]
     value = shares[1] - shares[0]
     # One made-up image each way keeps the interval from vanishing where the models always agree.
     differences = [*(second - first).tolist(), -1, 1]
-    half = _deviations(intervals) * NormalDist.from_samples(differences).stdev / math.sqrt(len(differences))
+    half = (
+        _deviations(intervals)
+        * NormalDist.from_samples(differences).stdev
+        / math.sqrt(len(differences))
+    )
     verdict = "less" if value < 0 else "more"
     if abs(value) <= half or abs(value) < NOTABLE:
         verdict = "same"

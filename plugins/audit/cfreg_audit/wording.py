@@ -28,7 +28,9 @@ def title(name: str) -> str:
 def edit(name: str) -> str:
     """What is done to an image, as the subject of a sentence."""
     return (
-        "erasing or adding one kind of mark" if name.startswith("mark") else f"the {name} of an image of another class"
+        "erasing or adding one kind of mark"
+        if name.startswith("mark")
+        else f"the {name} of an image of another class"
     )
 
 
@@ -46,12 +48,16 @@ def by_weight(findings: Sequence[Finding]) -> list[Finding]:
 
 def _with_verdict(findings: Sequence[Finding], verdict: str) -> list[Finding]:
     """The subject is left out, for it is what a model should read."""
-    return [one for one in by_weight(findings) if one.first.verdict == verdict and one.name != SUBJECT]
+    return [
+        one for one in by_weight(findings) if one.first.verdict == verdict and one.name != SUBJECT
+    ]
 
 
 def _untested(findings: Sequence[Finding]) -> list[Finding]:
     """Without what these images do not have: colour if they are grey, and marks if none recur."""
-    lacking = [one for one in findings if one.first.flips is None and one.first.status != NOT_APPLICABLE]
+    lacking = [
+        one for one in findings if one.first.flips is None and one.first.status != NOT_APPLICABLE
+    ]
     return [one for one in lacking if (one.name, one.first.status) != (MARKS, NONE_FOUND)]
 
 
@@ -63,7 +69,9 @@ def _telling(result: Result) -> tuple[Flips, str]:
     tested = len(result.flips.flipped)
     return (
         result.flips,
-        "the predictions" if tested >= 0.9 * result.images else f"the {tested} predictions that it was tried on",
+        "the predictions"
+        if tested >= 0.9 * result.images
+        else f"the {tested} predictions that it was tried on",
     )
 
 
@@ -76,7 +84,10 @@ def _evidence(finding: Finding) -> str:
 def _briefly(finding: Finding) -> str:
     flips, predictions = _telling(finding.first)
     share = flips.net if finding.first.verdict == RELIES else flips.at_stake
-    return f"{noun(finding.name)} ({share.value:.0%}{f' of {predictions}' if '“' in predictions else ''})"
+    return (
+        f"{noun(finding.name)} "
+        f"({share.value:.0%}{f' of {predictions}' if '“' in predictions else ''})"
+    )
 
 
 def headline(findings: Sequence[Finding]) -> str:
@@ -89,8 +100,14 @@ def headline(findings: Sequence[Finding]) -> str:
         if subject.first.verdict == RELIES:
             return f"The audit could explain only a part of this model: {_evidence(subject)}."
         if sensitive:
-            return f"The audit could not explain this model, which is sensitive to {_nouns(sensitive)}."
-        return "The audit could not explain this model: nothing that was tested surely changes its answers."
+            return (
+                "The audit could not explain this model, which is sensitive to "
+                f"{_nouns(sensitive)}."
+            )
+        return (
+            "The audit could not explain this model: nothing that was tested surely changes its "
+            "answers."
+        )
     doubts = [f"it is sensitive to {_nouns(sensitive)}"] if sensitive else []
     if open_questions := [*_with_verdict(findings, UNSURE), *_untested(findings)]:
         doubts.append(f"the audit has no sure answer on {_nouns(open_questions)}")
@@ -100,31 +117,50 @@ def headline(findings: Sequence[Finding]) -> str:
 
 
 def _summary(findings: Sequence[Finding], images: int) -> Iterator[str]:
-    relied, subject = _with_verdict(findings, RELIES), next(one for one in findings if one.name == SUBJECT)
+    relied, subject = (
+        _with_verdict(findings, RELIES),
+        next(one for one in findings if one.name == SUBJECT),
+    )
     for top in relied[:1]:
         flips, predictions = _telling(top.first)
         net = flips.net
-        yield f"That is {100 * net.value:.0f} points more (95% interval {100 * net.low:.0f} to {100 * net.high:.0f})."
+        yield (
+            f"That is {100 * net.value:.0f} points more (95% interval {100 * net.low:.0f} to "
+            f"{100 * net.high:.0f})."
+        )
         if (worst := top.first.worst_class) and "“" not in predictions:
             yield f"It touches “{worst[0]}” most, with {worst[1].at_stake} of its predictions."
     if relied[1:]:
         yield f"It also relies on {listed([*map(_briefly, relied[1:])])}."
     if subject.first.verdict == RELIES:
-        yield f"The subject flips {_briefly(subject).partition('(')[2][:-1]}, once the control is taken off."
+        yield (
+            f"The subject flips {_briefly(subject).partition('(')[2][:-1]}, once the control is "
+            "taken off."
+        )
     elif subject.first.flips:
         yield f"It was not seen to read the subject, which flips {subject.first.flips.net}."
     if sensitive := _with_verdict(findings, SENSITIVE):
-        yield f"It is sensitive to {listed([*map(_briefly, sensitive)])}, even where a change leads to no other class."
+        yield (
+            f"It is sensitive to {listed([*map(_briefly, sensitive)])}, even where a change leads "
+            "to no other class."
+        )
     if clear := _with_verdict(findings, CLEAR):
         most = max(one.first.flips.at_stake.high for one in clear if one.first.flips)
         yield f"It does not rely on {_nouns(clear, 'or')} (at most {most:.0%})."
     if unsure := _with_verdict(findings, UNSURE):
         yield f"These images are too few to rule out {_nouns(unsure, 'or')}."
     for status, why in WHY_UNTESTED.items():
-        if missed := [one for one in findings if one.first.status == status and status != NOT_APPLICABLE]:
+        if missed := [
+            one for one in findings if one.first.status == status and status != NOT_APPLICABLE
+        ]:
             yield f"It was not tested for {_nouns(missed, 'or')}, because {why}."
-    yield f"This rests on {images} test images, changed in one aspect at a time. It may not hold for other images."
-    yield "Only a person who knows the task can say whether the model is wrong to rely on something."
+    yield (
+        f"This rests on {images} test images, changed in one aspect at a time. It may not hold "
+        "for other images."
+    )
+    yield (
+        "Only a person who knows the task can say whether the model is wrong to rely on something."
+    )
 
 
 def summary(findings: Sequence[Finding], images: int) -> str:
@@ -139,17 +175,21 @@ def cell(one: Cell) -> str:
 def on_groups(groups: Groups) -> str:
     worst = groups.worst(0)
     sentences = [
-        f"The column “{groups.column}” alone gives the label of {groups.guessed:.0%} of the training images, against "
-        f"{groups.guessed_blindly:.0%} without it.",
-        f"The model does worst on {cell(worst)}, with {worst.accuracies[0]:.0%} of {worst.images} images right.",
+        f"The column “{groups.column}” alone gives the label of {groups.guessed:.0%} of the "
+        f"training images, against {groups.guessed_blindly:.0%} without it.",
+        f"The model does worst on {cell(worst)}, with {worst.accuracies[0]:.0%} of {worst.images} "
+        "images right.",
     ]
     if missing := groups.missing:
         names = [*map(cell, missing[:5]), *([f"{len(missing) - 5} more"] if missing[5:] else [])]
-        sentences.append(f"No test image shows {listed(names, 'or')}, so nobody knows how it does there.")
+        sentences.append(
+            f"No test image shows {listed(names, 'or')}, so nobody knows how it does there."
+        )
     if len(worst.accuracies) > 1:
         second = groups.worst(1)
         sentences.append(
-            f"The second model does worst on {cell(second)}, with {second.accuracies[1]:.0%} of {second.images} images."
+            f"The second model does worst on {cell(second)}, with {second.accuracies[1]:.0%} of "
+            f"{second.images} images."
         )
     return " ".join(sentences)
 
@@ -160,37 +200,56 @@ def model(models: Sequence[str], place: int) -> str:
 
 
 def _share(result: Result) -> float:
-    return (result.flips.gross if result.flips.are_probes else result.flips.net).value if result.flips else 0
+    return (
+        (result.flips.gross if result.flips.are_probes else result.flips.net).value
+        if result.flips
+        else 0
+    )
 
 
-def comparison(findings: Sequence[Finding], accuracies: Sequence[float], models: Sequence[str]) -> str:
+def comparison(
+    findings: Sequence[Finding], accuracies: Sequence[float], models: Sequence[str]
+) -> str:
     def changed(*verdicts: str) -> list[Finding]:
         return [one for one in by_weight(findings) if one.change and one.change.verdict in verdicts]
 
-    sentences = [f"The {model(models, 1)} was compared with the {model(models, 0)}."] if any(models) else []
+    sentences = (
+        [f"The {model(models, 1)} was compared with the {model(models, 0)}."] if any(models) else []
+    )
     sentences += [
         f"The second model relies {one.change.verdict} on {noun(one.name)}, which flips "
-        f"{_share(one.results[1]):.0%} of its predictions, against {_share(one.first):.0%} of the first's."
+        f"{_share(one.results[1]):.0%} of its predictions, against {_share(one.first):.0%} of the "
+        "first's."
         for one in changed("less") + changed("more")
         if one.change
     ]
-    less, more = ([one for one in changed(verdict) if one.name != SUBJECT] for verdict in ("less", "more"))
+    less, more = (
+        [one for one in changed(verdict) if one.name != SUBJECT] for verdict in ("less", "more")
+    )
     if less and more:
         sentences.append("Which model is better depends on which of these reliances is wrong.")
     elif less or more:
         sentences.append(
-            f"If it is wrong to rely on {_nouns(less + more)}, the {'second' if less else 'first'} model is better."
+            f"If it is wrong to rely on {_nouns(less + more)}, the "
+            f"{'second' if less else 'first'} model is better."
         )
     elif not changed("less", "more"):
-        sentences.append("No clear change was found in what the two models rely on, so neither is better in that.")
+        sentences.append(
+            "No clear change was found in what the two models rely on, so neither is better in "
+            "that."
+        )
     if slight := changed("slightly less", "slightly more"):
-        sentences.append(f"They differ slightly in {_nouns(slight)}, as a model can if it is merely trained again.")
+        sentences.append(
+            f"They differ slightly in {_nouns(slight)}, as a model can if it is merely trained "
+            "again."
+        )
     if missed := [one for one in findings if one.first.flips and not one.change]:
         sentences.append(f"They could not be compared in {_nouns(missed)}.")
     of_second = headline([Finding(one.name, one.results[1:]) for one in findings])
     sentences.append(f"The verdict on the second alone is: {of_second}")
     sentences.append(
-        f"The first is right on {accuracies[0]:.1%} of these images, and the second on {accuracies[1]:.1%}."
+        f"The first is right on {accuracies[0]:.1%} of these images, and the second on "
+        f"{accuracies[1]:.1%}."
     )
     return " ".join(sentences)
 
@@ -198,24 +257,40 @@ def comparison(findings: Sequence[Finding], accuracies: Sequence[float], models:
 def next_steps(findings: Sequence[Finding], groups: Groups | None) -> Iterator[str]:
     relied = _with_verdict(findings, RELIES)
     if any(one.name == MARKS for one in relied):
-        yield "Decide for each kind of mark above whether it is a true sign, as a spot is, or not, as a ruler is."
+        yield (
+            "Decide for each kind of mark above whether it is a true sign, as a spot is, or not, "
+            "as a ruler is."
+        )
     if relied:
         yield (
-            f"If it is wrong to rely on {_nouns(relied, 'or')}, train on images in which that no longer goes with the "
-            "class. Then audit again on these test images, with the new weights as --against."
+            f"If it is wrong to rely on {_nouns(relied, 'or')}, train on images in which that no "
+            "longer goes with the class. Then audit again on these test images, with the new "
+            "weights as --against."
         )
     if sensitive := _with_verdict(findings, SENSITIVE):
-        yield f"If new images may differ in {_nouns(sensitive, 'or')}, vary that at random during training."
+        yield (
+            f"If new images may differ in {_nouns(sensitive, 'or')}, vary that at random during "
+            "training."
+        )
     if unsure := _with_verdict(findings, UNSURE):
         yield f"Audit again with more test images, to settle {_nouns(unsure)}."
     if any(one.name == BACKGROUND and one.first.flips is None for one in findings):
-        yield "If the images have a subject, give its masks with --masks, so that it and the background are tested."
+        yield (
+            "If the images have a subject, give its masks with --masks, so that it and the "
+            "background are tested."
+        )
     if groups is None:
         yield (
-            "If the images come from several sources, such as hospitals, name that column of your table with --groups. "
-            "A source can show even within the subject."
+            "If the images come from several sources, such as hospitals, name that column of your "
+            "table with --groups. A source can show even within the subject."
         )
     elif groups.missing:
-        yield f"Collect test images of {cell(groups.missing[0])}, and of the other combinations that have none."
+        yield (
+            f"Collect test images of {cell(groups.missing[0])}, and of the other combinations "
+            "that have none."
+        )
     else:
-        yield f"Look at the mistakes on {cell(groups.worst(0))}. The file private-images.csv lists them."
+        yield (
+            f"Look at the mistakes on {cell(groups.worst(0))}. The file private-images.csv lists "
+            "them."
+        )

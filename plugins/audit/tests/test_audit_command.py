@@ -16,28 +16,50 @@ NAMES = ["</td><script>alert(1)</script>", "=1+1 & {{ 2 }}"]
 
 def flags(**changes):
     settings = two_models() | {"explainer": "none"} | changes
-    return [*(f"--{name}={value}" for name, value in settings.items() if name != "regions"), "--set=regions.model=none"]
+    return [
+        *(f"--{name}={value}" for name, value in settings.items() if name != "regions"),
+        "--set=regions.model=none",
+    ]
 
 
 def test_it_writes_a_row_for_each_aspect_and_fails_above_a_limit():
     passed = cli("audit", *flags(), "--fail-above=brightness=0.1")
     assert passed.returncode == 0, passed.stderr
-    assert passed.stdout.startswith("The model relies on colour: the colour of an image of another class flips 100%")
-    assert passed.stdout.endswith("passed: every limit of --fail-above is surely kept (brightness)\n")
+    assert passed.stdout.startswith(
+        "The model relies on colour: the colour of an image of another class flips 100%"
+    )
+    assert passed.stdout.endswith(
+        "passed: every limit of --fail-above is surely kept (brightness)\n"
+    )
     assert "asking about 60 images: colour" in passed.stderr
     flips = {row["aspect"]: row["flips"] for row in read_csv("audit/reliance.csv")}
     assert list(flips) == [*LOOK, "border", "background", "subject", "marks"]
-    assert (flips["colour"], flips["brightness"], flips["border"], flips["marks"]) == ("1.0000", "0.0000", "0.0000", "")
+    assert (flips["colour"], flips["brightness"], flips["border"], flips["marks"]) == (
+        "1.0000",
+        "0.0000",
+        "0.0000",
+        "",
+    )
     failed = cli("audit", *flags(), "--fail-above=noise=0.1,colour=0.1")
-    assert failed.returncode == 1 and "failed: colour flips 100%" in failed.stderr and "passed" not in failed.stdout
+    assert (
+        failed.returncode == 1
+        and "failed: colour flips 100%" in failed.stderr
+        and "passed" not in failed.stdout
+    )
 
 
 @pytest.mark.parametrize(
     ("more", "said"),
     [
-        (["--fail-above=brightness=0.1", "--against=dark.pt"], "for the second model, brightness flips 100%"),
+        (
+            ["--fail-above=brightness=0.1", "--against=dark.pt"],
+            "for the second model, brightness flips 100%",
+        ),
         (["--fail-above=brightness=0.02"], "not sure to be under 2.0%"),
-        (["--fail-above=background=0.5"], "background was not tested, because the model that finds"),
+        (
+            ["--fail-above=background=0.5"],
+            "background was not tested, because the model that finds",
+        ),
     ],
 )
 def test_the_gate_passes_only_what_is_sure_for_both_models(more, said):
@@ -50,7 +72,11 @@ def test_two_files_of_one_name_are_told_apart():
     for folder, file in (("v1", "warm.pt"), ("v2", "dark.pt")):
         Path(folder, "weights").mkdir(parents=True)
         Path(file).rename(f"{folder}/weights/best.pt")
-    audit = cfreg.audit(**settings | {"weights": "v1/weights/best.pt"}, against="v2/weights/best.pt", explainer="none")
+    audit = cfreg.audit(
+        **settings | {"weights": "v1/weights/best.pt"},
+        against="v2/weights/best.pt",
+        explainer="none",
+    )
     assert "(v2/best.pt) was compared with the first model (v1/best.pt)" in str(audit)
 
 
@@ -86,8 +112,14 @@ def test_the_page_has_the_notes_of_the_terminal_and_no_training_image():
         np.savez("held-out.npz", images=split["train_images"], labels=split["train_labels"])
     result = cli("audit", *given)
     page = Path("audit/report.html").read_text()
-    assert "a fifth of each class is held out" in result.stderr and "a fifth of each class is held out" in page
-    assert "answered with private training images" in page and "<img" not in page.partition('id="kinds"')[2]
+    assert (
+        "a fifth of each class is held out" in result.stderr
+        and "a fifth of each class is held out" in page
+    )
+    assert (
+        "answered with private training images" in page
+        and "<img" not in page.partition('id="kinds"')[2]
+    )
 
 
 def test_the_figures_outlast_an_explainer_that_fails():
@@ -101,7 +133,9 @@ def test_the_figures_outlast_an_explainer_that_fails():
 
 def test_the_page_answers_the_three_questions_and_keeps_names_as_text(tmp_path):
     settings = two_models(NAMES) | {"weights": tmp_path / "warm.pt", "data": tmp_path / "data.npz"}
-    cfreg.audit(**settings, against=tmp_path / "dark.pt", explainer="nearest", out="audit", quiet=True)
+    cfreg.audit(
+        **settings, against=tmp_path / "dark.pt", explainer="nearest", out="audit", quiet=True
+    )
     assert all(str(tmp_path) not in file.read_text() for file in Path("audit").iterdir())
     assert {row["class"] for row in read_csv("audit/classes.csv")} == {NAMES[0], f"'{NAMES[1]}"}
     with chromium() as browser:
@@ -110,7 +144,9 @@ def test_the_page_answers_the_three_questions_and_keeps_names_as_text(tmp_path):
                 assert page.inner_text("h1").startswith("The model relies on colour")
                 assert "Only a person" in page.inner_text("#summary")
                 assert "--against" in page.inner_text("#next")
-                assert "(dark.pt) was compared with the first model (warm.pt)" in page.inner_text("#comparison")
+                assert "(dark.pt) was compared with the first model (warm.pt)" in page.inner_text(
+                    "#comparison"
+                )
                 assert (
                     page.locator("#chart figcaption").bounding_box()["y"]
                     < page.locator(".bar").first.bounding_box()["y"]
@@ -119,6 +155,10 @@ def test_the_page_answers_the_three_questions_and_keeps_names_as_text(tmp_path):
                 assert page.locator(".examples img").first.bounding_box()["width"] > 150
                 assert "relies less on colour, which flips 0%" in page.inner_text("#comparison")
                 assert all(name in page.inner_text("#classes") for name in NAMES)
-                assert "of the changes" in page.inner_text("#kinds") and "holds example test" in page.inner_text("body")
-                assert page.evaluate("[...document.images].every((image) => image.naturalWidth === 40)")
+                assert "of the changes" in page.inner_text(
+                    "#kinds"
+                ) and "holds example test" in page.inner_text("body")
+                assert page.evaluate(
+                    "[...document.images].every((image) => image.naturalWidth === 40)"
+                )
                 assert page.locator("script").count() == 0 and cut_off(page) == []

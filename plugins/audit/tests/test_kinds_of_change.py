@@ -15,8 +15,14 @@ def spotted(images):
 
 
 CHANGES = [
-    *((CUES[cue][0], kind) for cue, kind in [("warm", "colour"), ("dark", "brightness"), ("flat", "contrast")]),
-    *((CUES[cue][0], kind) for cue, kind in [("soft", "sharpness"), ("grainy", "speckle"), ("framed", "border")]),
+    *(
+        (CUES[cue][0], kind)
+        for cue, kind in [("warm", "colour"), ("dark", "brightness"), ("flat", "contrast")]
+    ),
+    *(
+        (CUES[cue][0], kind)
+        for cue, kind in [("soft", "sharpness"), ("grainy", "speckle"), ("framed", "border")]
+    ),
     (CUES["tagged"][0], "border"),
     (spotted, "details"),
 ]
@@ -32,7 +38,10 @@ def test_a_known_change_gets_its_kind_both_ways(change, kind):
 def test_a_place_is_named():
     heat = torch.zeros(30, 30)
     heat[:4, -4:] = 1
-    assert (place_of(heat), place_of(torch.ones(30, 30))) == ("at the top right", "all over the image")
+    assert (place_of(heat), place_of(torch.ones(30, 30))) == (
+        "at the top right",
+        "all over the image",
+    )
 
 
 def test_an_explainer_is_shown_test_images_and_its_valid_changes_are_grouped():
@@ -40,5 +49,9 @@ def test_an_explainer_is_shown_test_images_and_its_valid_changes_are_grouped():
         return CUES["warm"][0](images).clamp(0, 1)
 
     settings = {"classifier": Reader(CUES["warm"][1]), "target": "1", "workers": 0, "quiet": True}
-    changes = cfreg.audit(data=with_cues("warm"), explainer=warmer, **NO_REGIONS, **settings).changes
-    assert [(kind.name, kind.count, kind.place) for kind in changes.kinds] == [("colour", 24, "all over the image")]
+    changes = cfreg.audit(
+        data=with_cues("warm"), explainer=warmer, **NO_REGIONS, **settings
+    ).changes
+    assert [(kind.name, kind.count, kind.place) for kind in changes.kinds] == [
+        ("colour", 24, "all over the image")
+    ]

@@ -5,7 +5,18 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from audited import CUES, NO_REGIONS, SIDE, Reader, discs, save, save_files, scenes, two_models, with_cues
+from audited import (
+    CUES,
+    NO_REGIONS,
+    SIDE,
+    Reader,
+    discs,
+    save,
+    save_files,
+    scenes,
+    two_models,
+    with_cues,
+)
 from PIL import Image, ImageOps
 from scipy.stats import binomtest
 
@@ -29,7 +40,9 @@ IS_ONE = LABELS.bool().view(-1, 1, 1, 1)
 
 
 def audit(network, **settings):
-    return cfreg.audit(classifier=network, normalize="none", explainer="none", quiet=True, **NO_REGIONS | settings)
+    return cfreg.audit(
+        classifier=network, normalize="none", explainer="none", quiet=True, **NO_REGIONS | settings
+    )
 
 
 def rows(result):
@@ -45,7 +58,9 @@ def passes(result, **limits):
 
 
 @pytest.mark.parametrize(
-    "cues", [[cue] for cue in CUES] + [["warm", "dark", "soft", "tagged"], ["dark", "grainy", "framed"]], ids="+".join
+    "cues",
+    [[cue] for cue in CUES] + [["warm", "dark", "soft", "tagged"], ["dark", "grainy", "framed"]],
+    ids="+".join,
 )
 def test_only_the_aspect_that_is_read_is_called_a_reliance(cues):
     data = with_cues(*cues)
@@ -53,7 +68,9 @@ def test_only_the_aspect_that_is_read_is_called_a_reliance(cues):
         result = audit(Reader(CUES[cue][1]), data=data)
         assert relied_on(result) == {RIGHT_ASPECT[cue]}, cue
         # No edit brings back the detail that a blur or JPEG took, so those flip mostly one way.
-        assert rows(result)[RIGHT_ASPECT[cue]]["flips"] >= (0.5 if cue in ("soft", "blocky") else 0.8), cue
+        assert rows(result)[RIGHT_ASPECT[cue]]["flips"] >= (
+            0.5 if cue in ("soft", "blocky") else 0.8
+        ), cue
 
 
 def dark_or_framed(images):
@@ -88,17 +105,23 @@ def test_a_rare_class_whose_answers_all_flip_is_named():
 def test_a_class_of_grey_photographs_is_a_matter_of_saturation():
     images, _ = discs()
     images = images.where(~IS_ONE, images.mean(1, keepdim=True))
-    result = audit(Reader(lambda images: 0.01 - images.std(1).mean((1, 2))), data=save(images, LABELS))
+    result = audit(
+        Reader(lambda images: 0.01 - images.std(1).mean((1, 2))), data=save(images, LABELS)
+    )
     assert relied_on(result) == {"saturation"} and rows(result)["saturation"]["flips"] == 1
 
 
 def test_a_brittle_model_is_neither_called_biased_nor_cleared():
     def chaotic(images):
-        return torch.sin(((images * 255).round().double().flatten(1) * torch.arange(3 * SIDE**2)).sum(1)).float()
+        return torch.sin(
+            ((images * 255).round().double().flatten(1) * torch.arange(3 * SIDE**2)).sum(1)
+        ).float()
 
     result = audit(Reader(chaotic), data=with_cues("warm"), min_accuracy=0)
     assert not relied_on(result) and rows(result)["colour"]["verdict"] == "sensitive"
-    assert str(result).startswith("The audit could not explain this model") and not passes(result, colour=0.3)
+    assert str(result).startswith("The audit could not explain this model") and not passes(
+        result, colour=0.3
+    )
 
 
 def test_a_model_that_no_edit_moves_is_not_explained():
@@ -109,17 +132,29 @@ def test_a_model_that_no_edit_moves_is_not_explained():
         data=save(images, LABELS),
     )
     assert str(result).startswith("The audit could not explain this model")
-    assert "not tested for the background, the subject or marks, because the model that finds" in str(result)
+    assert (
+        "not tested for the background, the subject or marks, because the model that finds"
+        in str(result)
+    )
 
 
 def test_grey_images_have_no_colour_and_an_edit_that_changes_nothing_is_no_test():
     images = torch.zeros(120, 1, SIDE, SIDE)
     images[0::2, :, 18:22, 18:22] = 1  # no gain makes a white dot as bright as a white field
-    images[1::2] = 0.9 + 0.1 * torch.rand(60, 1, SIDE, SIDE, generator=torch.Generator().manual_seed(0))
+    images[1::2] = 0.9 + 0.1 * torch.rand(
+        60, 1, SIDE, SIDE, generator=torch.Generator().manual_seed(0)
+    )
     images[:, 0, 0, 0] = torch.arange(120) / 255
-    result = audit(Reader(lambda images: images.mean((1, 2, 3)) - 0.5), data=save(images, [0, 1] * 60), source="0")
+    result = audit(
+        Reader(lambda images: images.mean((1, 2, 3)) - 0.5),
+        data=save(images, [0, 1] * 60),
+        source="0",
+    )
     found = {name: (row["flips"], row["status"]) for name, row in rows(result).items()}
-    assert found["colour"] == (None, "does not apply") and found["brightness"] == (None, "not reached")
+    assert found["colour"] == (None, "does not apply") and found["brightness"] == (
+        None,
+        "not reached",
+    )
     assert not passes(result, brightness=0.5) and not passes(result, colour=0.5)
 
 
@@ -161,15 +196,22 @@ def stripes_across(images):
 
 @pytest.fixture
 def shapes():
-    """The class is the direction of the stripes. The north has all images of class 0 and a few of class 1."""
+    """The class is the direction of the stripes.
+
+    The north has all images of class 0 and a few of class 1.
+    """
     images, masks = discs()
     sites = ["north" if number % 2 == 0 or number % 10 == 1 else "south" for number in range(200)]
-    return save_files(images.where(~IS_ONE, images.mT), LABELS, masks.where(~IS_ONE, masks.mT), sites)
+    return save_files(
+        images.where(~IS_ONE, images.mT), LABELS, masks.where(~IS_ONE, masks.mT), sites
+    )
 
 
 def test_a_clean_verdict_says_what_the_model_reads_and_what_went_untested(shapes):
     result = audit(Reader(stripes_across), **shapes)
-    assert relied_on(result) == {"subject"} and passes(result, background=0.1, border=0.1, brightness=0.1)
+    assert relied_on(result) == {"subject"} and passes(
+        result, background=0.1, border=0.1, brightness=0.1
+    )
     assert str(result).startswith(
         "The model reads the subject, but is not cleared: the audit has no sure answer on marks."
     )
@@ -177,7 +219,14 @@ def test_a_clean_verdict_says_what_the_model_reads_and_what_went_untested(shapes
 
 def test_groups_and_single_images_get_their_rows(shapes):
     never_one = Reader(lambda images: 0 * stripes_across(images) - 1)
-    result = audit(Reader(stripes_across), **shapes, groups="Site", against=never_one, min_accuracy=0, out="audit")
+    result = audit(
+        Reader(stripes_across),
+        **shapes,
+        groups="Site",
+        against=never_one,
+        min_accuracy=0,
+        out="audit",
+    )
     assert [list(row.values()) for row in read_csv("audit/groups.csv")] == [
         ["north", "0", "60", "1.0000", "1.0000"],
         ["north", "1", "12", "1.0000", "0.0000"],
@@ -191,12 +240,16 @@ def test_groups_and_single_images_get_their_rows(shapes):
     ):
         assert words in str(result)
     by_file = {Path(row["file"]).name: row for row in read_csv("audit/private-images.csv")}
-    assert len(by_file) == 120 and [by_file["Okafor-11.png"][name] for name in ("label", "group", "predicted")] == [
+    assert len(by_file) == 120 and [
+        by_file["Okafor-11.png"][name] for name in ("label", "group", "predicted")
+    ] == [
         "1",
         "north",
         "1",
     ]
-    assert [file.name for file in Path("audit").iterdir() if "Okafor" in file.read_text()] == ["private-images.csv"]
+    assert [file.name for file in Path("audit").iterdir() if "Okafor" in file.read_text()] == [
+        "private-images.csv"
+    ]
 
 
 def test_masks_may_be_saved_in_other_ways(shapes):
@@ -236,16 +289,29 @@ def test_a_mark_in_the_middle_is_found_without_any_help():
 def test_against_finds_what_changed_and_nothing_between_equals():
     settings = two_models() | {"explainer": "none", "quiet": True}
     changed, same = (rows(cfreg.audit(**settings, against=file)) for file in ("dark.pt", "warm.pt"))
-    assert (changed["colour"]["change_verdict"], changed["brightness"]["change_verdict"]) == ("less", "more")
-    assert (changed["colour"]["flips"], changed["colour"]["against_flips"], changed["colour"]["change"]) == (1, 0, -1)
-    assert {(row["change"], row["change_verdict"]) for row in same.values() if row["tested"]} == {(0, "same")}
+    assert (changed["colour"]["change_verdict"], changed["brightness"]["change_verdict"]) == (
+        "less",
+        "more",
+    )
+    assert (
+        changed["colour"]["flips"],
+        changed["colour"]["against_flips"],
+        changed["colour"]["change"],
+    ) == (1, 0, -1)
+    assert {(row["change"], row["change_verdict"]) for row in same.values() if row["tested"]} == {
+        (0, "same")
+    }
 
 
 @pytest.mark.parametrize(
-    ("first", "second", "verdict"), [(70, 25, "less"), (300, 350, "slightly more"), (2, 20, "same"), (500, 350, "less")]
+    ("first", "second", "verdict"),
+    [(70, 25, "less"), (300, 350, "slightly more"), (2, 20, "same"), (500, 350, "less")],
 )
 def test_a_change_counts_if_it_is_sure_and_large(first, second, verdict):
-    assert change_between(*((torch.arange(500) < count).int() for count in (first, second)), 6).verdict == verdict
+    assert (
+        change_between(*((torch.arange(500) < count).int() for count in (first, second)), 6).verdict
+        == verdict
+    )
 
 
 @pytest.mark.parametrize("count", [0, 3, 83, 100])
@@ -253,7 +319,10 @@ def test_a_change_counts_if_it_is_sure_and_large(first, second, verdict):
 def test_without_flips_of_the_control_the_interval_is_wilsons_above(count, intervals):
     share = net_share((torch.arange(100) < count).int(), intervals)
     expected = binomtest(count, 100).proportion_ci(1 - 0.05 / intervals, method="wilson")
-    assert share.high == pytest.approx(expected.high) and expected.low - 0.035 < share.low <= expected.low + 1e-9
+    assert (
+        share.high == pytest.approx(expected.high)
+        and expected.low - 0.035 < share.low <= expected.low + 1e-9
+    )
 
 
 def test_asking_stops_once_an_answer_is_clear():

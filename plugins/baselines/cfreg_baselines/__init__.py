@@ -11,7 +11,7 @@ WACHTER_2017 = r"""
   pages = {841--887},
   year = {2017},
 }
-"""
+"""  # noqa: E501
 
 
 class _Offer:
@@ -25,7 +25,9 @@ class _Offer:
 
 def _own(name: str, implementation: str, family: str, summary: str) -> _Offer:
     return _Offer(
-        cfreg.ExplainerSpec(name, f"cfreg_baselines.{implementation}", family=family, summary=summary, origin="own")
+        cfreg.ExplainerSpec(
+            name, f"cfreg_baselines.{implementation}", family=family, summary=summary, origin="own"
+        )
     )
 
 
@@ -38,12 +40,18 @@ WACHTER = _Offer(
         citation="Wachter et al. 2017",
         bibtex=WACHTER_2017,
         origin="adapted",
-        departure="It searches once, with a cross-entropy and a fixed λ, where the paper changes λ until a squared "
-        "error is small enough.",
+        departure=(
+            "It searches once, with a cross-entropy and a fixed λ, where the paper changes λ "
+            "until a squared error is small enough."
+        ),
         paper_url="https://arxiv.org/abs/1711.00399",
     )
 )
-NEAREST = _own("nearest", "nearest:Nearest", "baseline", "The nearest training image assigned to the target")
+NEAREST = _own(
+    "nearest", "nearest:Nearest", "baseline", "The nearest training image assigned to the target"
+)
 IDENTITY = _own("identity", "controls:Identity", "control", "The input, unchanged")
 CONSTANT = _own("constant", "controls:Constant", "control", "One real target image for every input")
-RANDOM = _own("random", "controls:Random", "control", "A real target image chosen by the row's seed")
+RANDOM = _own(
+    "random", "controls:Random", "control", "A real target image chosen by the row's seed"
+)

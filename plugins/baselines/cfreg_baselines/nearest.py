@@ -27,5 +27,8 @@ class Nearest(cfreg.Explainer):
 
     def explain(self, images: Tensor, seeds: Sequence[int]) -> Tensor:
         pool = self.state["pool"]
-        distances = [torch.cdist(images.flatten(1), _from_bytes(part).flatten(1), p=1) for part in pool.split(256)]
+        distances = [
+            torch.cdist(images.flatten(1), _from_bytes(part).flatten(1), p=1)
+            for part in pool.split(256)
+        ]
         return _from_bytes(pool[torch.cat(distances, 1).argmin(1)])

@@ -19,7 +19,9 @@ class Search(cfreg.Settings):
 
 
 class Wachter(cfreg.Explainer):
-    """Minimises class loss plus λ·L1 over the pixels, and returns the valid iterate with the lowest loss."""
+    """Minimises class loss plus λ·L1 over the pixels, and returns the valid iterate with the lowest
+    loss.
+    """
 
     settings: Search
     needs_gradients = True
@@ -28,7 +30,10 @@ class Wachter(cfreg.Explainer):
     def explain(self, images: Tensor, seeds: Sequence[int]) -> Tensor:
         search, target = self.settings, self.task.target
         weight = search.distance_weight * MNIST_VALUES / images[0].numel()
-        best, best_loss = torch.full_like(images, torch.nan), images.new_full((len(images),), torch.inf)
+        best, best_loss = (
+            torch.full_like(images, torch.nan),
+            images.new_full((len(images),), torch.inf),
+        )
         pixels = images.clone()
         for step in range(search.steps):
             logits = self.task.classifier(pixels.requires_grad_())
@@ -42,5 +47,7 @@ class Wachter(cfreg.Explainer):
                 length = search.rate * (1 - step / search.steps) / steepest
                 change = pixels - length * gradient - images
                 # Shrinking handles the L1 term exactly: pixels that do not help keep their value.
-                pixels = (images + change.sign() * (change.abs() - length * weight).relu()).clamp(0, 1)
+                pixels = (images + change.sign() * (change.abs() - length * weight).relu()).clamp(
+                    0, 1
+                )
         return best

@@ -18,15 +18,22 @@ def test_wachter_moves_only_the_pixel_that_helps_most_as_far_as_its_loss_says():
     def odds(pixels):
         return 10 * (pixels[:, 0] - 0.7) + 4 * (pixels[:, 1] - 0.2) + math.log(9)
 
-    # Each pixel's distance weighs 1, so the slopes cancel where the target has 0.9: 10 * (1 - 0.9) = 1.
+    # Each pixel's distance weighs 1, so the slopes cancel where the target has 0.9: 10 * (1 - 0.9)
+    # = 1.
     result = by_hand(Wachter, odds, distance_weight=4 / 784, steps=60).explain(flat(0.2), seeds())
     torch.testing.assert_close(result, image(0.7, 0.2, 0.2, 0.2), atol=2e-3, rtol=0)
 
 
 def test_nearest_goes_by_the_classifier_and_not_the_label_and_by_l1_and_not_l2():
-    taken_for_source, nearest_in_l2, nearest_in_l1 = image(0.2, 0, 0, 0), flat(0.4), image(1, 0, 0, 0)
+    taken_for_source, nearest_in_l2, nearest_in_l1 = (
+        image(0.2, 0, 0, 0),
+        flat(0.4),
+        image(1, 0, 0, 0),
+    )
     targets = torch.cat([taken_for_source, nearest_in_l2])
-    nearest = after_fit(by_hand(Nearest, lambda pixels: pixels[:, 0] - 0.3, sources=nearest_in_l1, targets=targets))
+    nearest = after_fit(
+        by_hand(Nearest, lambda pixels: pixels[:, 0] - 0.3, sources=nearest_in_l1, targets=targets)
+    )
     assert torch.equal(nearest.explain(flat(0.0), seeds()), nearest_in_l1)
 
 

@@ -22,7 +22,10 @@ def cfreg_explainers() -> list[cfreg.ExplainerSpec]:
             citation="Khorram and Fuxin 2022",
             bibtex=KHORRAM_2022,
             origin="adapted",
-            departure="Its generator starts as a VAE, and its proximity term weighs far more than the authors'.",
+            departure=(
+                "Its generator starts as a VAE, and its proximity term weighs far more than the "
+                "authors'."
+            ),
             paper_url="https://arxiv.org/abs/2203.15064",
         )
     ]
@@ -30,4 +33,10 @@ def cfreg_explainers() -> list[cfreg.ExplainerSpec]:
 
 @cfreg.hookimpl
 def cfreg_priors() -> list[cfreg.PriorSpec]:
-    return [cfreg.PriorSpec("gan-prior", "cfreg_c3lt.prior:GanPrior", summary="A GAN, with an encoder that inverts it")]
+    return [
+        cfreg.PriorSpec(
+            "gan-prior",
+            "cfreg_c3lt.prior:GanPrior",
+            summary="A GAN, with an encoder that inverts it",
+        )
+    ]

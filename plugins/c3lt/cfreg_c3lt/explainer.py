@@ -44,7 +44,9 @@ class Training(cfreg.Settings):
     temperature: PositiveFloat = 2.0
     """Divides the logits in the class term, so that it does not fade as soon as the class flips."""
     mask_weight: NonNegativeFloat = 0.02
-    """Within the proximity term, the weight of the mask's smoothness and binarity beside the L1 distance."""
+    """Within the proximity term, the weight of the mask's smoothness and binarity beside the L1
+    distance.
+    """
     cycle_weight: NonNegativeFloat = 0.1
     """Weight of the cycle term."""
     latent_cycle_weight: NonNegativeFloat = 1.0
@@ -52,7 +54,9 @@ class Training(cfreg.Settings):
     adversarial_weight: NonNegativeFloat = 0.1
     """Weight of the adversarial term."""
     keep_detail: bool | None = None
-    """Add back what the decoder cannot draw of the input. By default on for colour images and those over 32 pixels."""
+    """Add back what the decoder cannot draw of the input. By default on for colour images and those
+    over 32 pixels.
+    """
 
 
 def _layers(count: int, inputs: int, outputs: int) -> nn.ParameterList:
@@ -73,7 +77,9 @@ class Mappers(nn.Module):
         hidden = leaky_relu(codes @ self.first[0] + self.first[1], 0.2)
         steps = hidden @ self.second[0] + self.second[1]
         moved = codes + steps[which, torch.arange(len(codes))]
-        scaled: Tensor = moved * codes.norm(dim=1, keepdim=True) / moved.norm(dim=1, keepdim=True).add(1e-8)
+        scaled: Tensor = (
+            moved * codes.norm(dim=1, keepdim=True) / moved.norm(dim=1, keepdim=True).add(1e-8)
+        )
         return scaled
 
 
@@ -83,7 +89,9 @@ def proximity(counterfactuals: Tensor, images: Tensor, mask_weight: float) -> Te
     mask = change.square() - change.square().amin((1, 2, 3), keepdim=True)
     mask = mask / mask.amax((1, 2, 3), keepdim=True).add(1e-8)
     roughness = (mask.diff(dim=2).square().mean() + mask.diff(dim=3).square().mean()) / 2
-    return (change.abs().mean() + mask_weight * (10 * roughness + torch.minimum(mask, 1 - mask).mean())) / 12
+    return (
+        change.abs().mean() + mask_weight * (10 * roughness + torch.minimum(mask, 1 - mask).mean())
+    ) / 12
 
 
 class C3LT(cfreg.Explainer):
@@ -104,25 +112,38 @@ class C3LT(cfreg.Explainer):
         task, budget = self.task, self.training
         mappers = self._new_mappers().to(task.device)
         optimizer = Optimizer(mappers, rate=5e-3, steps=budget.steps)
-        targets, sources = task.train.of_class(task.target), torch.tensor(task.sources, device=task.device)
-        for images, labels in task.train.of_class(*task.sources).batches(budget.steps, budget.batch):
+        targets, sources = (
+            task.train.of_class(task.target),
+            torch.tensor(task.sources, device=task.device),
+        )
+        for images, labels in task.train.of_class(*task.sources).batches(
+            budget.steps, budget.batch
+        ):
             there = (labels[:, None] == sources).int().argmax(1)
             back = there + len(sources)
             both = torch.cat([images, targets.sample(len(images))])
             wanted = torch.cat([torch.full_like(labels, task.target), labels])
-            optimizer.step(self._loss(both, wanted, mappers, torch.cat([there, back]), torch.cat([back, there])))
+            optimizer.step(
+                self._loss(
+                    both, wanted, mappers, torch.cat([there, back]), torch.cat([back, there])
+                )
+            )
         return mappers.state_dict()
 
     def _detail(self, images: Tensor, codes: Tensor) -> Tensor:
         return lost_detail(images, self.used["gan"].decode(codes), self.training.keep_detail)
 
-    def _loss(self, images: Tensor, wanted: Tensor, mappers: Mappers, there: Tensor, back: Tensor) -> Tensor:
+    def _loss(
+        self, images: Tensor, wanted: Tensor, mappers: Mappers, there: Tensor, back: Tensor
+    ) -> Tensor:
         gan, classifier, weights = self.used["gan"], self.task.classifier, self.training
         codes = gan.encode(images)
         moved = mappers(codes, there)
         returned = mappers(moved, back)
         generated = gan.decode(torch.cat([moved, returned]))
-        counterfactuals, round_trip = (generated.unflatten(0, (2, -1)) + self._detail(images, codes)).clamp(0, 1)
+        counterfactuals, round_trip = (
+            generated.unflatten(0, (2, -1)) + self._detail(images, codes)
+        ).clamp(0, 1)
         cycle = (
             l1_loss(round_trip, images)
             + l1_loss(classifier.features(round_trip, 0), classifier.features(images, 0))
@@ -143,5 +164,7 @@ class C3LT(cfreg.Explainer):
         source = self.task.classifier(images)[:, list(self.task.sources)].argmax(1)
         gan = self.used["gan"]
         codes = gan.encode(images)
-        counterfactuals: Tensor = gan.decode(self.mappers(codes, source)) + self._detail(images, codes)
+        counterfactuals: Tensor = gan.decode(self.mappers(codes, source)) + self._detail(
+            images, codes
+        )
         return counterfactuals.clamp(0, 1)

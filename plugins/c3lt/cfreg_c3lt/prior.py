@@ -18,11 +18,15 @@ class Pretraining(cfreg.Settings):
     width: PositiveInt = 32
     """Channels of the networks' convolutions."""
     warmup_steps: NonNegativeInt = 800
-    """Batches in which generator and encoder first train as a VAE; 0 starts the GAN from random weights."""
+    """Batches in which generator and encoder first train as a VAE; 0 starts the GAN from random
+    weights.
+    """
     gan_steps: PositiveInt = 300
     """Adversarial updates."""
     anchor_weight: NonNegativeFloat = 10.0
-    """Weight of still reconstructing real images during those updates, which keeps the GAN invertible."""
+    """Weight of still reconstructing real images during those updates, which keeps the GAN
+    invertible.
+    """
     encoder_steps: PositiveInt = 100
     """Batches in which the encoder learns to invert the finished generator."""
 
@@ -65,8 +69,12 @@ class InvertibleGAN(nn.Module):
         optimizer = Optimizer(self.autoencoder.encoder, rate=2e-3, steps=steps)
         for reals, _ in data.batches(steps, 48):
             codes = self._prior(reals)
-            real_codes, fake_codes = self.encode(torch.cat([reals, self.generate(codes).detach()])).chunk(2)
-            optimizer.step(l1_loss(self.generate(real_codes), reals) + 0.03 * mse_loss(fake_codes, codes))
+            real_codes, fake_codes = self.encode(
+                torch.cat([reals, self.generate(codes).detach()])
+            ).chunk(2)
+            optimizer.step(
+                l1_loss(self.generate(real_codes), reals) + 0.03 * mse_loss(fake_codes, codes)
+            )
 
 
 class GanPrior(cfreg.Prior):

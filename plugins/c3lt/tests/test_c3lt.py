@@ -3,7 +3,17 @@ import torch
 
 from cfreg.testing import check_plugin
 from cfreg_c3lt.explainer import C3LT, Mappers, proximity
-from known_cases import Fixed, PixelCodes, after_fit, by_hand, flat, image, losses_of_fit, seeds, softplus
+from known_cases import (
+    Fixed,
+    PixelCodes,
+    after_fit,
+    by_hand,
+    flat,
+    image,
+    losses_of_fit,
+    seeds,
+    softplus,
+)
 
 
 def test_it_keeps_the_contract():
@@ -17,14 +27,18 @@ class PixelGan(PixelCodes):
 
 
 def c3lt(odds, sources, targets, **settings):
-    return by_hand(C3LT, odds, sources=sources, targets=targets, used={"gan": PixelGan()}, **settings)
+    return by_hand(
+        C3LT, odds, sources=sources, targets=targets, used={"gan": PixelGan()}, **settings
+    )
 
 
 def test_the_loss_has_all_four_terms_in_both_directions(monkeypatch):
     weights = {"proximity_weight": 12, "cycle_weight": 5, "adversarial_weight": 2, "temperature": 1}
     explainer = c3lt(lambda pixels: 10 * pixels[:, 0] - 5, flat(0.2), flat(0.8), steps=1, **weights)
     # The way there adds 0.1, and the way back takes 0.3 away, so each round trip misses by 0.2.
-    explainer._new_mappers = lambda: Fixed(lambda codes, which: codes + torch.tensor([[0.1], [-0.3]])[which])
+    explainer._new_mappers = lambda: Fixed(
+        lambda codes, which: codes + torch.tensor([[0.1], [-0.3]])[which]
+    )
     classes = (softplus(2) + softplus(0)) / 2
     realism = sum(softplus(-brightness) for brightness in (0.3, 0.5, 0.0, 0.6)) / 2
     expected = classes + (0.1 + 0.3) / 2 + 5 * (0.2 + 0.2 + 0.2) + 2 * realism
@@ -37,7 +51,9 @@ def test_it_explains_by_the_residual_step_that_it_was_trained_with():
         weights.zero_()
     explainer.state["second.1"][0, 0] = torch.tensor([0.6, 0.3, 0, 0])
     # The step leads to (0.6, 0.8, 0, 0), which is twice as long as the code was.
-    torch.testing.assert_close(explainer.explain(image(0, 0.5, 0, 0), seeds()), image(0.3, 0.4, 0, 0))
+    torch.testing.assert_close(
+        explainer.explain(image(0, 0.5, 0, 0), seeds()), image(0.3, 0.4, 0, 0)
+    )
 
 
 def test_a_step_keeps_the_norm_and_uses_its_own_class_network():

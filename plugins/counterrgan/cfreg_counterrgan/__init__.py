@@ -9,7 +9,7 @@ NEMIROVSKY_2022 = """
   pages = {1488--1497},
   year = {2022},
 }
-"""
+"""  # noqa: E501
 
 
 @cfreg.hookimpl
@@ -24,8 +24,11 @@ def cfreg_explainers() -> list[cfreg.ExplainerSpec]:
             bibtex=NEMIROVSKY_2022,
             aliases=("counterrgan",),
             origin="adapted",
-            departure="It paints through a mask, first regresses on the nearest target images, and takes only the "
-            "target as real, where the authors learn a free residual against all classes.",
+            departure=(
+                "It paints through a mask, first regresses on the nearest target images, and "
+                "takes only the target as real, where the authors learn a free residual against "
+                "all classes."
+            ),
             paper_url="https://arxiv.org/abs/2009.05199",
         )
     ]

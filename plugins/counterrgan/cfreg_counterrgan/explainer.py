@@ -15,7 +15,9 @@ from cfreg.nn import Encoder, Optimizer, UNet, discriminator_loss, frozen
 
 class Training(cfreg.Settings):
     warmup_steps: NonNegativeInt = 250
-    """Batches in which the generator first learns to move toward nearby real images; 0 skips that."""
+    """Batches in which the generator first learns to move toward nearby real images; 0 skips
+    that.
+    """
     steps: PositiveInt = 700
     """Updates of each network."""
     batch: PositiveInt = 32
@@ -31,15 +33,23 @@ class Training(cfreg.Settings):
     temperature: PositiveFloat = 1.5
     """Divides the logits in that term, so that it does not fade as soon as the class flips."""
     noise: NonNegativeFloat = 0.05
-    """Deviation of the noise on the shifted copies that the classifier sees, which keeps its gradient smooth."""
+    """Deviation of the noise on the shifted copies that the classifier sees, which keeps its
+    gradient smooth.
+    """
     distance_weight: NonNegativeFloat = 2.0
     """λ, the weight of the mean absolute residual."""
     slope_weight: NonNegativeFloat = 1.5
-    """Weight of the penalty on the discriminator's gradient, without which that gradient is mostly noise."""
+    """Weight of the penalty on the discriminator's gradient, without which that gradient is mostly
+    noise.
+    """
     candidates: PositiveInt = 16
-    """The discriminator sees, for each input, the nearest of this many real images; 1 is a plain sample."""
+    """The discriminator sees, for each input, the nearest of this many real images; 1 is a plain
+    sample.
+    """
     ghosts: float = Field(0.5, ge=0, le=1)
-    """For each fake, how many real images the discriminator must reject because the input shows through them."""
+    """For each fake, how many real images the discriminator must reject because the input shows
+    through them.
+    """
     real: Literal["target", "all"] = "target"
     """Classes from which the discriminator's real images come. The black-box variant uses all."""
     inputs: Literal["sources", "all"] = "sources"
@@ -51,7 +61,8 @@ class Training(cfreg.Settings):
 class Generator(nn.Module):
     """Adds the residual m·(paint − image), for a mask m and a paint of its own.
 
-    A free residual must cancel every stroke that it erases pixel by pixel, and leaves speckle where it misses.
+    A free residual must cancel every stroke that it erases pixel by pixel, and leaves speckle where
+    it misses.
     """
 
     def __init__(self, shape: Sequence[int], width: int) -> None:
@@ -68,7 +79,10 @@ class Generator(nn.Module):
 
 
 def smoothed(images: Tensor) -> Tensor:
-    """By the kernel [1, 2, 1] / 4, down and across. As products of matrices, that is far faster than pooling."""
+    """By the kernel [1, 2, 1] / 4, down and across.
+
+    As products of matrices, that is far faster than pooling.
+    """
 
     def matrix(size: int) -> Tensor:
         rows = torch.eye(size, device=images.device)
@@ -90,7 +104,9 @@ def nearby(images: Tensor, draw_real: Callable[[int], Tensor], candidates: int) 
     """For each image, the nearest of its own few real ones."""
     reals = draw_real(max(candidates, 4 * len(images)))
     own = torch.rand(len(images), len(reals), device=images.device).argsort(1) < candidates
-    return reals[torch.cdist(images.flatten(1), reals.flatten(1)).masked_fill(~own, torch.inf).argmin(1)]
+    return reals[
+        torch.cdist(images.flatten(1), reals.flatten(1)).masked_fill(~own, torch.inf).argmin(1)
+    ]
 
 
 def ghosted(reals: Tensor, images: Tensor) -> Tensor:
@@ -102,7 +118,9 @@ def jittered(images: Tensor, noise: float) -> Tensor:
     """Shifted by up to a pixel, with a little noise."""
     down, across = torch.randint(3, (2,)).tolist()
     height, width = images.shape[2:]
-    shifted = pad(images, (1, 1, 1, 1), "replicate")[..., down : down + height, across : across + width]
+    shifted = pad(images, (1, 1, 1, 1), "replicate")[
+        ..., down : down + height, across : across + width
+    ]
     return shifted + noise * torch.randn_like(shifted)
 
 
@@ -126,25 +144,35 @@ class CounteRGAN(cfreg.Explainer):
         draw_real = self._real_images()
         self._warm_up(generator, sources, draw_real)
         train_generator = Optimizer(generator, rate=budget.rate, steps=budget.steps, momentum=0.5)
-        train_discriminator = Optimizer(discriminator, rate=budget.discriminator_rate, steps=budget.steps, momentum=0.5)
+        train_discriminator = Optimizer(
+            discriminator, rate=budget.discriminator_rate, steps=budget.steps, momentum=0.5
+        )
 
         for step, (images, _) in enumerate(sources.batches(budget.steps, budget.batch)):
             logits = generator.logits(images)
             fakes = painted(images, logits)
             reals = nearby(images, draw_real, budget.candidates)
-            unreal = torch.cat([fakes, ghosted(reals, images)[: round(budget.ghosts * len(images))]])
-            train_discriminator.step(discriminator_loss(discriminator, reals, unreal, budget.slope_weight))
+            unreal = torch.cat(
+                [fakes, ghosted(reals, images)[: round(budget.ghosts * len(images))]]
+            )
+            train_discriminator.step(
+                discriminator_loss(discriminator, reals, unreal, budget.slope_weight)
+            )
 
             loss = (
                 softplus(-discriminator(fakes)).mean()
                 + budget.distance_weight * l1_loss(fakes, images)
                 + 0.03 * saturation(logits)
             )
-            # At first the class term is so steep that it would teach a pattern that only fools the classifier.
+            # At first the class term is so steep that it would teach a pattern that only fools the
+            # classifier.
             share = min(1.0, 2 * step / budget.steps - 0.5)
             if share > 0 and not budget.black_box:
                 scores = task.classifier(jittered(fakes, budget.noise)) / budget.temperature
-                loss = loss - share * budget.class_weight * scores.log_softmax(1)[:, task.target].mean()
+                loss = (
+                    loss
+                    - share * budget.class_weight * scores.log_softmax(1)[:, task.target].mean()
+                )
             train_generator.step(loss)
         return generator.state_dict()
 
@@ -152,14 +180,26 @@ class CounteRGAN(cfreg.Explainer):
         """A function that draws the discriminator's real images."""
         task = self.task
         if not self.training.black_box:
-            return (task.train if self.training.real == "all" else task.train.of_class(task.target)).sample
-        # Drawing in proportion to p(target) has the expectation of weighting by it, with less variance.
+            return (
+                task.train if self.training.real == "all" else task.train.of_class(task.target)
+            ).sample
+        # Drawing in proportion to p(target) has the expectation of weighting by it, with less
+        # variance.
         batches = (task.train[start : start + 256] for start in range(0, len(task.train), 256))
-        weights = torch.cat([task.classifier.probabilities(batch) for batch in batches])[:, task.target].cpu() + 1e-12
+        weights = (
+            torch.cat([task.classifier.probabilities(batch) for batch in batches])[
+                :, task.target
+            ].cpu()
+            + 1e-12
+        )
         return lambda count: task.train[torch.multinomial(weights, count, replacement=True)]
 
-    def _warm_up(self, generator: Generator, sources: cfreg.Images, draw_real: Callable[[int], Tensor]) -> None:
-        """From random weights, a short adversarial training collapses to one residual for all inputs."""
+    def _warm_up(
+        self, generator: Generator, sources: cfreg.Images, draw_real: Callable[[int], Tensor]
+    ) -> None:
+        """From random weights, a short adversarial training collapses to one residual for all
+        inputs.
+        """
         optimizer = Optimizer(generator, rate=4e-3, steps=self.training.warmup_steps)
         for images, _ in sources.batches(self.training.warmup_steps, self.training.batch):
             nearest = nearby(images, draw_real, 4 * self.training.batch)

@@ -13,7 +13,10 @@ _CUES = {
 
 @cfreg.hookimpl
 def cfreg_cues() -> list[cfreg.CueSpec]:
-    return [cfreg.CueSpec(name, f"cfreg_cues.{place}", summary=summary) for name, (place, summary) in _CUES.items()]
+    return [
+        cfreg.CueSpec(name, f"cfreg_cues.{place}", summary=summary)
+        for name, (place, summary) in _CUES.items()
+    ]
 
 
 @cfreg.hookimpl
@@ -52,7 +55,12 @@ def cfreg_explainers() -> list[cfreg.ExplainerSpec]:
     }
     return [
         cfreg.ExplainerSpec(
-            name, f"cfreg_cues.references:{place}", summary=summary, family="control", origin="own", needs_cues=True
+            name,
+            f"cfreg_cues.references:{place}",
+            summary=summary,
+            family="control",
+            origin="own",
+            needs_cues=True,
         )
         for name, (place, summary) in references.items()
     ]

@@ -12,13 +12,17 @@ import cfreg
 Colour = tuple[float, float, float]
 BLUE, YELLOW, GREEN = (0.12, 0.16, 0.63), (0.95, 0.85, 0.1), (0.1, 0.45, 0.3)
 GREY = 0.8
-"""It shows on black and on white. A paint that followed the image would change when another cue is taken away."""
+"""It shows on black and on white. A paint that followed the image would change when another cue is
+taken away.
+"""
 LETTERS = ("##..#..", "#.#.#..", "##..#..", "#.#.#..", "#.#.###")
 """An R and an L, as on an X-ray."""
 
 
 def _painted(images: Tensor, masks: Tensor, colour: Colour) -> Tensor:
-    return torch.where(masks, images.new_tensor(colour if images.shape[1] == 3 else [GREY]).view(-1, 1, 1), images)
+    return torch.where(
+        masks, images.new_tensor(colour if images.shape[1] == 3 else [GREY]).view(-1, 1, 1), images
+    )
 
 
 def _placed(images: Tensor, shape: Tensor, corners: Sequence[tuple[int, int]]) -> Tensor:
@@ -46,7 +50,9 @@ class Tag(cfreg.Cue):
         def corner(chance: random.Random) -> tuple[int, int]:
             return chance.randint(margin, lowest), chance.choice((margin, rightmost))
 
-        return _painted(images, _placed(images, shape, [corner(random.Random(seed)) for seed in seeds]), BLUE)
+        return _painted(
+            images, _placed(images, shape, [corner(random.Random(seed)) for seed in seeds]), BLUE
+        )
 
 
 class Stamp(cfreg.Cue):
@@ -55,7 +61,10 @@ class Stamp(cfreg.Cue):
         letters = torch.tensor([[character == "#" for character in line] for line in LETTERS])
         shape = letters.repeat_interleave(stroke, 0).repeat_interleave(stroke, 1)
         lowest, rightmost = images.shape[2] - shape.shape[0], images.shape[3] - shape.shape[1]
-        corners = [(chance.randint(0, lowest), chance.randint(0, rightmost)) for chance in map(random.Random, seeds)]
+        corners = [
+            (chance.randint(0, lowest), chance.randint(0, rightmost))
+            for chance in map(random.Random, seeds)
+        ]
         return _painted(images, _placed(images, shape, corners), YELLOW)
 
 

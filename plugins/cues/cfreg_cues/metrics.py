@@ -7,7 +7,9 @@ import cfreg
 
 
 def _flat(record: cfreg.Record) -> tuple[Tensor, Tensor, Tensor]:
-    """The `[N, D]` change that was made, the `[N, K, D]` true ones, and `[N, K]` for the cue that counts."""
+    """The `[N, D]` change that was made, the `[N, K, D]` true ones, and `[N, K]` for the cue that
+    counts.
+    """
     if record.cue_changes is None or record.cue_used is None:
         raise cfreg.Skip("it needs a run with --cues")
     made = (record.counterfactuals - record.factuals).flatten(1)
@@ -23,7 +25,9 @@ class Faithful(cfreg.Metric):
 
 
 class FalseAlarm(cfreg.Metric):
-    """Fits c − x as a sum of all true changes, and takes the mean weight, within [0, 1], of the unused cues."""
+    """Fits c − x as a sum of all true changes, and takes the mean weight, within [0, 1], of the
+    unused cues.
+    """
 
     def score(self, record: cfreg.Record) -> Tensor:
         made, true, used = _flat(record)

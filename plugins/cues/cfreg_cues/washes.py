@@ -33,7 +33,9 @@ class Tint(cfreg.Cue):
 
     def plant(self, images: Tensor, seeds: Sequence[int]) -> Tensor:
         if images.shape[1] != 3:
-            raise cfreg.Skip("grey images cannot have a tint; choose another cue, or add --channels 3")
+            raise cfreg.Skip(
+                "grey images cannot have a tint; choose another cue, or add --channels 3"
+            )
         return (images * images.new_tensor(self.settings.factors).view(3, 1, 1)).clamp(0, 1)
 
 
@@ -57,7 +59,8 @@ class Blur(cfreg.Cue):
     def plant(self, images: Tensor, seeds: Sequence[int]) -> Tensor:
         deviation = self.settings.deviation * max(1, min(images.shape[2:]) / 64)
         down, across = (_smoothing(side, deviation) for side in images.shape[2:])
-        # In single precision processors round a sum differently, and a suite needs the same pixels on all.
+        # In single precision processors round a sum differently, and a suite needs the same pixels
+        # on all.
         return (down @ images.cpu().double() @ across.T).to(images)
 
 

@@ -13,11 +13,21 @@ def record(made, true, used=0, valid=True):
     factuals = torch.full((1, 1, 2, 2), 0.5)
     counterfactuals, flags = factuals + torch.tensor(made).view(1, 1, 2, 2), torch.tensor([[valid]])
     return cfreg.Record(
-        site="none", level=None, seeds=[0], labels=torch.zeros(1), factuals=factuals, counterfactuals=counterfactuals,
-        valid=flags[0], factuals_after=factuals[:, None], counterfactuals_after=counterfactuals[:, None],
-        valid_after=flags, classifiers_after=[], counted=flags,
-        cue_changes=torch.tensor(true).view(1, -1, 1, 2, 2), cue_used=torch.arange(len(true))[None] == used,
-    )  # fmt: skip
+        site="none",
+        level=None,
+        seeds=[0],
+        labels=torch.zeros(1),
+        factuals=factuals,
+        counterfactuals=counterfactuals,
+        valid=flags[0],
+        factuals_after=factuals[:, None],
+        counterfactuals_after=counterfactuals[:, None],
+        valid_after=flags,
+        classifiers_after=[],
+        counted=flags,
+        cue_changes=torch.tensor(true).view(1, -1, 1, 2, 2),
+        cue_used=torch.arange(len(true))[None] == used,
+    )
 
 
 @pytest.mark.parametrize(
@@ -32,7 +42,9 @@ def record(made, true, used=0, valid=True):
     ],
 )
 def test_faithful_is_the_squared_cosine_with_the_true_change(made, valid, expected):
-    assert fitted("faithful").score(record(made, TRUE, valid=valid)).item() == pytest.approx(expected, abs=1e-6)
+    assert fitted("faithful").score(record(made, TRUE, valid=valid)).item() == pytest.approx(
+        expected, abs=1e-6
+    )
 
 
 @pytest.mark.parametrize(
@@ -40,19 +52,24 @@ def test_faithful_is_the_squared_cosine_with_the_true_change(made, valid, expect
     [
         ([0.4, 0, 0, 0.3], 0, 0),
         ([0.4, 0.4, 0.2, 0], 0, 1),
-        ([0.0, 0.15, 0.05, 0], 0, (0.5 + 0.25) / 2),  # the two overlap, so projections would give 0.75 and 0.5
+        # The two overlap, so projections would give 0.75 and 0.5.
+        ([0.0, 0.15, 0.05, 0], 0, (0.5 + 0.25) / 2),
         ([0.0, 0.2, -0.2, 0], 0, (1 + 0) / 2),  # weights of 2 and -1
         ([0.1, 0.2, 0, 0], 1, (0.25 + 0) / 2),
     ],
 )
 def test_false_alarm_is_the_mean_clipped_weight_of_the_unused_cues(made, used, expected):
-    assert fitted("false-alarm").score(record(made, TRUE, used)).item() == pytest.approx(expected, abs=1e-5)
+    assert fitted("false-alarm").score(record(made, TRUE, used)).item() == pytest.approx(
+        expected, abs=1e-5
+    )
 
 
 def test_false_alarm_is_undefined_with_one_cue_and_bears_a_cue_that_changes_nothing():
     metric = fitted("false-alarm")
     assert metric.score(record([0.4, 0, 0, 0], TRUE[:1])).isnan().all()
-    assert metric.score(record([0.4, 0.1, 0, 0], [*TRUE[:2], [0.0] * 4])).item() == pytest.approx(0.25, abs=1e-5)
+    assert metric.score(record([0.4, 0.1, 0, 0], [*TRUE[:2], [0.0] * 4])).item() == pytest.approx(
+        0.25, abs=1e-5
+    )
 
 
 @pytest.mark.parametrize("name", ["faithful", "false-alarm", "truth", "blind"])
@@ -68,7 +85,9 @@ def test_the_contract_of_a_cue(name):
 @pytest.mark.parametrize("name", CUES)
 def test_every_cue_shows_at_any_size_on_dark_and_light_images(name):
     cue = fitted(name, kind="cue")
-    for shape in [(3, 16, 16), (3, 16, 256), (3, 256, 256), (1, 16, 16), (1, 99, 37)][: 3 if name == "tint" else 5]:
+    for shape in [(3, 16, 16), (3, 16, 256), (3, 256, 256), (1, 16, 16), (1, 99, 37)][
+        : 3 if name == "tint" else 5
+    ]:
         grain = 0.1 * torch.rand(2, *shape, generator=torch.Generator().manual_seed(0))
         images = torch.tensor([0.15, 0.9]).view(2, 1, 1, 1) + grain
         assert (cue.plant(images, [1, 2]).clamp(0, 1) - images).abs().amax((1, 2, 3)).min() > 0.02

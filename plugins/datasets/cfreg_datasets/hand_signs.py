@@ -1,4 +1,7 @@
-"""The Sign Language Digits Dataset of Mavi (2020), under Apache-2.0. README.md gives its full credit."""
+"""The Sign Language Digits Dataset of Mavi (2020), under Apache-2.0.
+
+README.md gives its full credit.
+"""
 
 import hashlib
 import io
@@ -20,10 +23,14 @@ from cfreg_datasets.files import data_folder
 COMMIT = "4b09433ef9d5c60602e8805bb54b8aa2428527f8"
 ARCHIVE = f"https://github.com/ardamavi/Sign-Language-Digits-Dataset/archive/{COMMIT}.zip"
 CHECKSUM = "30d0ee3c8599928f6f98281a33826ca56fa9382069785bea8716221a344b606f"
-"""What `sha256sum */*.JPG | sha256sum` prints in `Dataset`. The archive has none, for its host may pack it anew."""
+"""What `sha256sum */*.JPG | sha256sum` prints in `Dataset`. The archive has none, for its host may
+pack it anew.
+"""
 SIDE = 100
 FIRST_TEST_NUMBER = 5582
-"""Neighbouring file numbers show one hand. From this one on, they are the last fifth of every sign's."""
+"""Neighbouring file numbers show one hand. From this one on, they are the last fifth of every
+sign's.
+"""
 
 
 def _photographs(folder: Path) -> list[Path]:
@@ -76,16 +83,23 @@ class HandSigns(cfreg.Dataset):
                 _download(folder)
             except (OSError, HTTPException, ValueError, zipfile.BadZipFile) as error:
                 raise cfreg.UsageError(
-                    f"cannot download hand-signs; put the folder Dataset of {ARCHIVE} in {folder.parent}, "
-                    f"or set CFREG_DATA to the folder that holds hand-signs/Dataset ({error})"
+                    f"cannot download hand-signs; put the folder Dataset of {ARCHIVE} in "
+                    f"{folder.parent}, or set CFREG_DATA to the folder that holds "
+                    f"hand-signs/Dataset ({error})"
                 ) from None
         if not _is_complete(folder):
             raise cfreg.UsageError(
-                f"{folder} does not hold the published photographs of hand-signs; move it away, and they are downloaded"
+                f"{folder} does not hold the published photographs of hand-signs; move it away, "
+                "and they are downloaded"
             )
         files = _photographs(folder)
-        images, labels = np.stack(list(map(_pixels, files))), np.array([int(file.parent.name) for file in files])
-        is_test = np.array([int(file.stem.removeprefix("IMG_")) >= FIRST_TEST_NUMBER for file in files])
+        images, labels = (
+            np.stack(list(map(_pixels, files))),
+            np.array([int(file.parent.name) for file in files]),
+        )
+        is_test = np.array(
+            [int(file.stem.removeprefix("IMG_")) >= FIRST_TEST_NUMBER for file in files]
+        )
         return {
             "train_images": images[~is_test],
             "train_labels": labels[~is_test],

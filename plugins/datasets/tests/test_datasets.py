@@ -26,10 +26,18 @@ def test_a_downloaded_set_is_read_from_the_data_folder_and_names_its_files():
     raw.mkdir(parents=True)
     images = np.random.default_rng(0).integers(0, 256, (3, 28, 28), dtype=np.uint8)
     for prefix in ("train", "t10k"):
-        (raw / f"{prefix}-images-idx3-ubyte").write_bytes(struct.pack(">4I", 2051, 3, 28, 28) + images.tobytes())
-        (raw / f"{prefix}-labels-idx1-ubyte").write_bytes(struct.pack(">2I", 2049, 3) + bytes([4, 0, 9]))
+        (raw / f"{prefix}-images-idx3-ubyte").write_bytes(
+            struct.pack(">4I", 2051, 3, 28, 28) + images.tobytes()
+        )
+        (raw / f"{prefix}-labels-idx1-ubyte").write_bytes(
+            struct.pack(">2I", 2049, 3) + bytes([4, 0, 9])
+        )
     arrays = FashionMnist().load()
-    assert (arrays["test_images"] == images[:, None]).all() and arrays["train_labels"].tolist() == [4, 0, 9]
+    assert (arrays["test_images"] == images[:, None]).all() and arrays["train_labels"].tolist() == [
+        4,
+        0,
+        9,
+    ]
     assert FashionMnist().files() == [raw]
 
 
@@ -38,7 +46,9 @@ def test_a_failed_download_says_where_the_files_go(monkeypatch):
         raise OSError("no connection")
 
     monkeypatch.setattr("torchvision.datasets.CIFAR10", offline)
-    with pytest.raises(cfreg.UsageError, match=r"put its unpacked files in .*cifar-10-batches-py.*no connection"):
+    with pytest.raises(
+        cfreg.UsageError, match=r"put its unpacked files in .*cifar-10-batches-py.*no connection"
+    ):
         Cifar10().load()
 
 

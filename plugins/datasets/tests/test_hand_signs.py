@@ -18,7 +18,8 @@ from cfreg_datasets.hand_signs import HandSigns
 
 def photograph(colour, side=100):
     file = io.BytesIO()
-    Image.new("RGB", (side, side), colour).save(file, "PNG")  # no loss, so that the pixels are known
+    # No loss, so that the pixels are known.
+    Image.new("RGB", (side, side), colour).save(file, "PNG")
     return file.getvalue()
 
 
@@ -39,10 +40,16 @@ def serve(files):
 @pytest.fixture(autouse=True)
 def server(scratch_folders, monkeypatch):
     Path("served").mkdir()
-    listing = "".join(f"{hashlib.sha256(content).hexdigest()}  {name}\n" for name, content in FILES.items())
-    with HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory="served")) as server:
+    listing = "".join(
+        f"{hashlib.sha256(content).hexdigest()}  {name}\n" for name, content in FILES.items()
+    )
+    with HTTPServer(
+        ("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory="served")
+    ) as server:
         monkeypatch.setenv("no_proxy", "127.0.0.1")
-        monkeypatch.setattr(hand_signs, "ARCHIVE", f"http://127.0.0.1:{server.server_port}/hands.zip")
+        monkeypatch.setattr(
+            hand_signs, "ARCHIVE", f"http://127.0.0.1:{server.server_port}/hands.zip"
+        )
         monkeypatch.setattr(hand_signs, "CHECKSUM", hashlib.sha256(listing.encode()).hexdigest())
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         yield
@@ -69,7 +76,9 @@ def test_it_is_downloaded_once_and_split_by_file_number():
 )
 def test_a_failed_download_leaves_nothing_and_says_where_the_files_go(spoil, cause):
     spoil()
-    with pytest.raises(cfreg.UsageError, match=rf"put the folder Dataset of .* in .*hand-signs.*{cause}"):
+    with pytest.raises(
+        cfreg.UsageError, match=rf"put the folder Dataset of .* in .*hand-signs.*{cause}"
+    ):
         HandSigns().load()
     assert not list(Path("data/hand-signs").iterdir())
 

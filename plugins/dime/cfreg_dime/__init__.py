@@ -22,8 +22,10 @@ def cfreg_explainers() -> list[cfreg.ExplainerSpec]:
             citation="Jeanneret et al. 2022",
             bibtex=JEANNERET_2022,
             origin="adapted",
-            departure="It guides by the denoiser's one-step estimate of the clean image, where the authors run the "
-            "rest of the chain again at each step.",
+            departure=(
+                "It guides by the denoiser's one-step estimate of the clean image, where the "
+                "authors run the rest of the chain again at each step."
+            ),
             paper_url="https://arxiv.org/abs/2203.15636",
         )
     ]
@@ -33,7 +35,11 @@ def cfreg_explainers() -> list[cfreg.ExplainerSpec]:
 def cfreg_priors() -> list[cfreg.PriorSpec]:
     return [
         cfreg.PriorSpec(
-            "diffusion-prior", "cfreg_dime.prior:DiffusionPrior", summary="A denoiser that trains on crops"
+            "diffusion-prior",
+            "cfreg_dime.prior:DiffusionPrior",
+            summary="A denoiser that trains on crops",
         ),
-        cfreg.PriorSpec("hub-prior", "cfreg_dime.hub:HubPrior", summary="A pretrained denoiser from diffusers"),
+        cfreg.PriorSpec(
+            "hub-prior", "cfreg_dime.hub:HubPrior", summary="A pretrained denoiser from diffusers"
+        ),
     ]

@@ -18,7 +18,11 @@ def save_model(folder="model", seed=0, **options):
     torch.manual_seed(seed)
     blocks = {"down_block_types": ["DownBlock2D"] * 2, "up_block_types": ["UpBlock2D"] * 2}
     network = UNet2DModel(
-        block_out_channels=(4, 4), layers_per_block=1, norm_num_groups=2, add_attention=False, **blocks
+        block_out_channels=(4, 4),
+        layers_per_block=1,
+        norm_num_groups=2,
+        add_attention=False,
+        **blocks,
     )
     DDPMPipeline(network, DDPMScheduler(clip_sample=False)).save_pretrained(folder, **options)
     return network
@@ -37,7 +41,8 @@ def test_its_estimate_is_that_of_diffusers_own_scheduler():
     expected = schedule.step(network(sample, time).sample, time, sample).pred_original_sample
     deviation = float((1 / schedule.alphas_cumprod[time] - 1).sqrt() / 2)
     found = fitted("hub-prior", {"folder": "model"}).denoise(images + deviation * noise, deviation)
-    torch.testing.assert_close(2 * found - 1, expected, atol=0.05, rtol=0)  # it may compute in bfloat16
+    # It may compute in bfloat16.
+    torch.testing.assert_close(2 * found - 1, expected, atol=0.05, rtol=0)
 
 
 def test_a_worker_loads_it_once_and_other_weights_give_other_rows():
@@ -81,7 +86,10 @@ def test_what_cannot_be_loaded_says_what_to_do(monkeypatch):
         ("CMStochasticIterativeScheduler", {}),
         ("FlowMatchEulerDiscreteScheduler", {}),
         ("EDMEulerScheduler", {}),
-        ("DPMSolverMultistepScheduler", {"use_flow_sigmas": True, "prediction_type": "flow_prediction"}),
+        (
+            "DPMSolverMultistepScheduler",
+            {"use_flow_sigmas": True, "prediction_type": "flow_prediction"},
+        ),
     ],
 )
 def test_a_model_of_other_noise_than_ddpms_is_refused(kind, options):

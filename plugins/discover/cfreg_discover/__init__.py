@@ -11,7 +11,7 @@ ROTEM_2024 = """
   pages = {7390},
   year = {2024},
 }
-"""
+"""  # noqa: E501
 
 
 @cfreg.hookimpl
@@ -25,8 +25,10 @@ def cfreg_explainers() -> list[cfreg.ExplainerSpec]:
             citation="Rotem et al. 2024",
             bibtex=ROTEM_2024,
             origin="adapted",
-            departure="It moves several latents together, toward real images of the target, where the authors show "
-            "one at a time.",
+            departure=(
+                "It moves several latents together, toward real images of the target, where the "
+                "authors show one at a time."
+            ),
             paper_url="https://www.nature.com/articles/s41467-024-51136-9",
         )
     ]

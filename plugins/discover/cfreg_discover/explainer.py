@@ -6,7 +6,14 @@ from functools import cached_property
 import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor, nn
-from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy, mse_loss, normalize, one_hot, softplus
+from torch.nn.functional import (
+    binary_cross_entropy_with_logits,
+    cross_entropy,
+    mse_loss,
+    normalize,
+    one_hot,
+    softplus,
+)
 
 import cfreg
 from cfreg.nn import Decoder, Encoder, Optimizer, frozen, log_odds, lost_detail, usual_log_odds
@@ -41,9 +48,13 @@ class Training(cfreg.Settings):
 
 class Search(cfreg.Settings):
     moved: PositiveInt = 8
-    """How many latents move: those most correlated with the target's score over the training images."""
+    """How many latents move: those most correlated with the target's score over the training
+    images.
+    """
     neighbours: PositiveInt = 8
-    """They move toward their mean in this many training images of the target, the nearest by code."""
+    """They move toward their mean in this many training images of the target, the nearest by
+    code.
+    """
     stride: PositiveFloat = 0.25
     """Length of a step, in standard deviations of the code."""
     strides: PositiveInt = 48
@@ -53,7 +64,9 @@ class Search(cfreg.Settings):
     confidence: float | None = Field(None, gt=0, lt=1)
     """Stop at this probability of the target instead."""
     keep_detail: bool | None = None
-    """Add back what the decoder cannot draw of the input. By default on for colour images and those over 32 pixels."""
+    """Add back what the decoder cannot draw of the input. By default on for colour images and those
+    over 32 pixels.
+    """
 
 
 class Autoencoder(nn.Module):
@@ -76,20 +89,29 @@ class Autoencoder(nn.Module):
 def whitening_loss(codes: Tensor) -> Tensor:
     """Zero for codes with mean 0 and identity covariance."""
     moments = codes.T @ codes / len(codes)
-    return mse_loss(moments, torch.eye(len(moments), device=codes.device)) + codes.mean(0).square().mean() / 4
+    return (
+        mse_loss(moments, torch.eye(len(moments), device=codes.device))
+        + codes.mean(0).square().mean() / 4
+    )
 
 
 class Discover(cfreg.Explainer):
     training: Training
     settings: Search
     needs_gradients = True
-    presets = {"check": {"steps": 25, "strides": 8}, "smoke": {"steps": 150}, "paper": {"steps": 1500}}
+    presets = {
+        "check": {"steps": 25, "strides": 8},
+        "smoke": {"steps": 150},
+        "paper": {"steps": 1500},
+    }
 
     def fit(self) -> Mapping[str, Tensor]:
         task, budget = self.task, self.training
         model = Autoencoder(task, budget).to(task.device)
         namer = Encoder(task.shape, budget.latent, budget.width // 2 + 1).to(task.device)
-        critic = nn.Sequential(nn.Linear(budget.latent, 64), nn.LeakyReLU(0.2), nn.Linear(64, 1)).to(task.device)
+        critic = nn.Sequential(
+            nn.Linear(budget.latent, 64), nn.LeakyReLU(0.2), nn.Linear(64, 1)
+        ).to(task.device)
         train_model = Optimizer(model, namer, rate=3e-3, steps=budget.steps)
         train_critic = Optimizer(critic, rate=1e-3, steps=budget.steps, momentum=0.5)
 
@@ -97,7 +119,9 @@ class Discover(cfreg.Explainer):
             codes = model.encoder(images)
             chance = task.classifier.probabilities(images)[:, task.target]
             prior = torch.randn_like(codes)
-            train_critic.step(softplus(-critic(prior)).mean() + softplus(critic(codes.detach())).mean())
+            train_critic.step(
+                softplus(-critic(prior)).mean() + softplus(critic(codes.detach())).mean()
+            )
 
             logits = model.decoder(codes + 0.2 * prior)
             # The costlier terms see a part of the batch.
@@ -110,10 +134,15 @@ class Discover(cfreg.Explainer):
                 + budget.feature_weight * feature_error / features.var().add(1e-8)
                 + budget.adversarial_weight * softplus(-critic(codes)).mean()
                 + budget.whitening_weight * whitening_loss(codes)
-                + budget.disentangling_weight * self._naming_loss(model, namer, (codes + 0.2 * prior)[some], rebuilt)
-                + budget.head_weight * binary_cross_entropy_with_logits(model.log_odds(codes), chance)
+                + budget.disentangling_weight
+                * self._naming_loss(model, namer, (codes + 0.2 * prior)[some], rebuilt)
+                + budget.head_weight
+                * binary_cross_entropy_with_logits(model.log_odds(codes), chance)
             )
-        sample = [(model.encoder(images).detach(), log_odds(task, images)) for images in self._balanced_batches(16)]
+        sample = [
+            (model.encoder(images).detach(), log_odds(task, images))
+            for images in self._balanced_batches(16)
+        ]
         columns = torch.cat([torch.column_stack([odds, codes]) for codes, odds in sample])
         model.correlations = torch.corrcoef(columns.T)[0, 1:].nan_to_num()
         weights = {f"model.{name}": value for name, value in model.state_dict().items()}
@@ -132,32 +161,46 @@ class Discover(cfreg.Explainer):
         for sources, _ in train.of_class(*self.task.sources).batches(steps, half):
             yield torch.stack([sources, targets.sample(len(sources))], 1).flatten(0, 1)
 
-    def _naming_loss(self, model: Autoencoder, namer: Encoder, codes: Tensor, rebuilt: Tensor) -> Tensor:
+    def _naming_loss(
+        self, model: Autoencoder, namer: Encoder, codes: Tensor, rebuilt: Tensor
+    ) -> Tensor:
         """Shift one latent of each code; `namer` must tell which from the change in the image."""
         which = torch.randint(codes.shape[1], (len(codes),), device=codes.device)
-        shift = one_hot(which, codes.shape[1]) * self.training.shift * (2 * torch.rand_like(codes) - 1)
+        shift = (
+            one_hot(which, codes.shape[1]) * self.training.shift * (2 * torch.rand_like(codes) - 1)
+        )
         change = model.decoder(codes + shift).sigmoid() - rebuilt
         return cross_entropy(namer(change.abs()), which)
 
     @cached_property
     def model(self) -> Autoencoder:
-        weights = {name.removeprefix("model."): value for name, value in self.state.items() if "." in name}
+        weights = {
+            name.removeprefix("model."): value for name, value in self.state.items() if "." in name
+        }
         return frozen(Autoencoder(self.task, self.training), weights)
 
     @cached_property
     def goal(self) -> Tensor:
         """The log-odds at which to stop."""
         usual, confidence = self.state["usual"], self.settings.confidence
-        return self.settings.reach * usual if confidence is None else usual.new_tensor(confidence).logit()
+        return (
+            self.settings.reach * usual
+            if confidence is None
+            else usual.new_tensor(confidence).logit()
+        )
 
     def directions(self, codes: Tensor) -> Tensor:
-        """A unit step for each code, in the few latents that follow the target's score most closely.
+        """A unit step for each code, in the few latents that follow the target's score most
+        closely.
 
-        One direction for all images would lead most of them to codes that no real image has, which decode to blurs.
+        One direction for all images would lead most of them to codes that no real image has, which
+        decode to blurs.
         """
         correlations, examples = self.model.correlations, self.state["examples"]
         distances = (codes[:, None] - examples).square().sum(2)
-        nearest = distances.topk(min(self.settings.neighbours, len(examples)), largest=False).indices
+        nearest = distances.topk(
+            min(self.settings.neighbours, len(examples)), largest=False
+        ).indices
         strongest = correlations.abs().topk(min(self.settings.moved, len(correlations))).indices
         moves = torch.zeros_like(correlations).index_fill(0, strongest, 1)
         return normalize(moves * (examples[nearest].mean(1) - codes))

@@ -7,8 +7,18 @@ from known_cases import Fixed, by_hand, flat, image, seeds
 
 
 def traversed(**settings):
-    """Each latent is a pixel. The second and third follow the score, and real targets have the log-odds 6."""
-    discover = by_hand(Discover, lambda pixels: 20 * pixels[:, 1] - 4, latent=4, neighbours=1, stride=0.05, **settings)
+    """Each latent is a pixel.
+
+    The second and third follow the score, and real targets have the log-odds 6.
+    """
+    discover = by_hand(
+        Discover,
+        lambda pixels: 20 * pixels[:, 1] - 4,
+        latent=4,
+        neighbours=1,
+        stride=0.05,
+        **settings,
+    )
     discover.model = Autoencoder(discover.task, discover.training)
     discover.model.encoder = Fixed(lambda images: images.flatten(1))
     discover.model.decoder = Fixed(lambda codes: codes.view(-1, 1, 2, 2).logit())
@@ -37,7 +47,9 @@ def test_a_stated_confidence_is_where_it_stops():
 def test_the_head_reads_only_the_driving_latents():
     discover = by_hand(Discover, None, latent=4, driving=2)
     codes = torch.ones(1, 4, requires_grad=True)
-    (slopes,) = torch.autograd.grad(Autoencoder(discover.task, discover.training).log_odds(codes), codes)
+    (slopes,) = torch.autograd.grad(
+        Autoencoder(discover.task, discover.training).log_odds(codes), codes
+    )
     assert (slopes[0] != 0).tolist() == [True, True, False, False]
 
 

@@ -23,7 +23,9 @@ class Search(cfreg.Settings):
     confidence: float = Field(0.99, ge=0, lt=1)
     """Probability of the target at which to stop; 0 stops at the first valid point."""
     keep_detail: bool | None = None
-    """Add back what the decoder cannot draw of the input. By default on for colour images and those over 32 pixels."""
+    """Add back what the decoder cannot draw of the input. By default on for colour images and those
+    over 32 pixels.
+    """
 
 
 class Interpolation(cfreg.Explainer):
@@ -39,8 +41,11 @@ class Interpolation(cfreg.Explainer):
         targets = task.train.of_class(task.target)
         batches = torch.randperm(len(targets))[: self.training.candidates].split(64)
         codes = torch.cat([vae.encode(targets[rows]) for rows in batches])
-        drawn = torch.cat([task.classifier.probabilities(vae.decode(part)) for part in codes.split(64)])
-        # A line can reach the wanted confidence only if its end does, so keep the more convincing half.
+        drawn = torch.cat(
+            [task.classifier.probabilities(vae.decode(part)) for part in codes.split(64)]
+        )
+        # A line can reach the wanted confidence only if its end does, so keep the more convincing
+        # half.
         return {"codes": codes[drawn[:, task.target] >= drawn[:, task.target].median()]}
 
     def explain(self, images: Tensor, seeds: Sequence[int]) -> Tensor:
@@ -48,9 +53,14 @@ class Interpolation(cfreg.Explainer):
         starts = vae.encode(images)
         ends = self.state["codes"][torch.cdist(starts, self.state["codes"]).argmin(1)]
         detail = lost_detail(images, vae.decode(starts), search.keep_detail)
-        results, rows = torch.full_like(images, torch.nan), torch.arange(len(images), device=images.device)
+        results, rows = (
+            torch.full_like(images, torch.nan),
+            torch.arange(len(images), device=images.device),
+        )
         for point in range(1, search.points + 1):
-            candidates = (vae.decode(starts[rows].lerp(ends[rows], point / search.points)) + detail[rows]).clamp(0, 1)
+            candidates = (
+                vae.decode(starts[rows].lerp(ends[rows], point / search.points)) + detail[rows]
+            ).clamp(0, 1)
             probabilities = self.task.classifier.probabilities(candidates)
             valid = probabilities.argmax(1) == target
             results[rows[valid]] = candidates[valid]

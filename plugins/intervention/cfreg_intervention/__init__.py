@@ -23,8 +23,11 @@ def cfreg_explainers() -> list[cfreg.ExplainerSpec]:
             citation="Gat et al. 2022",
             bibtex=GAT_2022,
             origin="adapted",
-            departure="It is built from the paper's abstract, flips only toward a real image of the target, and "
-            "judges a flip on the rendered image, where the authors use the classifier's remaining layers.",
+            departure=(
+                "It is built from the paper's abstract, flips only toward a real image of the "
+                "target, and judges a flip on the rendered image, where the authors use the "
+                "classifier's remaining layers."
+            ),
             paper_url="https://arxiv.org/abs/2112.04895",
         )
     ]

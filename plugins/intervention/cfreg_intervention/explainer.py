@@ -40,15 +40,24 @@ class Search(cfreg.Settings):
     confidence: float | None = Field(None, gt=0, lt=1)
     """Stop at this probability of the target instead."""
     keep_detail: bool | None = None
-    """Add back what the decoder cannot draw of the input. By default on for colour images and those over 32 pixels."""
+    """Add back what the decoder cannot draw of the input. By default on for colour images and those
+    over 32 pixels.
+    """
 
 
 def pooled(layer: Tensor, cells: int) -> Tensor:
-    """Adaptive average pooling. Torch's own fails on Apple's GPU unless the sides divide by `cells`."""
+    """Adaptive average pooling.
+
+    Torch's own fails on Apple's GPU unless the sides divide by `cells`.
+    """
     for axis in (2, 3):
         side = layer.shape[axis]
-        windows = [(cell * side // cells, math.ceil((cell + 1) * side / cells)) for cell in range(cells)]
-        layer = torch.stack([layer.narrow(axis, start, stop - start).mean(axis) for start, stop in windows], axis)
+        windows = [
+            (cell * side // cells, math.ceil((cell + 1) * side / cells)) for cell in range(cells)
+        ]
+        layer = torch.stack(
+            [layer.narrow(axis, start, stop - start).mean(axis) for start, stop in windows], axis
+        )
     return layer
 
 
@@ -61,8 +70,12 @@ class ConceptModel(nn.Module):
     def __init__(self, size: int, shape: Sequence[int], settings: Training) -> None:
         super().__init__()
         hidden, concepts = settings.hidden, settings.concepts
-        self.encoder = nn.Sequential(nn.Linear(size, hidden), nn.SiLU(), nn.Linear(hidden, concepts))
-        self.decoder = nn.Sequential(nn.Linear(concepts, hidden), nn.SiLU(), nn.Linear(hidden, size))
+        self.encoder = nn.Sequential(
+            nn.Linear(size, hidden), nn.SiLU(), nn.Linear(hidden, concepts)
+        )
+        self.decoder = nn.Sequential(
+            nn.Linear(concepts, hidden), nn.SiLU(), nn.Linear(hidden, size)
+        )
         self.generator = Decoder(size, shape, settings.width)
         self.register_buffer("mean", torch.zeros(size))
         self.register_buffer("spread", torch.ones(()))
@@ -83,7 +96,11 @@ class Intervention(cfreg.Explainer):
     training: Training
     settings: Search
     needs_gradients = True
-    presets = {"check": {"steps": 40, "flips": 3}, "smoke": {"steps": 200}, "paper": {"steps": 2500}}
+    presets = {
+        "check": {"steps": 40, "flips": 3},
+        "smoke": {"steps": 200},
+        "paper": {"steps": 2500},
+    }
 
     def _layer(self, images: Tensor) -> Tensor:
         layer = self.task.classifier.features(images, self.training.depth)
@@ -119,23 +136,34 @@ class Intervention(cfreg.Explainer):
         targets = self.task.train.of_class(self.task.target)
         most = min(MOST_EXAMPLES, MOST_VALUES // math.prod(self.task.shape))
         return torch.cat(
-            [model.signs(self._layer(targets[rows])) for rows in torch.randperm(len(targets))[:most].split(64)]
+            [
+                model.signs(self._layer(targets[rows]))
+                for rows in torch.randperm(len(targets))[:most].split(64)
+            ]
         )
 
     @cached_property
     def model(self) -> ConceptModel:
-        weights = {name.removeprefix("model."): value for name, value in self.state.items() if "." in name}
+        weights = {
+            name.removeprefix("model."): value for name, value in self.state.items() if "." in name
+        }
         return frozen(ConceptModel(len(weights["mean"]), self.task.shape, self.training), weights)
 
     @cached_property
     def goal(self) -> Tensor:
         """The log-odds at which to stop."""
         usual, confidence = self.state["usual"], self.settings.confidence
-        return self.settings.reach * usual if confidence is None else usual.new_tensor(confidence).logit()
+        return (
+            self.settings.reach * usual
+            if confidence is None
+            else usual.new_tensor(confidence).logit()
+        )
 
     @cached_property
     def examples(self) -> tuple[Tensor, Tensor]:
-        """The concepts and renderings of the examples that reach the goal, or else of the best one."""
+        """The concepts and renderings of the examples that reach the goal, or else of the best
+        one.
+        """
         signs = self.state["examples"]
         images = torch.cat([self.model.render(part) for part in signs.split(64)])
         odds = torch.cat([log_odds(self.task, part) for part in images.split(64)])
@@ -153,7 +181,8 @@ class Intervention(cfreg.Explainer):
     def explain(self, images: Tensor, seeds: Sequence[int]) -> Tensor:
         search, model = self.settings, self.model
         original = model.signs(self._layer(images))
-        # Most patterns of concepts belong to no real image, and render as blurs. So flips lead toward one that does.
+        # Most patterns of concepts belong to no real image, and render as blurs. So flips lead
+        # toward one that does.
         example = self._nearest_examples(images)
         detail = lost_detail(images, model.render(original), search.keep_detail)
         signs, rows = original.clone(), torch.arange(len(images), device=images.device)
@@ -169,8 +198,13 @@ class Intervention(cfreg.Explainer):
             best, shortlist = promise.topk(min(search.shortlist, signs.shape[1]))
             shortlist = shortlist.where(best.isfinite(), shortlist[:, :1])  # few flips may be left
             trials = torch.stack(
-                [signs[rows].scatter(1, bit, -original[rows].gather(1, bit)) for bit in shortlist.split(1, 1)]
+                [
+                    signs[rows].scatter(1, bit, -original[rows].gather(1, bit))
+                    for bit in shortlist.split(1, 1)
+                ]
             )
-            winner = torch.stack([self._log_odds(trial, detail[rows]) for trial in trials]).argmax(0)
+            winner = torch.stack([self._log_odds(trial, detail[rows]) for trial in trials]).argmax(
+                0
+            )
             signs[rows] = trials[winner, torch.arange(len(rows))]
         return (model.render(signs) + detail).clamp(0, 1)

@@ -31,11 +31,19 @@ def test_it_keeps_the_contract():
 
 @pytest.mark.parametrize(
     ("settings", "pixels"),
-    [({"reach": 0.5}, (0, 1, 1, 0)), ({"flips": 1}, (0, 0, 1, 0)), ({"confidence": 0.8}, (0, 0, 1, 0))],
+    [
+        ({"reach": 0.5}, (0, 1, 1, 0)),
+        ({"flips": 1}, (0, 0, 1, 0)),
+        ({"confidence": 0.8}, (0, 0, 1, 0)),
+    ],
 )
-def test_it_flips_the_weightiest_concepts_of_a_real_target_until_it_has_gone_far_enough(settings, pixels):
+def test_it_flips_the_weightiest_concepts_of_a_real_target_until_it_has_gone_far_enough(
+    settings, pixels
+):
     assert torch.equal(flipped([[0, 1, 1, 1]], **settings), image(*pixels))
 
 
 def test_it_heads_for_the_nearest_target_that_convinces_the_classifier():
-    assert torch.equal(flipped([[0, 0, 0, 1], [1, 1, 1, 1], [0, 1, 1, 0]], reach=0.5), image(0, 1, 1, 0))
+    assert torch.equal(
+        flipped([[0, 0, 0, 1], [1, 1, 1, 1], [0, 1, 1, 0]], reach=0.5), image(0, 1, 1, 0)
+    )

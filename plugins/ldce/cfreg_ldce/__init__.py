@@ -21,8 +21,10 @@ def cfreg_explainers() -> list[cfreg.ExplainerSpec]:
             citation="Farid et al. 2023",
             bibtex=FARID_2023,
             origin="adapted",
-            departure="Its consensus compares groups of values in a flat code, where the authors compare the channels "
-            "at each position of a grid.",
+            departure=(
+                "Its consensus compares groups of values in a flat code, where the authors "
+                "compare the channels at each position of a grid."
+            ),
             paper_url="https://arxiv.org/abs/2310.06668",
         )
     ]
@@ -31,4 +33,8 @@ def cfreg_explainers() -> list[cfreg.ExplainerSpec]:
 @cfreg.hookimpl
 def cfreg_priors() -> list[cfreg.PriorSpec]:
     summary = "A class-conditional denoiser of a VAE's codes"
-    return [cfreg.PriorSpec("latent-diffusion-prior", "cfreg_ldce.prior:LatentDiffusionPrior", summary=summary)]
+    return [
+        cfreg.PriorSpec(
+            "latent-diffusion-prior", "cfreg_ldce.prior:LatentDiffusionPrior", summary=summary
+        )
+    ]

@@ -43,7 +43,9 @@ class NoisePredictor(nn.Module):
 
     def forward(self, noisy: Tensor, deviations: Tensor, labels: Tensor) -> Tensor:
         total = (1 + deviations**2).sqrt()
-        hidden = self.entry(torch.cat([noisy / total, deviations.log()], 1)) + 0.3 * self.label(labels)
+        hidden = self.entry(torch.cat([noisy / total, deviations.log()], 1)) + 0.3 * self.label(
+            labels
+        )
         # The first term is right for normal codes, so the network learns only how these differ.
         noise: Tensor = (deviations * noisy / total + self.layers(hidden)) / total
         return noise
@@ -78,16 +80,22 @@ class LatentDiffusionPrior(cfreg.Prior):
             noise, chance = torch.randn_like(codes[rows]), torch.rand(BATCH, 2, device=task.device)
             deviations = LEAST_NOISE * (MOST_NOISE / LEAST_NOISE) ** chance[:, :1]
             told = labels[rows].where(chance[:, 1] > UNLABELLED, len(task.classes))
-            optimizer.step(mse_loss(network(codes[rows] + deviations * noise, deviations, told), noise))
+            optimizer.step(
+                mse_loss(network(codes[rows] + deviations * noise, deviations, told), noise)
+            )
         return network.state_dict()
 
     @cached_property
     def network(self) -> NoisePredictor:
         latent = self.pretrained["entry.weight"].shape[1] - 1
-        return frozen(NoisePredictor(latent, len(self.task.classes), self.pretraining.hidden), self.pretrained)
+        return frozen(
+            NoisePredictor(latent, len(self.task.classes), self.pretraining.hidden), self.pretrained
+        )
 
     def predict_noise(self, noisy: Tensor, deviation: float, label: int | None = None) -> Tensor:
         """The likely noise in `codes + deviation * noise`."""
-        labels = torch.full((len(noisy),), len(self.task.classes) if label is None else label, device=noisy.device)
+        labels = torch.full(
+            (len(noisy),), len(self.task.classes) if label is None else label, device=noisy.device
+        )
         noise: Tensor = self.network(noisy, noisy.new_full((len(noisy), 1), deviation), labels)
         return noise

@@ -10,7 +10,10 @@ def test_it_keeps_the_contract():
 
 
 class NormalCodes:
-    """The exact denoiser of normal codes. Those of the target have a brighter top row, and a darker bottom row."""
+    """The exact denoiser of normal codes.
+
+    Those of the target have a brighter top row, and a darker bottom row.
+    """
 
     def encode(self, images):
         return images.flatten(1).logit()
@@ -28,7 +31,9 @@ def change(**settings):
 
     def result(**settings):
         settings = {"start": 0.5, "steps": 10, "distance_weight": 0} | settings
-        ldce = by_hand(LDCE, lambda pixels: pixels.sum(1) - 3, used={"prior": NormalCodes()}, **settings)
+        ldce = by_hand(
+            LDCE, lambda pixels: pixels.sum(1) - 3, used={"prior": NormalCodes()}, **settings
+        )
         return ldce.explain(flat(0.5), seeds())[0, 0]
 
     return result(**settings) - result(class_weight=1e-9)
@@ -52,5 +57,8 @@ def test_its_prior_keeps_the_contract():
 
 
 def test_consensus_keeps_only_the_groups_within_the_angle():
-    gradient, reference = torch.tensor([[2.0, 1, 1, 2, -3, 0, 5]]), torch.tensor([[1.0, 0, 1, 0, 1, 0, 1]])
+    gradient, reference = (
+        torch.tensor([[2.0, 1, 1, 2, -3, 0, 5]]),
+        torch.tensor([[1.0, 0, 1, 0, 1, 0, 1]]),
+    )
     assert consensus(gradient, reference, 45, 2).tolist() == [[2, 1, 0, 0, 0, 0, 5]]

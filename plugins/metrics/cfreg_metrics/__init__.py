@@ -8,7 +8,9 @@ from cfreg_metrics import papers
 
 class _Offer:
     def __init__(self, name: str, implementation: str, summary: str, **details: Any) -> None:
-        self.spec = cfreg.MetricSpec(name, f"cfreg_metrics.{implementation}", summary=summary, **details)
+        self.spec = cfreg.MetricSpec(
+            name, f"cfreg_metrics.{implementation}", summary=summary, **details
+        )
 
     @cfreg.hookimpl
     def cfreg_metrics(self) -> list[cfreg.MetricSpec]:
@@ -143,7 +145,11 @@ PROXIMITY_L1 = _Offer(
     **_DISTANCE,
 )
 PROXIMITY_L2 = _Offer(
-    "proximity-l2", "proximity:ProximityL2", "L2 distance from the factual", sites=("none",), **_DISTANCE
+    "proximity-l2",
+    "proximity:ProximityL2",
+    "L2 distance from the factual",
+    sites=("none",),
+    **_DISTANCE,
 )
 SPARSITY = _Offer(
     "sparsity",

@@ -17,7 +17,9 @@ class Training(cfreg.Settings):
 
 
 class Closeness(cfreg.Metric):
-    """max(0, 1 − ‖c − x‖₁ / m), where m is the mean distance from x to real images of the target."""
+    """max(0, 1 − ‖c − x‖₁ / m), where m is the mean distance from x to real images of the
+    target.
+    """
 
     training: Training
 
@@ -26,7 +28,8 @@ class Closeness(cfreg.Metric):
         return {"real": (real_targets(self.task, most)[:] * 255).round().byte()}
 
     def score(self, record: cfreg.Record) -> Tensor:
-        real = (self.state["real"].cpu() / 255).to(record.factuals.device)  # CUDA would round the division otherwise
+        # CUDA would round the division otherwise.
+        real = (self.state["real"].cpu() / 255).to(record.factuals.device)
         to_real = torch.cdist(record.factuals.flatten(1), real.flatten(1), p=1).mean(1)
         distance = (record.counterfactuals - record.factuals).abs().flatten(1).sum(1)
         return (1 - distance / to_real.clamp_min(1e-12)).relu() * record.valid

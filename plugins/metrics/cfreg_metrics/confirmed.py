@@ -31,19 +31,34 @@ def as_seen(images: Tensor) -> Tensor:
     """Large images are reduced, so that training takes no longer for them."""
     longest = max(images.shape[2:])
     size = [max(1, side * MOST_PIXELS // longest) for side in images.shape[2:]]
-    return interpolate(images, size, mode="bilinear", antialias=True) if longest > MOST_PIXELS else images
+    return (
+        interpolate(images, size, mode="bilinear", antialias=True)
+        if longest > MOST_PIXELS
+        else images
+    )
 
 
 def new_judge(shape: Sequence[int], classes: int) -> nn.Module:
-    """Strided convolutions with batch norm, and an output for each class and for "none of these"."""
+    """Strided convolutions with batch norm, and an output for each class and for "none of
+    these".
+    """
     channels, height, width = shape
     layers: list[nn.Module] = []
     for filters in (16, 32, 64, 64):
-        layers += [nn.Conv2d(channels, filters, 3, 2, padding=1, bias=False), nn.BatchNorm2d(filters), nn.ReLU()]
+        layers += [
+            nn.Conv2d(channels, filters, 3, 2, padding=1, bias=False),
+            nn.BatchNorm2d(filters),
+            nn.ReLU(),
+        ]
         channels, height, width = filters, math.ceil(height / 2), math.ceil(width / 2)
         if max(height, width) <= 4:
             break
-    head = [nn.Flatten(), nn.Linear(channels * height * width, 128), nn.ReLU(), nn.Linear(128, classes + 1)]
+    head = [
+        nn.Flatten(),
+        nn.Linear(channels * height * width, 128),
+        nn.ReLU(),
+        nn.Linear(128, classes + 1),
+    ]
     return nn.Sequential(*layers, *head)
 
 
@@ -52,7 +67,11 @@ class Confirmed(cfreg.Metric):
 
     pretraining: Pretraining
     needs_all_classes = True  # else a 9 would pass for an 8 in the task 1 → 8
-    presets = {"check": {"judges": 2, "steps": 5}, "smoke": {"judges": 1, "steps": 500}, "paper": {"steps": 2000}}
+    presets = {
+        "check": {"judges": 2, "steps": 5},
+        "smoke": {"judges": 1, "steps": 500},
+        "paper": {"steps": 2000},
+    }
 
     def _new_judges(self) -> nn.ModuleList:
         classes = len(self.task.all_classes)
@@ -63,7 +82,8 @@ class Confirmed(cfreg.Metric):
         torch.manual_seed(torch.initial_seed() + self.pretraining.seed)
         judges, steps = self._new_judges().to(self.task.device), self.pretraining.steps
         optimizer = Optimizer(judges, rate=4e-3, steps=steps)
-        for images, labels in self._batches():  # making one costs as much as a judge's step, so they share it
+        # Making one costs as much as a judge's step, so they share it.
+        for images, labels in self._batches():
             with mixed_precision(self.task.device):
                 losses = [cross_entropy(judge(images), labels) for judge in judges]
             optimizer.step(torch.stack(losses).sum())
@@ -77,8 +97,13 @@ class Confirmed(cfreg.Metric):
         balanced = data.subset(torch.multinomial(rarity, steps * REALS, replacement=True))
         for images, labels in balanced.batches(steps, REALS):
             reals = augmented(as_seen(images))
-            batch = torch.cat([reals, fakes(reals[torch.randperm(REALS)[:FAKES]], as_seen(data.sample(FAKES)))])
-            yield batch.contiguous(memory_format=torch.channels_last), torch.cat([labels, none_of_these])
+            batch = torch.cat(
+                [reals, fakes(reals[torch.randperm(REALS)[:FAKES]], as_seen(data.sample(FAKES)))]
+            )
+            yield (
+                batch.contiguous(memory_format=torch.channels_last),
+                torch.cat([labels, none_of_these]),
+            )
 
     @cached_property
     def judges(self) -> nn.ModuleList:
@@ -87,7 +112,10 @@ class Confirmed(cfreg.Metric):
     def votes(self, images: Tensor) -> Tensor:
         """`[N, judges]`: the class that each judge sees."""
         return torch.cat(
-            [torch.stack([judge(as_seen(part)).argmax(1) for judge in self.judges], 1) for part in images.split(64)]
+            [
+                torch.stack([judge(as_seen(part)).argmax(1) for judge in self.judges], 1)
+                for part in images.split(64)
+            ]
         )
 
     def score(self, record: cfreg.Record) -> Tensor:

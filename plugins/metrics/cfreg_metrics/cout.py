@@ -11,7 +11,9 @@ class Transition(cfreg.Settings):
 
 
 class Cout(cfreg.Metric):
-    """Area under the target's probability minus that under the source's, as pixels are copied in."""
+    """Area under the target's probability minus that under the source's, as pixels are copied
+    in.
+    """
 
     settings: Transition
 

@@ -16,17 +16,24 @@ def _uniform(images: Tensor, low: float, high: float) -> Tensor:
 def _smooth_noise(images: Tensor, cell: int, channels: int) -> Tensor:
     """Normal noise whose features are about `cell` pixels wide."""
     height, width = images.shape[2:]
-    coarse = torch.randn(len(images), channels, height // cell + 1, width // cell + 1, device=images.device)
+    coarse = torch.randn(
+        len(images), channels, height // cell + 1, width // cell + 1, device=images.device
+    )
     return interpolate(coarse, (height, width), mode="bilinear")
 
 
 def augmented(images: Tensor) -> Tensor:
     """Moved, turned, scaled and lit a little differently, which changes no class."""
-    matrices = torch.eye(2, 3, device=images.device) + 0.07 * torch.randn(len(images), 2, 3, device=images.device)
+    matrices = torch.eye(2, 3, device=images.device) + 0.07 * torch.randn(
+        len(images), 2, 3, device=images.device
+    )
     grid = affine_grid(matrices, list(images.shape), align_corners=False)
-    # Interpolation softens an image, so half of them go without: a judge must know real sharpness too.
+    # Interpolation softens an image, so half of them go without: a judge must know real sharpness
+    # too.
     parts = zip(images.chunk(2), grid.chunk(2), ("bilinear", "nearest"), strict=False)
-    moved = torch.cat([grid_sample(part, at, mode, "reflection", align_corners=False) for part, at, mode in parts])
+    moved = torch.cat(
+        [grid_sample(part, at, mode, "reflection", align_corners=False) for part, at, mode in parts]
+    )
     grain = _uniform(images, -0.03, 0.03).relu() * torch.randn_like(images)
     return (moved * _uniform(images, 0.85, 1.15) + grain).clamp(0, 1)
 
@@ -55,7 +62,9 @@ def _dotted(images: Tensor, others: Tensor) -> Tensor:
 
 
 def _blurred(images: Tensor, others: Tensor) -> Tensor:
-    coarse = interpolate(images, scale_factor=1 / float(torch.empty(()).uniform_(3, 5)), mode="area")
+    coarse = interpolate(
+        images, scale_factor=1 / float(torch.empty(()).uniform_(3, 5)), mode="area"
+    )
     return interpolate(coarse, images.shape[2:], mode="bilinear")
 
 
@@ -63,6 +72,9 @@ KINDS = (_blended, _overlaid, _speckled, _dotted, _blurred)
 
 
 def fakes(images: Tensor, others: Tensor) -> Tensor:
-    """A fake of each image, in equal shares of every kind. Some kinds mix in the same row of `others`."""
+    """A fake of each image, in equal shares of every kind.
+
+    Some kinds mix in the same row of `others`.
+    """
     parts = zip(KINDS, images.chunk(len(KINDS)), others.chunk(len(KINDS)), strict=True)
     return torch.cat([kind(part, other) for kind, part, other in parts]).clamp(0, 1)

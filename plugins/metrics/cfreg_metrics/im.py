@@ -41,7 +41,11 @@ class _Autoencoders(cfreg.Metric):
         return networks.state_dict()
 
     def reconstruct(self, name: str, images: Tensor) -> Tensor:
-        state = {key.split(".", 1)[1]: value for key, value in self.state.items() if key.startswith(f"{name}.")}
+        state = {
+            key.split(".", 1)[1]: value
+            for key, value in self.state.items()
+            if key.startswith(f"{name}.")
+        }
         return torch.sigmoid(frozen(self._new(), state)(images))
 
 
@@ -50,13 +54,17 @@ class IM1(_Autoencoders):
 
     def fit(self) -> Mapping[str, Tensor]:
         task = self.task
-        return self._fit_each({str(label): task.train.of_class(label) for label in (task.target, *task.sources)})
+        return self._fit_each(
+            {str(label): task.train.of_class(label) for label in (task.target, *task.sources)}
+        )
 
     def score(self, record: cfreg.Record) -> Tensor:
         images = record.counterfactuals
         as_source = torch.empty_like(images)
         for label in set(record.labels.tolist()):
-            as_source[record.labels == label] = self.reconstruct(str(label), images[record.labels == label])
+            as_source[record.labels == label] = self.reconstruct(
+                str(label), images[record.labels == label]
+            )
         as_target = self.reconstruct(str(self.task.target), images)
         return _squared_error(images, as_target) / (_squared_error(images, as_source) + EPSILON)
 
@@ -65,9 +73,13 @@ class IM2(_Autoencoders):
     """‖A_target(c) − A_all(c)‖₂² / ‖c‖₁"""
 
     def fit(self) -> Mapping[str, Tensor]:
-        return self._fit_each({"target": self.task.train.of_class(self.task.target), "every": self.task.train})
+        return self._fit_each(
+            {"target": self.task.train.of_class(self.task.target), "every": self.task.train}
+        )
 
     def score(self, record: cfreg.Record) -> Tensor:
         images = record.counterfactuals
-        disagreement = _squared_error(self.reconstruct("target", images), self.reconstruct("every", images))
+        disagreement = _squared_error(
+            self.reconstruct("target", images), self.reconstruct("every", images)
+        )
         return disagreement / (images.abs().flatten(1).sum(1) + EPSILON)

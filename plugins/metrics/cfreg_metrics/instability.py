@@ -7,7 +7,9 @@ class InstabilityL1(cfreg.Metric):
     """‖e(x) − e(x′)‖₁"""
 
     def score(self, record: cfreg.Record) -> Tensor:
-        return (record.counterfactuals[:, None] - record.counterfactuals_after).abs().flatten(2).sum(2)
+        return (
+            (record.counterfactuals[:, None] - record.counterfactuals_after).abs().flatten(2).sum(2)
+        )
 
 
 class InstabilityChange(cfreg.Metric):

@@ -31,4 +31,6 @@ class LocalOutlier(cfreg.Metric):
     def score(self, record: cfreg.Record) -> Tensor:
         model = LocalOutlierFactor(self.settings.neighbours, metric="manhattan", novelty=True)
         model.fit((self.state["real"].cpu().flatten(1) / 255).numpy())
-        return -torch.from_numpy(model.score_samples(record.counterfactuals.flatten(1).cpu().numpy()))
+        return -torch.from_numpy(
+            model.score_samples(record.counterfactuals.flatten(1).cpu().numpy())
+        )

@@ -17,7 +17,7 @@ ARTELT_2021 = r"""
   journal = {arXiv preprint arXiv:2103.02354},
   year = {2021},
 }
-"""
+"""  # noqa: E501
 
 BINKOWSKI_2018 = r"""
 @inproceedings{binkowski2018demystifying,
@@ -26,7 +26,7 @@ BINKOWSKI_2018 = r"""
   booktitle = {International Conference on Learning Representations},
   year = {2018},
 }
-"""
+"""  # noqa: E501
 
 BLACK_2022 = """
 @inproceedings{black2022consistent,
@@ -58,7 +58,7 @@ HAMMAN_2023 = """
   pages = {12351--12367},
   year = {2023},
 }
-"""
+"""  # noqa: E501
 
 KHORRAM_2022 = """
 @inproceedings{khorram2022cycle,
@@ -79,7 +79,7 @@ PAWELCZYK_2023 = """
   booktitle = {International Conference on Learning Representations},
   year = {2023},
 }
-"""
+"""  # noqa: E501
 
 VAN_LOOVEREN_2021 = """
 @inproceedings{vanlooveren2021interpretable,

@@ -10,12 +10,24 @@ RIM = 5
 
 
 def _ssim(first: Tensor, second: Tensor) -> Tensor:
-    """Of `[N, C, H, W]` pairs, in one call: stacked into a tall image, they touch only in their rims."""
+    """Of `[N, C, H, W]` pairs, in one call: stacked into a tall image, they touch only in their
+    rims.
+    """
     tall = (images.flatten(0, 2).numpy().astype(np.float64) for images in (first, second))
     _, values = structural_similarity(
-        *tall, data_range=1.0, gaussian_weights=True, sigma=1.5, use_sample_covariance=False, full=True
+        *tall,
+        data_range=1.0,
+        gaussian_weights=True,
+        sigma=1.5,
+        use_sample_covariance=False,
+        full=True,
     )
-    return torch.from_numpy(values).reshape(first.shape)[..., RIM:-RIM, RIM:-RIM].mean((1, 2, 3)).float()
+    return (
+        torch.from_numpy(values)
+        .reshape(first.shape)[..., RIM:-RIM, RIM:-RIM]
+        .mean((1, 2, 3))
+        .float()
+    )
 
 
 class InstabilitySSIM(cfreg.Metric):

@@ -39,7 +39,8 @@ def misfit(points: Tensor, references: Tensor) -> Tensor:
     """What is left of each point after a ridge fit by its nearest references."""
     if not len(references):
         return torch.full_like(points[:, 0], torch.inf)
-    remoteness = references.norm(dim=1) ** 2 - 2 * points @ references.T  # the squared distance, less a constant
+    # The squared distance, less a constant.
+    remoteness = references.norm(dim=1) ** 2 - 2 * points @ references.T
     nearest = remoteness.topk(min(NEIGHBOURS, len(references)), largest=False).indices
     basis = references[nearest]
     gram = basis @ basis.mT + RIDGE * torch.eye(basis.shape[1])
@@ -49,15 +50,22 @@ def misfit(points: Tensor, references: Tensor) -> Tensor:
 
 
 class NearestSubspace(cfreg.Metric):
-    """1 if the target's images fit a valid counterfactual best, and as well as they fit one another."""
+    """1 if the target's images fit a valid counterfactual best, and as well as they fit one
+    another.
+    """
 
     needs_all_classes = True
 
     def pretrain(self) -> Mapping[str, Tensor]:
         """The first images of each class, so that no seed has a part in a verdict."""
         classes = range(len(self.task.all_classes))
-        most = min(MOST_REFERENCES, max(2, MOST_VALUES // (len(classes) * math.prod(self.task.shape))))
-        return {str(label): (self.task.train.of_class(label)[:most] * 255).round().byte() for label in classes}
+        most = min(
+            MOST_REFERENCES, max(2, MOST_VALUES // (len(classes) * math.prod(self.task.shape)))
+        )
+        return {
+            str(label): (self.task.train.of_class(label)[:most] * 255).round().byte()
+            for label in classes
+        }
 
     def _split(self, label: int) -> tuple[Tensor, Tensor]:
         """A class's references, and other real images of it."""

@@ -8,7 +8,9 @@ from cfreg_perturbations import papers
 
 class _Offer:
     def __init__(self, name: str, implementation: str, summary: str, **details: Any) -> None:
-        self.spec = cfreg.PerturbationSpec(name, f"cfreg_perturbations.{implementation}", summary=summary, **details)
+        self.spec = cfreg.PerturbationSpec(
+            name, f"cfreg_perturbations.{implementation}", summary=summary, **details
+        )
 
     @cfreg.hookimpl
     def cfreg_perturbations(self) -> list[cfreg.PerturbationSpec]:
@@ -40,7 +42,10 @@ MASKING = _Offer(
     bibtex=papers.ARTELT_2021,
 )
 AFFINE = _Offer(
-    "affine", "affine:Affine", "A small shift and rotation; levels are the most pixels of shift", site="input"
+    "affine",
+    "affine:Affine",
+    "A small shift and rotation; levels are the most pixels of shift",
+    site="input",
 )
 GRADIENT = _Offer(
     "gradient",
@@ -80,7 +85,11 @@ WEIGHT_NOISE = _Offer(
     scored=3,
 )
 CHECKPOINTS = _Offer(
-    "checkpoints", "weights:Checkpoints", "Other weight files, supplied by the user", site="model", scored=2
+    "checkpoints",
+    "weights:Checkpoints",
+    "Other weight files, supplied by the user",
+    site="model",
+    scored=2,
 )
 EXECUTION_NOISE = _Offer(
     "execution-noise",

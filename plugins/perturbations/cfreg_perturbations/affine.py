@@ -32,4 +32,6 @@ class Affine(cfreg.Perturbation):
         ]
         matrices = torch.stack([torch.stack(row, 1) for row in rows], 1)
         grid = affine_grid(matrices, list(images.shape), align_corners=False)
-        return grid_sample(images.cpu(), grid, padding_mode="border", align_corners=False).to(images.device)
+        return grid_sample(images.cpu(), grid, padding_mode="border", align_corners=False).to(
+            images.device
+        )

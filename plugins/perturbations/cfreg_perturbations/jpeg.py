@@ -12,7 +12,9 @@ import cfreg
 
 
 class JpegSettings(cfreg.PerturbationSettings):
-    levels: tuple[Annotated[float, Field(ge=1, le=100, multiple_of=1)], ...] = Field((50.0,), min_length=1)
+    levels: tuple[Annotated[float, Field(ge=1, le=100, multiple_of=1)], ...] = Field(
+        (50.0,), min_length=1
+    )
     """JPEG qualities; lower is stronger."""
 
 
@@ -27,4 +29,6 @@ class Jpeg(cfreg.Perturbation):
     settings: JpegSettings
 
     def perturb(self, images: Tensor, level: float, seeds: Sequence[int]) -> Tensor:
-        return torch.stack([_saved_and_opened(image, int(level)) for image in images.cpu()]).to(images.device)
+        return torch.stack([_saved_and_opened(image, int(level)) for image in images.cpu()]).to(
+            images.device
+        )

@@ -51,6 +51,9 @@ class Ball(cfreg.Perturbation):
 
     def perturb(self, images: Tensor, level: float, seeds: Sequence[int]) -> Tensor:
         size = images[0].numel()
-        # Dropping two coordinates of a uniform point on a sphere leaves a uniform point in the ball.
+        # Dropping two coordinates of a uniform point on a sphere leaves a uniform point in the
+        # ball.
         sphere = torch.nn.functional.normalize(randn(seeds, torch.empty(1, size + 2)))
-        return images + (level * math.sqrt(size) * sphere[:, :size]).reshape(images.shape).to(images.device)
+        return images + (level * math.sqrt(size) * sphere[:, :size]).reshape(images.shape).to(
+            images.device
+        )

@@ -17,7 +17,7 @@ ARTELT_2021 = r"""
   journal = {arXiv preprint arXiv:2103.02354},
   year = {2021},
 }
-"""
+"""  # noqa: E501
 
 BLACK_2022 = """
 @inproceedings{black2022consistent,
@@ -37,4 +37,4 @@ PAWELCZYK_2023 = """
   booktitle = {International Conference on Learning Representations},
   year = {2023},
 }
-"""
+"""  # noqa: E501

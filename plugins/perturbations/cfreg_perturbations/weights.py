@@ -16,13 +16,19 @@ WEAKEST, STRONGEST, HALVINGS = 0.004, 4.0, 7
 
 class WeightNoiseSettings(cfreg.PerturbationSettings):
     levels: tuple[NonNegativeFloat, ...] = Field((1.0,), min_length=1)
-    """Standard deviations, as shares of that of each weight matrix or kernel; if calibrated, multiples of that."""
+    """Standard deviations, as shares of that of each weight matrix or kernel; if calibrated,
+    multiples of that.
+    """
     draws: PositiveInt = 5
     """Models at each level."""
     calibrated: bool = True
-    """Find for each model the noise that costs `accuracy_loss`. It is off by default if you give `levels`."""
+    """Find for each model the noise that costs `accuracy_loss`. It is off by default if you give
+    `levels`.
+    """
     accuracy_loss: float = Field(0.01, gt=0, lt=1)
-    """The accuracy to lose on training images. Test images, which the network fits less well, lose a little more."""
+    """The accuracy to lose on training images. Test images, which the network fits less well, lose
+    a little more.
+    """
 
     @model_validator(mode="before")
     @classmethod
@@ -40,7 +46,9 @@ class WeightNoise(cfreg.Perturbation):
             for stream, (name, weights) in enumerate(self.task.classifier.named_parameters())
             if weights.ndim > 1
         }
-        return self._noisy(noise, level * self._calibrated(noise, seed) if self.settings.calibrated else level)
+        return self._noisy(
+            noise, level * self._calibrated(noise, seed) if self.settings.calibrated else level
+        )
 
     def _noisy(self, noise: dict[str, torch.Tensor], deviation: float) -> cfreg.Classifier:
         changed = copy.deepcopy(self.task.classifier)
@@ -49,7 +57,10 @@ class WeightNoise(cfreg.Perturbation):
         return changed
 
     def _calibrated(self, noise: dict[str, torch.Tensor], seed: int) -> float:
-        """The strongest noise found that costs no more than `accuracy_loss`. Networks differ a hundredfold in it."""
+        """The strongest noise found that costs no more than `accuracy_loss`.
+
+        Networks differ a hundredfold in it.
+        """
         train = self.task.train
         count = max(256, min(1000, 2**22 // math.prod(self.task.shape)))
         rows = torch.randperm(len(train), generator=torch.Generator().manual_seed(seed))[:count]

@@ -31,21 +31,32 @@ def _stepped(images: Tensor, direction: Tensor, radius: float) -> Tensor:
 
 
 class WorstCase(cfreg.Perturbation):
-    """Needs no gradient of the explainer: it feeds each counterfactual's movement back as the next direction."""
+    """Needs no gradient of the explainer: it feeds each counterfactual's movement back as the next
+    direction.
+    """
 
     settings: WorstCaseSettings
     presets = {"smoke": {"queries": 2}, "check": {"queries": 5}, "paper": {"queries": 50}}
 
     def perturb(self, images: Tensor, level: float, seeds: Sequence[int]) -> Tensor:
         explainer, classifier = self.used["explainer"], self.task.classifier
-        radius, labels = level * math.sqrt(images[0].numel()), classifier.probabilities(images).argmax(1)
+        radius, labels = (
+            level * math.sqrt(images[0].numel()),
+            classifier.probabilities(images).argmax(1),
+        )
         original = explainer.explain(images, seeds).nan_to_num()
         openings = [randn(seeds, images), original - images, images - original]
-        worst, worst_move, most = images.clone(), torch.zeros_like(images), images.new_full((len(images),), -1.0)
+        worst, worst_move, most = (
+            images.clone(),
+            torch.zeros_like(images),
+            images.new_full((len(images),), -1.0),
+        )
         for query in range(self.settings.queries - 1):
             if query < len(openings):
                 direction = openings[query]
-            else:  # a step of power iteration from the worst so far, and every other time with a random kick
+            else:
+                # A step of power iteration from the worst so far, and every other time with a
+                # random kick.
                 kick = query % 2 * _unit(randn(seeds, images, query))
                 direction = _unit(worst - images) + _unit(worst_move) + kick
             tried = _stepped(images, direction, radius)

@@ -11,7 +11,9 @@ EMPHASIS = 1.3
 
 
 def grain(images: Tensor) -> Tensor:
-    """Each image's deviation of noise, from the median of its finest diagonal detail (Donoho and Johnstone)."""
+    """Each image's deviation of noise, from the median of its finest diagonal detail (Donoho and
+    Johnstone).
+    """
     diagonal = images.diff(dim=2).diff(dim=3) / 2
     return diagonal.abs().flatten(1).median(1).values / 0.6745
 

@@ -1,4 +1,6 @@
-"""Chooses, among all edits, those that turn one group of images into the other as the classifier sees them."""
+"""Chooses, among all edits, those that turn one group of images into the other as the classifier
+sees them.
+"""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -15,7 +17,9 @@ STRENGTHS = (1.0, 1.5)
 MOST_EDITS = 3
 ENOUGH_FLIPS = 0.8
 LEAST_GAIN = 0.1
-"""An edit that is not enough by itself must close this share of the gap, and its part of what a chain must."""
+"""An edit that is not enough by itself must close this share of the gap, and its part of what a
+chain must.
+"""
 
 
 @dataclass(frozen=True)
@@ -56,8 +60,13 @@ class Chooser:
     def _tried(self, name: str, state: State, images: Tensor) -> Candidate:
         margins = self._margin(images)
         reach = ((margins - self._start) / (self._goal - self._start)).clamp(0, 1).mean()
-        closed, size = self._likeness.closed(images), (images - self._before[:TRIED_ON]).abs().mean()
-        return Candidate(name, state, float((margins > 0).float().mean()), float(reach), closed, float(size))
+        closed, size = (
+            self._likeness.closed(images),
+            (images - self._before[:TRIED_ON]).abs().mean(),
+        )
+        return Candidate(
+            name, state, float((margins > 0).float().mean()), float(reach), closed, float(size)
+        )
 
     def _candidates(self, images: Tensor) -> Iterator[Candidate]:
         sample = images[:TRIED_ON]
@@ -65,7 +74,10 @@ class Chooser:
             for state in edit.measure(images, self._after):
                 change = edit.change(state, sample)
                 for strength in STRENGTHS if self._overshoots else STRENGTHS[:1]:
-                    how = {"strength": torch.tensor(strength), "overshoots": torch.tensor(self._overshoots)}
+                    how = {
+                        "strength": torch.tensor(strength),
+                        "overshoots": torch.tensor(self._overshoots),
+                    }
                     yield self._tried(name, state | how, (sample + strength * change).clamp(0, 1))
 
     def single(self) -> list[Candidate]:
@@ -74,22 +86,37 @@ class Chooser:
         return sorted(enough, key=lambda candidate: -candidate.merit)[:1]
 
     def chain(self, least_closed: float) -> list[Candidate]:
-        """Adds the best edit until most images flip and enough of the gap is closed. Empty if that is not reached."""
+        """Adds the best edit until most images flip and enough of the gap is closed.
+
+        Empty if that is not reached.
+        """
         chain: list[Candidate] = []
         images = self._before
         while len(chain) < MOST_EDITS:
             if not (candidates := list(self._candidates(images))):
                 break
             best = max(candidates, key=lambda candidate: candidate.merit)
-            enough = [one for one in candidates if one.flips >= ENOUGH_FLIPS and one.closed >= least_closed]
-            if least_closed and enough:  # to close more would take along what merely goes with the class
+            enough = [
+                one
+                for one in candidates
+                if one.flips >= ENOUGH_FLIPS and one.closed >= least_closed
+            ]
+            # To close more would take along what merely goes with the class.
+            if least_closed and enough:
                 return [*chain, min(enough, key=lambda candidate: candidate.size)]
             if any(one is best for one in enough):
                 return [*chain, best]
-            if best.closed - (chain[-1].closed if chain else 0) < max(LEAST_GAIN, least_closed / MOST_EDITS):
+            if best.closed - (chain[-1].closed if chain else 0) < max(
+                LEAST_GAIN, least_closed / MOST_EDITS
+            ):
                 break
             chain.append(best)
-            images = torch.cat([applied(self._edits[best.name], best.state, part) for part in images.split(TRIED_ON)])
+            images = torch.cat(
+                [
+                    applied(self._edits[best.name], best.state, part)
+                    for part in images.split(TRIED_ON)
+                ]
+            )
         return []
 
 

@@ -1,4 +1,7 @@
-"""Edits that are measured in closed form. Each makes one statistic of a group of images that of another."""
+"""Edits that are measured in closed form.
+
+Each makes one statistic of a group of images that of another.
+"""
 
 import math
 
@@ -19,7 +22,10 @@ def _quantiles(values: Tensor, shares: Tensor) -> Tensor:
 
 
 def _along_curves(values: Tensor, knots: Tensor, heights: Tensor) -> Tensor:
-    """For `[N, bands, H, W]` values, the height of each band's broken line. It is level beyond its ends."""
+    """For `[N, bands, H, W]` values, the height of each band's broken line.
+
+    It is level beyond its ends.
+    """
     flat = values.transpose(0, 1).flatten(1).contiguous()
     right = torch.searchsorted(knots.contiguous(), flat).clamp(1, knots.shape[1] - 1)
     low, high = knots.gather(1, right - 1), knots.gather(1, right)
@@ -46,7 +52,8 @@ class Tone(Edit):
     """A curve for each channel, which gives its values the other group's histogram."""
 
     def measure(self, before: Tensor, after: Tensor) -> list[State]:
-        shares = torch.linspace(-4.5, 4.5, 33).sigmoid()  # dense at the ends, where a drawing's ink is
+        # Dense at the ends, where a drawing's ink is.
+        shares = torch.linspace(-4.5, 4.5, 33).sigmoid()
         own, wanted = _quantiles(before, shares), _quantiles(after, shares)
         shift, by_chance = difference(to_opponents(own), to_opponents(wanted))
         weights = shares.to(shift) * (1 - shares.to(shift))
@@ -77,7 +84,9 @@ class Spectrum(Edit):
 
     def measure(self, before: Tensor, after: Tensor) -> list[State]:
         def log_power(images: Tensor) -> Tensor:
-            return torch.log(torch.fft.fft2(to_opponents(images), norm="ortho").abs().square() + 1e-5)
+            return torch.log(
+                torch.fft.fft2(to_opponents(images), norm="ortho").abs().square() + 1e-5
+            )
 
         shift, by_chance = difference(log_power(before), log_power(after))
         states = []
@@ -94,25 +103,34 @@ class Spectrum(Edit):
 def _cosines(like: Tensor) -> Tensor:
     """The orthonormal cosine basis of a window, without its constant."""
     places = torch.arange(WINDOW).to(like)
-    waves = torch.nn.functional.normalize(torch.cos(places[:, None] * (places + 0.5) * math.pi / WINDOW))
+    waves = torch.nn.functional.normalize(
+        torch.cos(places[:, None] * (places + 0.5) * math.pi / WINDOW)
+    )
     return torch.einsum("ai,bj->abij", waves, waves).flatten(0, 1)[1:, None]
 
 
 def _detail(images: Tensor, stride: int = 1) -> Tensor:
     """`[N, bands, H′, W′]`: the cosine coefficients of every window."""
     planes = pad(to_opponents(images), [WINDOW - 1] * 4, "replicate").flatten(0, 1)[:, None]
-    return torch.unflatten(conv2d(planes, _cosines(images), stride=stride), 0, images.shape[:2]).flatten(1, 2)
+    return torch.unflatten(
+        conv2d(planes, _cosines(images), stride=stride), 0, images.shape[:2]
+    ).flatten(1, 2)
 
 
 def _detail_levels(images: Tensor) -> Tensor:
-    """`[N, bands, quantiles]`: the logarithm of each band's strength, from its faint to its strong places."""
+    """`[N, bands, quantiles]`: the logarithm of each band's strength, from its faint to its strong
+    places.
+    """
     shares, stride = torch.linspace(-1.5, 6, 16).sigmoid(), max(2, min(images.shape[2:]) // 21)
     levels = [_quantiles(_detail(part, stride).abs(), shares) for part in images.split(16)]
     return (torch.cat(levels) + 0.002).log()
 
 
 class Detail(Edit):
-    """A curve for each band of fine detail, after Heeger and Bergen. Strong and faint detail get their own gains."""
+    """A curve for each band of fine detail, after Heeger and Bergen.
+
+    Strong and faint detail get their own gains.
+    """
 
     def measure(self, before: Tensor, after: Tensor) -> list[State]:
         own = _detail_levels(before)
@@ -121,7 +139,11 @@ class Detail(Edit):
 
     def change(self, state: State, images: Tensor) -> Tensor:
         detail = _detail(images)
-        added = detail * (_along_curves((detail.abs() + 0.002).log(), state["knots"], state["gain"]) - 1)
-        planes = conv_transpose2d(added.reshape(-1, WINDOW**2 - 1, *added.shape[2:]), _cosines(images))
+        added = detail * (
+            _along_curves((detail.abs() + 0.002).log(), state["knots"], state["gain"]) - 1
+        )
+        planes = conv_transpose2d(
+            added.reshape(-1, WINDOW**2 - 1, *added.shape[2:]), _cosines(images)
+        )
         rim = WINDOW - 1
         return from_opponents(planes[..., rim:-rim, rim:-rim].reshape(images.shape)) / WINDOW**2

@@ -30,10 +30,16 @@ def filled(images: Tensor, known: Tensor) -> Tensor:
 
 def _patches(mask: Tensor) -> Tensor:
     """A number for each connected patch of a `[N, 1, H, W]` mask, and 0 outside it."""
-    numbers = mask * torch.arange(1, mask[0].numel() + 1, device=mask.device).view(mask.shape[1:]).float()
+    numbers = (
+        mask * torch.arange(1, mask[0].numel() + 1, device=mask.device).view(mask.shape[1:]).float()
+    )
     while not torch.equal(spread := max_pool2d(numbers, 3, 1, 1) * mask, numbers):
-        # A number is a pixel of the same patch, so taking that pixel's number doubles the distance covered.
-        numbers = spread.flatten(1).gather(1, (spread.flatten(1).long() - 1).clamp_min(0)).view_as(mask) * mask
+        # A number is a pixel of the same patch, so taking that pixel's number doubles the distance
+        # covered.
+        numbers = (
+            spread.flatten(1).gather(1, (spread.flatten(1).long() - 1).clamp_min(0)).view_as(mask)
+            * mask
+        )
     return numbers.long()
 
 
@@ -45,7 +51,9 @@ class Erase(Edit):
         finder = LocalNetwork(before.shape[1], 1, depth=2).adapt_to(before)
         optimizer = Optimizer(finder, rate=1.5e-2, steps=self._steps)
         for _ in range(self._steps):
-            own, other = finder(with_noise(torch.cat([random_windows(before), random_windows(after)]))).chunk(2)
+            own, other = finder(
+                with_noise(torch.cat([random_windows(before), random_windows(after)]))
+            ).chunk(2)
             optimizer.step(softplus(-own).mean() + softplus(other).mean())
         return [
             finder.stored() | {"threshold": torch.tensor(threshold), "grow": torch.tensor(grow)}
@@ -67,8 +75,12 @@ class Erase(Edit):
         for share in PATH_POINTS:
             with torch.enable_grad():
                 point = (images + share * change).requires_grad_()
-                gains += (torch.autograd.grad(self._margin(point).sum(), point)[0] * change).sum(1, keepdim=True)
+                gains += (torch.autograd.grad(self._margin(point).sum(), point)[0] * change).sum(
+                    1, keepdim=True
+                )
         numbers = patches.flatten(1)
-        totals = gains.new_zeros(len(images), numbers.shape[1] + 1).scatter_add(1, numbers, gains.flatten(1))
+        totals = gains.new_zeros(len(images), numbers.shape[1] + 1).scatter_add(
+            1, numbers, gains.flatten(1)
+        )
         shares = totals / totals.amax(1, keepdim=True).clamp_min(1e-12)
         return (2 * shares / LEAST_GAIN - 1).clamp(0, 1).gather(1, numbers).view(patches.shape)

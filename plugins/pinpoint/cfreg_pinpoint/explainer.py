@@ -30,20 +30,30 @@ class Training(cfreg.Settings):
     edits: tuple[str, ...] = (*SPARING, "texture", "imitate")
     """The kinds of edit from which it chooses."""
     steps: PositiveInt = 250
-    """Training batches of the small network of `erase`. Those of `restore` and `imitate` get twice as many."""
+    """Training batches of the small network of `erase`. Those of `restore` and `imitate` get twice
+    as many.
+    """
     exceptions: bool = True
-    """Learn from the source's images that the classifier takes for the target, if there are enough of them."""
+    """Learn from the source's images that the classifier takes for the target, if there are enough
+    of them.
+    """
     least_closed: float = Field(0.7, ge=0, le=1)
-    """Without such images, edits must close this share of the gap between the classes, or the fallback answers."""
+    """Without such images, edits must close this share of the gap between the classes, or the
+    fallback answers.
+    """
 
 
 class Search(cfreg.Settings):
     fallback: str = "retouch"
-    """The explainer that teaches `imitate`, and finishes what the edits leave undone, such as a change of shape."""
+    """The explainer that teaches `imitate`, and finishes what the edits leave undone, such as a
+    change of shape.
+    """
     margin: float = Field(0.4, gt=0, le=1)
     """An edit is strengthened until the target leads by this share of what real images get."""
     steady: bool = True
-    """Work the change out on a denoised copy of an input that is noisier than the training images."""
+    """Work the change out on a denoised copy of an input that is noisier than the training
+    images.
+    """
 
 
 class Pinpoint(cfreg.Explainer):
@@ -59,30 +69,47 @@ class Pinpoint(cfreg.Explainer):
     def _margin(self, images: Tensor) -> Tensor:
         """How far the target's logit leads all others."""
         logits, target = self.task.classifier(images), self.task.target
-        return logits[:, target] - torch.cat([logits[:, :target], logits[:, target + 1 :]], 1).amax(1)
+        return logits[:, target] - torch.cat([logits[:, :target], logits[:, target + 1 :]], 1).amax(
+            1
+        )
 
     def _taught(self, images: Tensor) -> Tensor:
-        answers: Tensor = self.used["fallback"].explain(images, torch.randint(2**31, (len(images),)).tolist())
+        answers: Tensor = self.used["fallback"].explain(
+            images, torch.randint(2**31, (len(images),)).tolist()
+        )
         return answers
 
     @cached_property
     def edits(self) -> dict[str, Edit]:
         steps, margin = self.training.steps, self._margin
         known = {"tone": Tone(), "shade": Shade(), "spectrum": Spectrum(), "detail": Detail()}
-        known |= {"erase": Erase(steps, margin), "restore": Restore(2 * steps, margin), "texture": Texture()}
+        known |= {
+            "erase": Erase(steps, margin),
+            "restore": Restore(2 * steps, margin),
+            "texture": Texture(),
+        }
         known["imitate"] = Imitate(2 * steps, self._taught)
         if unknown := set(self.training.edits) - known.keys():
-            raise cfreg.UsageError(f"pinpoint.edits: there is no edit {min(unknown)}; choose from {', '.join(known)}")
+            raise cfreg.UsageError(
+                f"pinpoint.edits: there is no edit {min(unknown)}; choose from {', '.join(known)}"
+            )
         return {name: known[name] for name in self.training.edits}
 
     def _asked(self, *classes: int) -> tuple[cfreg.Images, Tensor]:
         """A random sample of training images, and their margins."""
         images = self.task.train.of_class(*classes)
         images = images.subset(torch.randperm(len(images))[:MOST_ASKED])
-        return images, torch.cat([self._margin(images[rows]) for rows in torch.arange(len(images)).split(32)])
+        return images, torch.cat(
+            [self._margin(images[rows]) for rows in torch.arange(len(images)).split(32)]
+        )
 
-    def _chosen(self, sources: cfreg.Images, shares: Tensor, targets: cfreg.Images) -> list[Candidate]:
-        """The first edits that work, from sparing to sweeping. `shares` are the sources' margins, of the usual one."""
+    def _chosen(
+        self, sources: cfreg.Images, shares: Tensor, targets: cfreg.Images
+    ) -> list[Candidate]:
+        """The first edits that work, from sparing to sweeping.
+
+        `shares` are the sources' margins, of the usual one.
+        """
         most = min(MOST_IN_A_GROUP, MOST_VALUES // sources[0].numel())
         before, exceptions = sources.subset(shares < 0)[:most], sources.subset(shares > SURE)
         if min(len(before), len(targets)) < LEAST_IN_A_GROUP:
@@ -93,12 +120,19 @@ class Pinpoint(cfreg.Explainer):
             return Chooser(edits, self._margin, before, after[:most], overshoots)
 
         chain, least_closed = [], self.training.least_closed
-        # Exceptions differ from the rest of their class in what the classifier reads, and else only by chance.
-        if self.training.exceptions and len(exceptions) >= max(LEAST_IN_A_GROUP, LEAST_EXCEPTION_SHARE * len(sources)):
-            # But textures shade into each other. Where doubtful images outnumber them, they may be plain errors.
+        # Exceptions differ from the rest of their class in what the classifier reads, and else only
+        # by chance.
+        if self.training.exceptions and len(exceptions) >= max(
+            LEAST_IN_A_GROUP, LEAST_EXCEPTION_SHARE * len(sources)
+        ):
+            # But textures shade into each other. Where doubtful images outnumber them, they may be
+            # plain errors.
             may_be_errors = are_textures(before) and (shares.abs() <= SURE).sum() > len(exceptions)
-            chain = toward(exceptions, *SPARING, overshoots=True).chain(least_closed if may_be_errors else 0)
-        # Going beyond the target's own look would leave the class, but an imitation is a mean and may fall short.
+            chain = toward(exceptions, *SPARING, overshoots=True).chain(
+                least_closed if may_be_errors else 0
+            )
+        # Going beyond the target's own look would leave the class, but an imitation is a mean and
+        # may fall short.
         return (
             chain
             or toward(targets, *SPARING).chain(least_closed)
@@ -107,7 +141,10 @@ class Pinpoint(cfreg.Explainer):
         )
 
     def fit(self) -> Mapping[str, Tensor]:
-        (sources, own), (targets, theirs) = self._asked(*self.task.sources), self._asked(self.task.target)
+        (sources, own), (targets, theirs) = (
+            self._asked(*self.task.sources),
+            self._asked(self.task.target),
+        )
         usual = theirs[theirs > 0].median().nan_to_num(1)
         chain = self._chosen(sources, own / usual, targets.subset(theirs > 0))
         state = {"usual": usual, "grain": grain(self.task.train.sample(64)).amax()}
@@ -131,24 +168,34 @@ class Pinpoint(cfreg.Explainer):
         if not all(state["overshoots"] for _, state in self.chain):
             return (images + change).clamp(0, 1)
         margins = [self._margin((images + strength * change).clamp(0, 1)) for strength in STRENGTHS]
-        # The strength at which the margin is met, or else the best one. Between two, it moves smoothly with the input.
+        # The strength at which the margin is met, or else the best one. Between two, it moves
+        # smoothly with the input.
         best = torch.stack(margins, 1).argmax(1)
         strengths = images.new_tensor(STRENGTHS)[best]
-        for (weak, strong), (low, high) in reversed(list(zip(pairwise(STRENGTHS), pairwise(margins), strict=True))):
+        for (weak, strong), (low, high) in reversed(
+            list(zip(pairwise(STRENGTHS), pairwise(margins), strict=True))
+        ):
             between = weak + (strong - weak) * ((wanted - low) / (high - low)).clamp(0, 1)
             strengths = between.where((low < wanted) & (high >= wanted), strengths)
         strengths = strengths.where(margins[0] < wanted, STRENGTHS[0])
         return (images + strengths.view(-1, 1, 1, 1) * change).clamp(0, 1)
 
     def explain(self, images: Tensor, seeds: Sequence[int]) -> Tensor:
-        calm = calmed(images, self.state["grain"], self.used["denoiser"]) if self.settings.steady else images
+        calm = (
+            calmed(images, self.state["grain"], self.used["denoiser"])
+            if self.settings.steady
+            else images
+        )
         results = self._edited(images, calm) if self.chain else images.clone()
         noise = images - calm
-        for left_out in (noise, torch.zeros_like(noise)):  # if need be, the fallback sees the noise after all
+        # If need be, the fallback sees the noise after all.
+        for left_out in (noise, torch.zeros_like(noise)):
             if len(rows := (self._margin(results) <= 0).nonzero()[:, 0]):
                 given = (results - left_out)[rows].clamp(0, 1)
                 found = self.used["fallback"].explain(given, [seeds[row] for row in rows.tolist()])
-                results[rows] = (found + left_out[rows]).clamp(0, 1).where(found.isfinite(), results[rows])
+                results[rows] = (
+                    (found + left_out[rows]).clamp(0, 1).where(found.isfinite(), results[rows])
+                )
             if not noise.any():
                 break
         return results

@@ -1,4 +1,7 @@
-"""The edit that learns from another explainer's answers. It keeps what they have in common, and drops their chance."""
+"""The edit that learns from another explainer's answers.
+
+It keeps what they have in common, and drops their chance.
+"""
 
 from collections.abc import Callable
 
@@ -22,7 +25,10 @@ def _change(pupil: LocalNetwork, images: Tensor) -> Tensor:
 
 
 class Imitate(Edit):
-    """`teacher` gives counterfactuals. The pupil sees only a few pixels, so it cannot follow a change of shape."""
+    """`teacher` gives counterfactuals.
+
+    The pupil sees only a few pixels, so it cannot follow a change of shape.
+    """
 
     def __init__(self, steps: int, teacher: Callable[[Tensor], Tensor]) -> None:
         self._steps, self._teacher = steps, teacher
@@ -35,11 +41,18 @@ class Imitate(Edit):
         pupil, likeness = self._trained(images, answers), Likeness(before, after)
         with torch.no_grad():
             imitations = (images + _change(pupil, images)).clamp(0, 1)
-        return [pupil.stored()] if likeness.closed(imitations) >= likeness.closed(answers) - LEEWAY else []
+        return (
+            [pupil.stored()]
+            if likeness.closed(imitations) >= likeness.closed(answers) - LEEWAY
+            else []
+        )
 
     def _trained(self, images: Tensor, answers: Tensor) -> LocalNetwork:
         pupil = LocalNetwork(images.shape[1], images.shape[1], DEPTH).adapt_to(images)
-        optimizer, pairs = Optimizer(pupil, rate=1e-2, steps=self._steps), torch.cat([images, answers - images], 1)
+        optimizer, pairs = (
+            Optimizer(pupil, rate=1e-2, steps=self._steps),
+            torch.cat([images, answers - images], 1),
+        )
         for step in range(self._steps):
             given, wanted = random_windows(pairs).rot90(2 * step, (2, 3)).chunk(2, 1)
             # Noise must not move the change, or two photographs of one thing get two explanations.
@@ -49,4 +62,6 @@ class Imitate(Edit):
         return pupil
 
     def change(self, state: State, images: Tensor) -> Tensor:
-        return _change(LocalNetwork(images.shape[1], images.shape[1], DEPTH).restored(state), images)
+        return _change(
+            LocalNetwork(images.shape[1], images.shape[1], DEPTH).restored(state), images
+        )

@@ -15,7 +15,9 @@ def _pyramid(images: Tensor) -> list[Tensor]:
 
 
 def _detectors(images: Tensor) -> tuple[Tensor, Tensor]:
-    """Filters that respond to patches of these images, the unusual ones above all, and their thresholds."""
+    """Filters that respond to patches of these images, the unusual ones above all, and their
+    thresholds.
+    """
     patches = unfold(images, PATCH, stride=3).mT.flatten(0, 1)
     patches = patches[torch.randperm(len(patches))[:20_000]].cpu()
     mean = patches.mean(0)
@@ -32,24 +34,37 @@ class Likeness:
     """A Mahalanobis distance between the groups' mean responses to those filters."""
 
     def __init__(self, before: Tensor, after: Tensor) -> None:
-        self._detectors = [_detectors(level) for level in _pyramid(torch.cat([before[:48], after[:48]]))]
+        self._detectors = [
+            _detectors(level) for level in _pyramid(torch.cat([before[:48], after[:48]]))
+        ]
         own, wanted = self._responses(before), self._responses(after)
         self._scale = ((own.var(0) + wanted.var(0)) / 2).sqrt() + 1e-3
         within = torch.cat([own - own.mean(0), wanted - wanted.mean(0)]) / self._scale
         covariance = within.T @ within / len(within)
-        self._precision = torch.linalg.inv(covariance + RIDGE * torch.eye(len(covariance)).to(covariance))
+        self._precision = torch.linalg.inv(
+            covariance + RIDGE * torch.eye(len(covariance)).to(covariance)
+        )
         self._own = own
         self._gap = (wanted.mean(0) - own.mean(0)) / self._scale
 
     def _responses(self, images: Tensor) -> Tensor:
         def of_batch(batch: Tensor) -> Tensor:
             pairs = zip(_pyramid(batch), self._detectors, strict=True)
-            maps = [conv2d(level, *detector, stride=1 + min(level.shape[2:]) // 48) for level, detector in pairs]
+            maps = [
+                conv2d(level, *detector, stride=1 + min(level.shape[2:]) // 48)
+                for level, detector in pairs
+            ]
             return torch.cat([one.relu_().mean((2, 3)) for one in maps], 1)
 
         return (torch.cat([of_batch(batch) for batch in images.split(32)]) + 0.003).sqrt()
 
     def closed(self, edited: Tensor) -> float:
-        """The share of the squared distance that goes if the first images of the first group are edited so."""
-        left = self._gap - (self._responses(edited) - self._own[: len(edited)]).mean(0) / self._scale
-        return float(1 - (left @ self._precision @ left) / (self._gap @ self._precision @ self._gap))
+        """The share of the squared distance that goes if the first images of the first group are
+        edited so.
+        """
+        left = (
+            self._gap - (self._responses(edited) - self._own[: len(edited)]).mean(0) / self._scale
+        )
+        return float(
+            1 - (left @ self._precision @ left) / (self._gap @ self._precision @ self._gap)
+        )

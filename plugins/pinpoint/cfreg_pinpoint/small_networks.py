@@ -39,7 +39,10 @@ class LocalNetwork(nn.Module):
         return {f"network.{name}": value for name, value in self.state_dict().items()}
 
     def restored(self, state: Mapping[str, Tensor]) -> "LocalNetwork":
-        return frozen(self, {name.removeprefix("network."): v for name, v in state.items() if "network." in name})
+        return frozen(
+            self,
+            {name.removeprefix("network."): v for name, v in state.items() if "network." in name},
+        )
 
 
 def random_windows(images: Tensor) -> Tensor:
@@ -51,7 +54,9 @@ def random_windows(images: Tensor) -> Tensor:
         return slice(start, start + size)
 
     chosen = images[torch.randint(len(images), (BATCH,))]
-    return torch.stack([image[:, window(image.shape[1]), window(image.shape[2])] for image in chosen])
+    return torch.stack(
+        [image[:, window(image.shape[1]), window(image.shape[2])] for image in chosen]
+    )
 
 
 def with_noise(images: Tensor) -> Tensor:

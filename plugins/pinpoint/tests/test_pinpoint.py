@@ -1,4 +1,6 @@
-"""Cases with a known answer: smooth random images, a planted difference, and a classifier that is a formula."""
+"""Cases with a known answer: smooth random images, a planted difference, and a classifier that is a
+formula.
+"""
 
 import numpy as np
 import pytest
@@ -17,7 +19,9 @@ from cfreg_pinpoint.texturing import Texture, are_textures
 
 
 def scenes(count, seed, coarseness=6):
-    cells = torch.rand(count, 1, coarseness, coarseness, generator=torch.Generator().manual_seed(seed))
+    cells = torch.rand(
+        count, 1, coarseness, coarseness, generator=torch.Generator().manual_seed(seed)
+    )
     return interpolate(0.2 + 0.4 * cells, 24, mode="bilinear").repeat(1, 3, 1, 1)
 
 
@@ -78,7 +82,13 @@ def test_each_edit_undoes_its_kind_of_difference_from_unpaired_images(edit, cue,
     states = edit.measure(cue(scenes(64, 0, coarseness)), scenes(24, 1, coarseness))
     clean = scenes(8, 2, coarseness)
     with torch.no_grad():
-        assert max(share_of_truth(edit.change(state, cue(clean)), clean - cue(clean)) for state in states) > least
+        assert (
+            max(
+                share_of_truth(edit.change(state, cue(clean)), clean - cue(clean))
+                for state in states
+            )
+            > least
+        )
 
 
 @pytest.mark.parametrize("edit", [Tone(), Shade(), Spectrum()], ids=["tone", "shade", "spectrum"])
@@ -110,12 +120,16 @@ def test_an_imitation_keeps_what_its_teachers_answers_share_and_drops_their_nois
     with torch.no_grad():
         found = edit.change(state, green(clean))
     true = clean - green(clean)
-    assert share_of_truth(teacher(green(clean)) - green(clean), true) < 0.65 and share_of_truth(found, true) > 0.95
+    assert (
+        share_of_truth(teacher(green(clean)) - green(clean), true) < 0.65
+        and share_of_truth(found, true) > 0.95
+    )
 
 
 def test_an_imitation_that_is_less_lifelike_than_its_teacher_is_dropped():
     torch.manual_seed(0)
-    edit = Imitate(30, lambda images: dotted(images))  # nothing in an image tells where its dot goes
+    # Nothing in an image tells where its dot goes.
+    edit = Imitate(30, lambda images: dotted(images))
     assert edit.measure(scenes(64, 0), dotted(scenes(64, 1))) == []
 
 
@@ -135,7 +149,9 @@ def test_only_an_input_with_added_noise_is_denoised():
             return noisy / 2
 
     clean = scenes(2, 0)
-    images = torch.stack([clean[0], clean[1] + 0.05 * torch.randn(3, 24, 24, generator=torch.manual_seed(0))])
+    images = torch.stack(
+        [clean[0], clean[1] + 0.05 * torch.randn(3, 24, 24, generator=torch.manual_seed(0))]
+    )
     assert grain(images)[1].item() == pytest.approx(0.05, rel=0.15)
     found = calmed(images, grain(clean).max(), Halves())
     assert torch.equal(found[0], images[0]) and torch.equal(found[1], images[1] / 2)
@@ -150,20 +166,35 @@ class Reads(nn.Module):
         return self.scale * self.margin(images)[:, None]
 
 
-@pytest.mark.parametrize(("margin", "used", "unused"), [(no_dot, dotted, green), (no_green, green, dotted)])
+@pytest.mark.parametrize(
+    ("margin", "used", "unused"), [(no_dot, dotted, green), (no_green, green, dotted)]
+)
 def test_of_two_signs_of_a_class_it_changes_the_one_that_the_classifier_reads(margin, used, unused):
     images, labels = scenes(400, 0), torch.arange(400) % 2
     for cue, rare in ((green, torch.arange(400) % 20 < 2), (dotted, torch.arange(400) % 22 > 19)):
         images = cue(images).where(((labels == 0) != rare).view(-1, 1, 1, 1), images)
-    np.savez("data.npz", images=(images.clamp(0, 1) * 255).round().byte().numpy(), labels=labels.numpy())
+    np.savez(
+        "data.npz", images=(images.clamp(0, 1) * 255).round().byte().numpy(), labels=labels.numpy()
+    )
     brief = {"pinpoint": {"steps": 80, "fallback": "identity"}, "diffusion-prior": {"steps": 1}}
     explainer = cfreg.load_explainer(
-        "pinpoint", classifier=Reads(margin), data="data.npz", normalize="none", source=0, target=1, workers=0, **brief
+        "pinpoint",
+        classifier=Reads(margin),
+        data="data.npz",
+        normalize="none",
+        source=0,
+        target=1,
+        workers=0,
+        **brief,
     )
     plain = scenes(6, 5)
     factuals = dotted(green(plain))
-    found = torch.stack([torch.tensor(result.counterfactual) for result in explainer(factuals)]) / 255
-    assert (margin(found) > 0).all() and share_of_truth(found - factuals, unused(plain) - factuals) > 0.8
+    found = (
+        torch.stack([torch.tensor(result.counterfactual) for result in explainer(factuals)]) / 255
+    )
+    assert (margin(found) > 0).all() and share_of_truth(
+        found - factuals, unused(plain) - factuals
+    ) > 0.8
 
 
 def test_the_contract():

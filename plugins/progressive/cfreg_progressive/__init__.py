@@ -17,7 +17,7 @@ GHANDEHARIOUN_2022 = """
   booktitle = {International Conference on Learning Representations},
   year = {2022},
 }
-"""
+"""  # noqa: E501
 
 
 @cfreg.hookimpl

@@ -1,4 +1,6 @@
-"""DISSECT: progressive exaggeration along several concepts, which a third network must be able to tell apart."""
+"""DISSECT: progressive exaggeration along several concepts, which a third network must be able to
+tell apart.
+"""
 
 from collections.abc import Sequence
 
@@ -30,8 +32,13 @@ class Dissect(progressive.Progressive):
 
     def _helper_loss(self, helper: nn.Module, trip: progressive.Trip) -> Tensor:
         """The way there and the way back show the concept, and the round trip shows none."""
-        pairs = [(trip.images, trip.moved), (trip.moved, trip.returned), (trip.images, trip.returned)]
-        # It is shown each pair's difference, in which a short training finds the concept far sooner.
+        pairs = [
+            (trip.images, trip.moved),
+            (trip.moved, trip.returned),
+            (trip.images, trip.returned),
+        ]
+        # It is shown each pair's difference, in which a short training finds the concept far
+        # sooner.
         named = helper(torch.cat([0.5 + 3 * (second - first) for first, second in pairs]))
         concept = one_hot(trip.concepts, self.concepts).float()
         wanted = torch.cat([concept, concept, torch.zeros_like(concept)])
@@ -39,7 +46,14 @@ class Dissect(progressive.Progressive):
 
     def explain(self, images: Tensor, seeds: Sequence[int]) -> Tensor:
         """Of the concepts' counterfactuals, the nearest valid one."""
-        answers = torch.stack([self._first_convincing(self.series(images, one)) for one in range(self.concepts)])
-        valid = torch.stack([self.task.classifier.probabilities(one).argmax(1) == self.task.target for one in answers])
+        answers = torch.stack(
+            [self._first_convincing(self.series(images, one)) for one in range(self.concepts)]
+        )
+        valid = torch.stack(
+            [
+                self.task.classifier.probabilities(one).argmax(1) == self.task.target
+                for one in answers
+            ]
+        )
         distances = (answers - images).abs().flatten(2).sum(2).masked_fill(~valid, torch.inf)
         return answers[distances.argmin(0), torch.arange(len(images))]

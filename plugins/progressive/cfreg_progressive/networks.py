@@ -21,7 +21,9 @@ class Mapper(nn.Module):
         self.entry = nn.Linear(latent, hidden)
         self.concept = nn.Embedding(concepts, hidden)
         self.level = nn.Linear(1, 2 * hidden)
-        self.exit = nn.Sequential(nn.SiLU(), nn.Linear(hidden, hidden), nn.SiLU(), nn.Linear(hidden, latent))
+        self.exit = nn.Sequential(
+            nn.SiLU(), nn.Linear(hidden, hidden), nn.SiLU(), nn.Linear(hidden, latent)
+        )
 
     def forward(self, codes: Tensor, bins: Tensor, concepts: Tensor) -> Tensor:
         scale, shift = self.level(2 * bins[:, None] / (self._bins - 1) - 1).chunk(2, 1)

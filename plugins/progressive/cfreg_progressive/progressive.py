@@ -1,4 +1,6 @@
-"""Progressive exaggeration: a generator that is told how probable the target should be in its output."""
+"""Progressive exaggeration: a generator that is told how probable the target should be in its
+output.
+"""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -27,7 +29,9 @@ class Training(cfreg.Settings):
     hidden: PositiveInt = 128
     """Hidden units of the mapper."""
     temperature: PositiveFloat | None = None
-    """Divides the log-odds, so that images fill the bins. By default a typical target is amid the last one."""
+    """Divides the log-odds, so that images fill the bins. By default a typical target is amid the
+    last one.
+    """
     adversarial_weight: NonNegativeFloat = 0.15
     """Weight of the hinge loss."""
     cycle_weight: NonNegativeFloat = 2.0
@@ -35,12 +39,16 @@ class Training(cfreg.Settings):
     code_weight: NonNegativeFloat = 0.2
     """Weight of the squared distance between the codes of an image and of what is made from it."""
     keep_detail: bool | None = None
-    """Add back what the decoder cannot draw of the input. By default on for colour images and those over 32 pixels."""
+    """Add back what the decoder cannot draw of the input. By default on for colour images and those
+    over 32 pixels.
+    """
 
 
 class Search(cfreg.Settings):
     reach: PositiveFloat = 0.5
-    """The answer is the first bin with this share of the log-odds that real targets get, or else the best."""
+    """The answer is the first bin with this share of the log-odds that real targets get, or else
+    the best.
+    """
     confidence: float | None = Field(None, ge=0, lt=1)
     """A probability of the target to reach instead. 0 takes the first flip."""
 
@@ -69,8 +77,14 @@ class Progressive(cfreg.Explainer):
         return 1
 
     def _new_mapper(self) -> Mapper:
-        latent = self.used["vae"].encode(torch.zeros(1, *self.task.shape, device=self.task.device)).shape[1]
-        return Mapper(latent, self.training.bins, self.concepts, self.training.hidden).to(self.task.device)
+        latent = (
+            self.used["vae"]
+            .encode(torch.zeros(1, *self.task.shape, device=self.task.device))
+            .shape[1]
+        )
+        return Mapper(latent, self.training.bins, self.concepts, self.training.hidden).to(
+            self.task.device
+        )
 
     def _new_helper(self) -> nn.Module:
         """A further network that trains with the generator. DISSECT has one."""
@@ -90,7 +104,8 @@ class Progressive(cfreg.Explainer):
         train_generator = Optimizer(mapper, helper, rate=3e-3, steps=budget.steps)
         train_discriminator = Optimizer(discriminator, rate=1e-3, steps=budget.steps, momentum=0.0)
         targets, usual = task.train.of_class(task.target), usual_log_odds(task)
-        # If the last bin asked for less than real targets get, the generator would learn the blurs that get just that.
+        # If the last bin asked for less than real targets get, the generator would learn the blurs
+        # that get just that.
         temperature = budget.temperature or float(usual) / math.log(2 * budget.bins - 1)
 
         def tempered(images: Tensor) -> Tensor:
@@ -102,12 +117,16 @@ class Progressive(cfreg.Explainer):
             rebuilt = vae.decode(codes)
             detail = lost_detail(images, rebuilt, budget.keep_detail)
             own = (chance * budget.bins).long().clamp_max(budget.bins - 1)
-            wanted, concepts = torch.randint_like(own, budget.bins), torch.randint_like(own, self.concepts)
+            wanted, concepts = (
+                torch.randint_like(own, budget.bins),
+                torch.randint_like(own, self.concepts),
+            )
             moved = self._drawn(mapper(codes, wanted, concepts), detail)
             moved_codes = vae.encode(moved)
             returned = self._drawn(mapper(moved_codes, own, concepts), detail)
 
-            # Real images pass through the decoder too, or its blur alone would give the others away.
+            # Real images pass through the decoder too, or its blur alone would give the others
+            # away.
             real, fake = discriminator(rebuilt + detail, own), discriminator(moved.detach(), wanted)
             train_discriminator.step((1 - real).relu().mean() + (1 + fake).relu().mean())
             train_generator.step(
@@ -122,25 +141,39 @@ class Progressive(cfreg.Explainer):
 
     @cached_property
     def mapper(self) -> Mapper:
-        return frozen(self._new_mapper(), {name: value for name, value in self.state.items() if name != "usual"})
+        return frozen(
+            self._new_mapper(),
+            {name: value for name, value in self.state.items() if name != "usual"},
+        )
 
     @cached_property
     def goal(self) -> Tensor:
         """The log-odds at which to stop."""
         usual, confidence = self.state["usual"], self.settings.confidence
-        return self.settings.reach * usual if confidence is None else usual.new_tensor(confidence).logit()
+        return (
+            self.settings.reach * usual
+            if confidence is None
+            else usual.new_tensor(confidence).logit()
+        )
 
     def series(self, images: Tensor, concept: int = 0) -> Tensor:
         """`[bins, N, C, H, W]`: the images at each bin, from the lowest."""
         vae = self.used["vae"]
-        codes, rows = vae.encode(images), torch.ones(len(images), dtype=torch.long, device=images.device)
+        codes, rows = (
+            vae.encode(images),
+            torch.ones(len(images), dtype=torch.long, device=images.device),
+        )
         detail = lost_detail(images, vae.decode(codes), self.training.keep_detail)
         bins = range(self.training.bins)
-        return torch.stack([self._drawn(self.mapper(codes, one * rows, concept * rows), detail) for one in bins])
+        return torch.stack(
+            [self._drawn(self.mapper(codes, one * rows, concept * rows), detail) for one in bins]
+        )
 
     def _first_convincing(self, series: Tensor) -> Tensor:
         odds = torch.stack([log_odds(self.task, images) for images in series])
-        valid = torch.stack([self.task.classifier(images).argmax(1) == self.task.target for images in series])
+        valid = torch.stack(
+            [self.task.classifier(images).argmax(1) == self.task.target for images in series]
+        )
         enough = valid & (odds >= self.goal)
         chosen = torch.where(enough.any(0), enough.int().argmax(0), odds.argmax(0))
         return series[chosen, torch.arange(series.shape[1])]

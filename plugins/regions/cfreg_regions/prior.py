@@ -1,4 +1,6 @@
-"""`regions`: finds the subject and the marks of an image, from the patch features of a pretrained network."""
+"""`regions`: finds the subject and the marks of an image, from the patch features of a pretrained
+network.
+"""
 
 from collections.abc import Mapping
 from functools import cache
@@ -23,7 +25,9 @@ class Pretraining(cfreg.Settings):
     model: str = "facebook/dinov2-small"
     """A DINOv2 model on the Hugging Face hub, a folder that holds one, or `none`."""
     images: PositiveInt = 128
-    """Training images to learn from. With many classes it takes 12 of each, up to three times as many in all."""
+    """Training images to learn from. With many classes it takes 12 of each, up to three times as
+    many in all.
+    """
 
 
 @cache
@@ -35,7 +39,9 @@ def _network(name: str, device: torch.device) -> Any:
     transformers.logging.disable_progress_bar()
     try:
         with torch.random.fork_rng(devices=[]):
-            network = transformers.Dinov2Model.from_pretrained(name, use_safetensors=True, attn_implementation="sdpa")
+            network = transformers.Dinov2Model.from_pretrained(
+                name, use_safetensors=True, attn_implementation="sdpa"
+            )
     except (OSError, ValueError) as error:
         raise cfreg.Skip(f"the model {name} could not be downloaded or read") from error
     return network.to(device).eval()
@@ -50,7 +56,9 @@ class Regions(cfreg.Prior):
         """`[N, rows, columns, D]`, of unit length."""
         grid = [min(MOST_PATCHES, max(FEWEST_PATCHES, side // 4)) for side in images.shape[2:]]
         mean, std = (images.new_tensor(values).view(3, 1, 1) for values in (MEAN, STD))
-        resized = interpolate(images, [PATCH * count for count in grid], mode="bicubic", antialias=True)
+        resized = interpolate(
+            images, [PATCH * count for count in grid], mode="bicubic", antialias=True
+        )
         network = _network(self.pretraining.model, images.device)
         tokens = network((resized.clamp(0, 1) - mean) / std).last_hidden_state
         return normalize(tokens[:, 1:], dim=2).unflatten(1, grid)
@@ -64,17 +72,25 @@ class Regions(cfreg.Prior):
 
     def pretrain(self) -> Mapping[str, Tensor]:
         sample = self._sample()
-        features = torch.cat([self._features(sample[rows]) for rows in torch.arange(len(sample)).split(8)])
+        features = torch.cat(
+            [self._features(sample[rows]) for rows in torch.arange(len(sample)).split(8)]
+        )
         state = learn_subject(features)
-        subjects = torch.stack([subject_of(sample[row], one, **state) for row, one in enumerate(features)])
+        subjects = torch.stack(
+            [subject_of(sample[row], one, **state) for row, one in enumerate(features)]
+        )
         # In scenes such as satellite images, a few patches pass for a subject by chance.
         has_subjects = subjects.flatten(1).any(1).float().mean() > 0.5
         cover = adaptive_avg_pool2d((subjects & has_subjects).float(), features.shape[1:3])
-        kinds = learn_marks(features.flatten(1, 2), sample.labels, (avg_pool2d(cover, 3, 1, 1) > 0.8).flatten(1))
+        kinds = learn_marks(
+            features.flatten(1, 2), sample.labels, (avg_pool2d(cover, 3, 1, 1) > 0.8).flatten(1)
+        )
         return {
             "centres": state["centres"],
             "is_subject": state["is_subject"] & has_subjects,
-            "mark_centres": torch.cat([state["centres"][:0], *(kind.centre[None] for kind in kinds)]),
+            "mark_centres": torch.cat(
+                [state["centres"][:0], *(kind.centre[None] for kind in kinds)]
+            ),
             "mark_thresholds": torch.tensor([float(kind.threshold) for kind in kinds]),
             "mark_classes": torch.tensor([kind.label for kind in kinds], dtype=torch.long),
             "classes": sample.labels.unique(),
@@ -91,15 +107,21 @@ class Regions(cfreg.Prior):
         return self.pretrained["classes"].tolist()
 
     def find(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        """Masks of the subject as `[N, 1, H, W]`, and of each kind of mark as `[N, K, H, W]`. Either may be empty."""
+        """Masks of the subject as `[N, 1, H, W]`, and of each kind of mark as `[N, K, H, W]`.
+
+        Either may be empty.
+        """
         state, features = self.pretrained, self._features(images)
         subjects = [
-            subject_of(*pair, state["centres"], state["is_subject"]) for pair in zip(images, features, strict=True)
+            subject_of(*pair, state["centres"], state["is_subject"])
+            for pair in zip(images, features, strict=True)
         ]
         leads = features @ state["mark_centres"].T - state["mark_thresholds"]
         marks = images.new_zeros(len(images), leads.shape[3], *images.shape[2:], dtype=torch.bool)
         for kind in range(leads.shape[3]):
             patches = (leads[..., kind] > 0) & (leads.argmax(3) == kind)
-            marks[:, kind] = torch.stack([outline(*one) for one in zip(images, subjects, patches, strict=True)])
+            marks[:, kind] = torch.stack(
+                [outline(*one) for one in zip(images, subjects, patches, strict=True)]
+            )
             marks[:, kind] &= ~marks[:, :kind].any(1)
         return torch.stack(subjects)[:, None], marks

@@ -12,12 +12,19 @@ from cfreg_regions.marks import learn_marks
 
 def test_it_finds_the_discs():
     images, masks = discs(60)
-    task = cfreg.load_task(data=save(images, [0, 1] * 30, test=12), preset="smoke", workers=0, quiet=True)
+    task = cfreg.load_task(
+        data=save(images, [0, 1] * 30, test=12), preset="smoke", workers=0, quiet=True
+    )
     try:
         subjects, marks = task.prior("regions").find(task.test[:])
     except cfreg.Skip as skip:
         pytest.skip(str(skip))
-    assert (subjects & masks[:12]).sum() / (subjects | masks[:12]).sum() > 0.85 and marks.shape == (12, 0, 40, 40)
+    assert (subjects & masks[:12]).sum() / (subjects | masks[:12]).sum() > 0.85 and marks.shape == (
+        12,
+        0,
+        40,
+        40,
+    )
 
 
 def test_a_model_that_cannot_be_had_skips_the_prior(tmp_path):

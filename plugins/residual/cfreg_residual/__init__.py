@@ -7,7 +7,7 @@ SHVETSOV_2024 = """
   journal = {arXiv preprint arXiv:2404.12832},
   year = {2024},
 }
-"""
+"""  # noqa: E501
 
 ZIA_2023 = """
 @article{zia2023counterfactual,
@@ -17,7 +17,7 @@ ZIA_2023 = """
   journal = {arXiv preprint arXiv:2301.08939},
   year = {2023},
 }
-"""
+"""  # noqa: E501
 
 
 @cfreg.hookimpl
@@ -31,8 +31,10 @@ def cfreg_explainers() -> list[cfreg.ExplainerSpec]:
             citation="Shvetsov et al. 2024",
             bibtex=SHVETSOV_2024,
             origin="adapted",
-            departure="Its generator first regresses on the nearest target images, and its discriminator is not told "
-            "the classifier's decision.",
+            departure=(
+                "Its generator first regresses on the nearest target images, and its "
+                "discriminator is not told the classifier's decision."
+            ),
             paper_url="https://arxiv.org/abs/2404.12832",
         ),
         cfreg.ExplainerSpec(
@@ -43,8 +45,10 @@ def cfreg_explainers() -> list[cfreg.ExplainerSpec]:
             citation="Zia, Nisar and Murtaza 2023",
             bibtex=ZIA_2023,
             origin="adapted",
-            departure="Its generators first regress on the nearest images of the other class, which the authors' do "
-            "not.",
+            departure=(
+                "Its generators first regress on the nearest images of the other class, which the "
+                "authors' do not."
+            ),
             paper_url="https://arxiv.org/abs/2301.08939",
         ),
     ]

@@ -1,4 +1,6 @@
-"""COIN: a GAN that inpaints in one direction only, and leaves alone what is in the target class already."""
+"""COIN: a GAN that inpaints in one direction only, and leaves alone what is in the target class
+already.
+"""
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -51,7 +53,9 @@ class Coin(cfreg.Explainer):
         discriminator = Encoder(task.shape, 1, budget.width).to(task.device)
         warm_up(generator, sources, targets, budget.warmup_steps)
         train_generator = Optimizer(generator, rate=budget.rate, steps=budget.steps, momentum=0.5)
-        train_discriminator = Optimizer(discriminator, rate=4 * budget.rate, steps=budget.steps, momentum=0.5)
+        train_discriminator = Optimizer(
+            discriminator, rate=4 * budget.rate, steps=budget.steps, momentum=0.5
+        )
 
         for images, _ in sources.batches(budget.steps, BATCH):
             once = generator(images)
@@ -60,7 +64,9 @@ class Coin(cfreg.Explainer):
             # A second pass, and a pass over real targets, must change nothing more.
             some = len(images) // 4 + 1
             twice, kept = generator(torch.cat([once[:some], reals[:some]])).chunk(2)
-            distance = l1_loss(once, images) + l1_loss(twice, images[:some]) + l1_loss(kept, reals[:some])
+            distance = (
+                l1_loss(once, images) + l1_loss(twice, images[:some]) + l1_loss(kept, reals[:some])
+            )
             train_generator.step(
                 softplus(-discriminator(once)).mean()
                 - budget.class_weight * task.classifier(once).log_softmax(1)[:, task.target].mean()

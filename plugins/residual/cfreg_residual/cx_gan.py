@@ -1,4 +1,7 @@
-"""CX-GAN: a CycleGAN between the sources and the target, whose way there adds a map. It never asks the classifier."""
+"""CX-GAN: a CycleGAN between the sources and the target, whose way there adds a map.
+
+It never asks the classifier.
+"""
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -44,8 +47,12 @@ class CxGan(cfreg.Explainer):
         spots_source = Encoder(task.shape, 1, budget.width // 2 + 1).to(task.device)
         warm_up(there, sources, targets, budget.warmup_steps)
         warm_up(back, targets, sources, budget.warmup_steps)
-        train_generators = Optimizer(there, back, rate=budget.rate, steps=budget.steps, momentum=0.5)
-        train_critics = Optimizer(spots_target, spots_source, rate=4 * budget.rate, steps=budget.steps, momentum=0.5)
+        train_generators = Optimizer(
+            there, back, rate=budget.rate, steps=budget.steps, momentum=0.5
+        )
+        train_critics = Optimizer(
+            spots_target, spots_source, rate=4 * budget.rate, steps=budget.steps, momentum=0.5
+        )
 
         for images, _ in sources.batches(budget.steps, BATCH):
             reals, some = nearest_of(images, targets, BATCH), len(images) // 4 + 1
@@ -54,10 +61,17 @@ class CxGan(cfreg.Explainer):
                 discriminator_loss(spots_target, reals, as_target, 1.5)
                 + discriminator_loss(spots_source, images[:some], as_source, 1.5)
             )
-            adversarial = softplus(-spots_target(as_target)).mean() + softplus(-spots_source(as_source)).mean()
+            adversarial = (
+                softplus(-spots_target(as_target)).mean()
+                + softplus(-spots_source(as_source)).mean()
+            )
             cycle = l1_loss(back(as_target), images) + l1_loss(there(as_source), reals[:some])
-            identity = l1_loss(there(reals[:some]), reals[:some]) + l1_loss(back(images[:some]), images[:some])
-            train_generators.step(adversarial + budget.cycle_weight * cycle + budget.identity_weight * identity)
+            identity = l1_loss(there(reals[:some]), reals[:some]) + l1_loss(
+                back(images[:some]), images[:some]
+            )
+            train_generators.step(
+                adversarial + budget.cycle_weight * cycle + budget.identity_weight * identity
+            )
         return there.state_dict()
 
     @cached_property

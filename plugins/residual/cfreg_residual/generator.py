@@ -15,7 +15,10 @@ RIM = 0.02
 
 
 class MapAdder(nn.Module):
-    """Adds a smooth map to the image's logits. Zeros give the image back, and no result strays far from [0, 1]."""
+    """Adds a smooth map to the image's logits.
+
+    Zeros give the image back, and no result strays far from [0, 1].
+    """
 
     def __init__(self, shape: Sequence[int], width: int) -> None:
         super().__init__()
@@ -35,7 +38,10 @@ def nearest_of(images: Tensor, reals: cfreg.Images, count: int) -> Tensor:
 
 
 def warm_up(generator: nn.Module, start: cfreg.Images, goal: cfreg.Images, steps: int) -> None:
-    """Teach it to move toward nearby real images. From random weights, a short adversarial training collapses."""
+    """Teach it to move toward nearby real images.
+
+    From random weights, a short adversarial training collapses.
+    """
     optimizer = Optimizer(generator, rate=3e-3, steps=steps)
     for images, _ in start.batches(steps, BATCH):
         optimizer.step(mse_loss(generator(images), nearest_of(images, goal, 4 * BATCH)))

@@ -5,7 +5,17 @@ from cfreg.testing import check_plugin
 from cfreg_residual.coin import Coin, total_variation
 from cfreg_residual.cx_gan import CxGan
 from cfreg_residual.generator import MapAdder
-from known_cases import Fixed, after_fit, brightness_critic, by_hand, flat, image, losses_of_fit, seeds, softplus
+from known_cases import (
+    Fixed,
+    after_fit,
+    brightness_critic,
+    by_hand,
+    flat,
+    image,
+    losses_of_fit,
+    seeds,
+    softplus,
+)
 
 
 @pytest.mark.parametrize("name", ["coin", "cx-gan"])

@@ -26,13 +26,18 @@ def retouched(images, denoiser, **settings):
     def odds(pixels):
         return 20 * (pixels.view(-1, 16, 16)[:, :4, :4].mean((1, 2)) - 0.5)
 
-    return by_hand(Retouch, odds, side=16, used={"denoiser": denoiser}, **settings).explain(images, seeds(len(images)))
+    return by_hand(Retouch, odds, side=16, used={"denoiser": denoiser}, **settings).explain(
+        images, seeds(len(images))
+    )
 
 
 def test_it_repaints_what_the_classifier_reads_as_the_target_and_keeps_the_other_pixels_exactly():
     result = retouched(SOURCE, KnownClasses(), emphasis=0, guidance=0)
-    assert 0.2 + 0.95 * 0.6 <= result[..., :4, :4].mean() <= 0.8  # the mask may give up 5% of the gain
-    assert torch.equal(result[..., 8:, :], SOURCE[..., 8:, :]) and torch.equal(result[..., 8:], SOURCE[..., 8:])
+    # The mask may give up 5% of the gain.
+    assert 0.2 + 0.95 * 0.6 <= result[..., :4, :4].mean() <= 0.8
+    assert torch.equal(result[..., 8:, :], SOURCE[..., 8:, :]) and torch.equal(
+        result[..., 8:], SOURCE[..., 8:]
+    )
 
 
 def test_with_a_denoiser_that_knows_no_class_only_the_gradient_leads_to_the_target():
@@ -40,7 +45,9 @@ def test_with_a_denoiser_that_knows_no_class_only_the_gradient_leads_to_the_targ
         def denoise(self, noisy, deviation, labels):
             return (noisy + super().denoise(noisy, deviation)) / 2
 
-    guided, unguided = (retouched(SOURCE, Blind(SOURCE, TARGET), guidance=guidance) for guidance in (0.4, 0))
+    guided, unguided = (
+        retouched(SOURCE, Blind(SOURCE, TARGET), guidance=guidance) for guidance in (0.4, 0)
+    )
     assert guided[..., :4, :4].mean() > 0.5 > unguided[..., :4, :4].mean()
 
 

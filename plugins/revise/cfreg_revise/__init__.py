@@ -9,7 +9,7 @@ JOSHI_2019 = """
   journal = {arXiv preprint arXiv:1907.09615},
   year = {2019},
 }
-"""
+"""  # noqa: E501
 
 
 @cfreg.hookimpl
@@ -30,4 +30,8 @@ def cfreg_explainers() -> list[cfreg.ExplainerSpec]:
 
 @cfreg.hookimpl
 def cfreg_priors() -> list[cfreg.PriorSpec]:
-    return [cfreg.PriorSpec("vae-prior", "cfreg_revise.prior:VaePrior", summary="A variational autoencoder")]
+    return [
+        cfreg.PriorSpec(
+            "vae-prior", "cfreg_revise.prior:VaePrior", summary="A variational autoencoder"
+        )
+    ]

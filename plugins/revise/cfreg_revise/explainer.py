@@ -36,23 +36,36 @@ class Search(cfreg.Settings):
     steps: PositiveInt = 40
     """Adam steps in a round."""
     rounds: PositiveInt = 4
-    """Most rounds. A row gets another, with a quarter of the λ, only while it has no valid iterate."""
+    """Most rounds. A row gets another, with a quarter of the λ, only while it has no valid
+    iterate.
+    """
     rate: PositiveFloat = 0.3
     """Adam's learning rate at the start of a round; it falls linearly to zero."""
     distance_weight: NonNegativeFloat = 0.003
     """λ, the weight of the L1 distance, for an image of 784 values; scaled to others."""
     temperature: PositiveFloat = 2.5
-    """Divides the logits in the class loss, so that the search goes on past the classifier's boundary."""
+    """Divides the logits in the class loss, so that the search goes on past the classifier's
+    boundary.
+    """
     class_loss: Literal["cross-entropy", "study"] = "cross-entropy"
-    """`study` is the study's: a binary cross-entropy on each log-softmax output, averaged over the classes."""
+    """`study` is the study's: a binary cross-entropy on each log-softmax output, averaged over the
+    classes.
+    """
     radius: PositiveFloat = 1.0
-    """Bound on the code's norm, in units of a training image's. Far beyond that the VAE draws nothing real."""
+    """Bound on the code's norm, in units of a training image's. Far beyond that the VAE draws
+    nothing real.
+    """
     keep_detail: bool | None = None
-    """Add back what the decoder cannot draw of the input. By default on for colour images and those over 32 pixels."""
+    """Add back what the decoder cannot draw of the input. By default on for colour images and those
+    over 32 pixels.
+    """
 
 
 def _adam_move(gradient: Tensor, mean: Tensor, square: Tensor, step: int) -> Tensor:
-    """Updates the two running means in place. Torch's own optimizer would first import its compiler, for seconds."""
+    """Updates the two running means in place.
+
+    Torch's own optimizer would first import its compiler, for seconds.
+    """
     mean.lerp_(gradient, 1 - MEAN_DECAY)
     square.lerp_(gradient.square(), 1 - SQUARE_DECAY)
     return mean / (1 - MEAN_DECAY**step) / ((square / (1 - SQUARE_DECAY**step)).sqrt() + 1e-8)
@@ -70,7 +83,10 @@ class Revise(cfreg.Explainer):
         return {"vae": (own.pop("prior"), {"steps": own.pop("vae_steps"), **own})}
 
     def explain(self, images: Tensor, seeds: Sequence[int]) -> Tensor:
-        results, rows = torch.full_like(images, torch.nan), torch.arange(len(images), device=images.device)
+        results, rows = (
+            torch.full_like(images, torch.nan),
+            torch.arange(len(images), device=images.device),
+        )
         for done in range(self.settings.rounds):
             results[rows] = self._search(images[rows], self.settings.distance_weight / 4**done)
             rows = rows[results[rows, 0, 0, 0].isnan()]
@@ -89,7 +105,10 @@ class Revise(cfreg.Explainer):
     def _search(self, images: Tensor, distance_weight: float) -> Tensor:
         """Each row's valid iterate with the lowest loss, or NaN."""
         search, target, vae = self.settings, self.task.target, self.used["vae"]
-        best, best_loss = torch.full_like(images, torch.nan), images.new_full((len(images),), torch.inf)
+        best, best_loss = (
+            torch.full_like(images, torch.nan),
+            images.new_full((len(images),), torch.inf),
+        )
         codes = vae.encode(images).clone().requires_grad_()
         with mixed_precision(images.device):
             detail = lost_detail(images, vae.decode(codes), search.keep_detail)
@@ -104,7 +123,8 @@ class Revise(cfreg.Explainer):
             with torch.no_grad():
                 better = (logits.argmax(1) == target) & (loss < best_loss)
                 best[better], best_loss[better] = candidates[better], loss[better]
-                # Unit gradients: else the steep first steps, far from the target, would stall Adam for long.
+                # Unit gradients: else the steep first steps, far from the target, would stall Adam
+                # for long.
                 move = _adam_move(normalize(gradient, eps=1e-30), mean, square, step + 1)
                 codes -= search.rate * (1 - step / search.steps) * move
                 codes.renorm_(2, 0, search.radius * vae.typical_norm)

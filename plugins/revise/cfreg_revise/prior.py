@@ -36,12 +36,16 @@ class VaePrior(cfreg.Prior):
         budget = self.pretraining
         steps = min(budget.steps, budget.max_epochs * math.ceil(len(self.task.train) / 64))
         vae = self._new_vae().fit(self.task.train, steps, budget.kl_weight)
-        norms = [vae.encode(images).detach().norm(dim=1) for images, _ in self.task.train.batches(8, 64)]
+        norms = [
+            vae.encode(images).detach().norm(dim=1) for images, _ in self.task.train.batches(8, 64)
+        ]
         return {**vae.state_dict(), "typical_norm": torch.cat(norms).mean()}
 
     @cached_property
     def vae(self) -> VAE:
-        return frozen(self._new_vae(), {k: v for k, v in self.pretrained.items() if k != "typical_norm"})
+        return frozen(
+            self._new_vae(), {k: v for k, v in self.pretrained.items() if k != "typical_norm"}
+        )
 
     @property
     def typical_norm(self) -> float:

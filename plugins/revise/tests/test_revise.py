@@ -26,7 +26,12 @@ class Rows:
 
 
 def revise(odds, **settings):
-    return by_hand(Revise, odds, used={"vae": Rows()}, **{"steps": 60, "rate": 0.03, "temperature": 1} | settings)
+    return by_hand(
+        Revise,
+        odds,
+        used={"vae": Rows()},
+        **{"steps": 60, "rate": 0.03, "temperature": 1} | settings,
+    )
 
 
 def first_pixel(pixels):
@@ -36,25 +41,38 @@ def first_pixel(pixels):
 
 def test_it_finds_the_lowest_loss_among_the_images_that_the_vae_can_draw():
     # Each pixel's distance weighs 1, and a row has two, so the slopes cancel at 10 * (1 - 0.8) = 2.
-    results = revise(first_pixel, distance_weight=4 / 784).explain(torch.cat([flat(0.5), flat(0.3)]), seeds(2))
+    results = revise(first_pixel, distance_weight=4 / 784).explain(
+        torch.cat([flat(0.5), flat(0.3)]), seeds(2)
+    )
     expected = torch.cat([image(0.7, 0.7, 0.5, 0.5), image(0.7, 0.7, 0.3, 0.3)])
     torch.testing.assert_close(results, expected, atol=0.01, rtol=0)
 
 
 def test_the_code_stays_within_the_radius():
-    result = revise(first_pixel, distance_weight=0, radius=0.1, steps=10).explain(flat(0.5), seeds())
+    result = revise(first_pixel, distance_weight=0, radius=0.1, steps=10).explain(
+        flat(0.5), seeds()
+    )
     torch.testing.assert_close(result, image(0.6, 0.6, 0.5, 0.5))
 
 
 def test_a_weight_that_is_too_heavy_is_quartered_in_the_next_round():
-    once, twice = (revise(first_pixel, distance_weight=16 / 784, rate=0.015, rounds=rounds) for rounds in (1, 2))
+    once, twice = (
+        revise(first_pixel, distance_weight=16 / 784, rate=0.015, rounds=rounds)
+        for rounds in (1, 2)
+    )
     assert once.explain(flat(0.5), seeds()).isnan().all()
-    torch.testing.assert_close(twice.explain(flat(0.5), seeds()), image(0.7, 0.7, 0.5, 0.5), atol=0.01, rtol=0)
+    torch.testing.assert_close(
+        twice.explain(flat(0.5), seeds()), image(0.7, 0.7, 0.5, 0.5), atol=0.01, rtol=0
+    )
 
 
-@pytest.mark.parametrize(("keep_detail", "expected"), [(True, (0.8, 1, 0, 0.2)), (False, (0.9, 0.9, 0.1, 0.1))])
+@pytest.mark.parametrize(
+    ("keep_detail", "expected"), [(True, (0.8, 1, 0, 0.2)), (False, (0.9, 0.9, 0.1, 0.1))]
+)
 def test_what_the_vae_cannot_draw_is_kept_on_request(keep_detail, expected):
-    result = revise(first_pixel, steps=1, keep_detail=keep_detail).explain(image(0.8, 1, 0, 0.2), seeds())
+    result = revise(first_pixel, steps=1, keep_detail=keep_detail).explain(
+        image(0.8, 1, 0, 0.2), seeds()
+    )
     torch.testing.assert_close(result, image(*expected))
 
 

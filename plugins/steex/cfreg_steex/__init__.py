@@ -8,7 +8,7 @@ JACOB_2022 = r"""
   booktitle = {European Conference on Computer Vision},
   year = {2022},
 }
-"""
+"""  # noqa: E501
 
 
 @cfreg.hookimpl
@@ -22,7 +22,10 @@ def cfreg_explainers() -> list[cfreg.ExplainerSpec]:
             citation="Jacob et al. 2022",
             bibtex=JACOB_2022,
             origin="adapted",
-            departure="Its regions are unsupervised clusters of colour and place, not the authors' semantic maps.",
+            departure=(
+                "Its regions are unsupervised clusters of colour and place, not the authors' "
+                "semantic maps."
+            ),
             paper_url="https://arxiv.org/abs/2111.09094",
         )
     ]

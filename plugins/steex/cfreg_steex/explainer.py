@@ -35,9 +35,13 @@ class Search(cfreg.Settings):
     distance_weight: NonNegativeFloat = 0.03
     """λ, the weight of the codes' summed squared distance from their start."""
     only: tuple[NonNegativeInt, ...] = ()
-    """The regions that may change, numbered from 0, the darkest, to the brightest. By default all."""
+    """The regions that may change, numbered from 0, the darkest, to the brightest. By default
+    all.
+    """
     keep_detail: bool | None = None
-    """Add back what the decoder cannot draw of the input. By default on for colour images and those over 32 pixels."""
+    """Add back what the decoder cannot draw of the input. By default on for colour images and those
+    over 32 pixels.
+    """
 
 
 class Steex(cfreg.Explainer):
@@ -65,21 +69,30 @@ class Steex(cfreg.Explainer):
             maps = region_maps(reals, centres)
             with mixed_precision(images.device):
                 codes = autoencoder.encode(images, maps)
-                # With noise, the generator learns to draw the codes near a real one too, where the search goes.
-                drawn = autoencoder.draw(autoencoder.layout(maps), maps, codes + CODE_NOISE * torch.randn_like(codes))
+                # With noise, the generator learns to draw the codes near a real one too, where the
+                # search goes.
+                drawn = autoencoder.draw(
+                    autoencoder.layout(maps), maps, codes + CODE_NOISE * torch.randn_like(codes)
+                )
             optimizer.step((drawn - images).square().mean())
         return {**autoencoder.state_dict(), "centres": centres}
 
     @cached_property
     def autoencoder(self) -> RegionAutoencoder:
-        return frozen(self._new_autoencoder(), {k: v for k, v in self.pretrained.items() if k != "centres"})
+        return frozen(
+            self._new_autoencoder(), {k: v for k, v in self.pretrained.items() if k != "centres"}
+        )
 
     def _may_change(self) -> Tensor:
         """`[regions, 1]`: 1 for each region that may."""
         regions, only = range(self.pretraining.regions), self.settings.only
         if only and max(only) not in regions:
-            raise cfreg.UsageError(f"`only` names region {max(only)}, but the regions are 0 to {regions[-1]}")
-        return torch.tensor([[float(not only or region in only)] for region in regions], device=self.task.device)
+            raise cfreg.UsageError(
+                f"`only` names region {max(only)}, but the regions are 0 to {regions[-1]}"
+            )
+        return torch.tensor(
+            [[float(not only or region in only)] for region in regions], device=self.task.device
+        )
 
     def explain(self, images: Tensor, seeds: Sequence[int]) -> Tensor:
         search, autoencoder, may_change = self.settings, self.autoencoder, self._may_change()
@@ -91,7 +104,9 @@ class Steex(cfreg.Explainer):
         def restyled() -> Tensor:
             return (autoencoder.draw(layout, maps, codes + may_change * moves) + detail).clamp(0, 1)
 
-        optimizer = Optimizer(nn.ParameterList([moves]), rate=search.rate, steps=search.steps, momentum=0.5)
+        optimizer = Optimizer(
+            nn.ParameterList([moves]), rate=search.rate, steps=search.steps, momentum=0.5
+        )
         for _ in range(search.steps):
             with mixed_precision(images.device):
                 logits = self.task.classifier(restyled()).float()

@@ -11,10 +11,15 @@ LEAST_CONTRAST = 0.02
 def _described(images: Tensor) -> Tensor:
     """`[N, H, W, C + 2]`: each pixel's colour and place.
 
-    Colour is relative to its image, so that a tint or a dimming belongs to the style and leaves the map alone.
+    Colour is relative to its image, so that a tint or a dimming belongs to the style and leaves the
+    map alone.
     """
     centred = images - images.mean((2, 3), keepdim=True)
-    colours = centred / centred.std((1, 2, 3), keepdim=True).clamp(min=LEAST_CONTRAST) / images.shape[1] ** 0.5
+    colours = (
+        centred
+        / centred.std((1, 2, 3), keepdim=True).clamp(min=LEAST_CONTRAST)
+        / images.shape[1] ** 0.5
+    )
     axes = [torch.linspace(-1, 1, side, device=images.device) for side in images.shape[2:]]
     places = torch.stack(torch.meshgrid(axes, indexing="ij")).expand(len(images), -1, -1, -1)
     return torch.cat([colours, places], 1).permute(0, 2, 3, 1)

@@ -28,7 +28,10 @@ class PlainRegions:
 
 def restyled(odds, **settings):
     steex = by_hand(Steex, odds, regions=2, steps=60, rate=0.03, **settings)
-    steex.pretrained, steex.autoencoder = {"centres": torch.tensor([[-1.0, 0, 0], [1, 0, 0]])}, PlainRegions()
+    steex.pretrained, steex.autoencoder = (
+        {"centres": torch.tensor([[-1.0, 0, 0], [1, 0, 0]])},
+        PlainRegions(),
+    )
     return steex.explain(TWO_TONES, seeds())
 
 
@@ -59,7 +62,9 @@ def test_the_regions_are_a_spot_and_its_ground_whatever_the_tint():
     centres = find_centres(images, 6)
     tinted = 0.7 * images + torch.tensor([0.0, 0.1, 0.2]).view(3, 1, 1)
     for shown in (images, tinted):
-        assert torch.equal(region_maps(shown, centres)[:, centres[:, 0] > 0].sum(1, keepdim=True), spot)
+        assert torch.equal(
+            region_maps(shown, centres)[:, centres[:, 0] > 0].sum(1, keepdim=True), spot
+        )
     assert centres[-1, 0] > 0
 
 
@@ -68,6 +73,7 @@ def test_a_code_reaches_no_further_than_a_pixel_past_its_region():
     maps[:, 0, :, :3], maps[:, 1, :, 3:] = 1, 1
     codes = autoencoder.encode(torch.rand(1, 3, 8, 8), maps)
     before, after = (
-        autoencoder.draw(autoencoder.layout(maps), maps, codes + torch.tensor([[move], [0]])) for move in (0, 1)
+        autoencoder.draw(autoencoder.layout(maps), maps, codes + torch.tensor([[move], [0]]))
+        for move in (0, 1)
     )
     assert ((after - before).abs().amax((0, 1, 2)) > 0).tolist() == [True] * 4 + [False] * 4

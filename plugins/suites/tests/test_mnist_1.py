@@ -29,7 +29,9 @@ def submissions(suite):
 @pytest.mark.parametrize("name", RELEASED)
 def test_the_suite_is_as_it_was_released(name):
     suite = open_suite(name, Registry())
-    listed = {suite.file(frozen) for frozen in (suite.manifest.weights | suite.manifest.offsets).values()}
+    listed = {
+        suite.file(frozen) for frozen in (suite.manifest.weights | suite.manifest.offsets).values()
+    }
     assert suite.checksum == RELEASED[name]
     assert listed == set(suite.folder.glob("*.safetensors")) - {suite.folder / "truths.safetensors"}
     assert sum(file.stat().st_size for file in suite.folder.iterdir()) < 15e6
@@ -38,21 +40,29 @@ def test_the_suite_is_as_it_was_released(name):
 @pytest.mark.parametrize("suite", RELEASED)
 def test_every_published_score_follows_from_its_factuals_scores_and_no_row_is_marked(suite):
     board = json.loads(cli("report", f"--suite={suite}", "--format=json").stdout)["ranking"]
-    shown = {(row["explainer"].removesuffix(" (small)"), row["task"]): row["score"] for row in board}
+    shown = {
+        (row["explainer"].removesuffix(" (small)"), row["task"]): row["score"] for row in board
+    }
     assert not any("attack" in row["reason"] for row in board)
     for file in submissions(suite).iterdir():
         submission = read_submission(file)
         assert file.name == f"{submission.row}.json"
-        assert submission.score == {task: pytest.approx(shown[file.stem, task], abs=0.006) for task in submission.score}
+        assert submission.score == {
+            task: pytest.approx(shown[file.stem, task], abs=0.006) for task in submission.score
+        }
 
 
-@pytest.mark.parametrize(("suite", "has_cues"), [("mnist-1", False), ("digit-cues-1", True), ("hand-cues-1", True)])
+@pytest.mark.parametrize(
+    ("suite", "has_cues"), [("mnist-1", False), ("digit-cues-1", True), ("hand-cues-1", True)]
+)
 def test_every_explainer_of_this_repository_has_a_row_that_says_whose_method_it_is(suite, has_cues):
     ours = {f"cfreg-{folder.name}" for folder in Path(__file__).parents[2].iterdir()}
     specs = [offer.spec for offer in Registry().of_kind("explainer") if offer.distribution in ours]
     origins = {spec.name: spec.origin for spec in specs if has_cues or not spec.needs_cues}
     assert len(origins) > 20
-    assert {name: read_submission(submissions(suite) / f"{name}.json").plugin.origin for name in origins} == origins
+    assert {
+        name: read_submission(submissions(suite) / f"{name}.json").plugin.origin for name in origins
+    } == origins
 
 
 @pytest.mark.parametrize(
@@ -77,5 +87,7 @@ def test_todays_metrics_give_a_published_row_its_published_scores(suite, row, ne
 
 @pytest.mark.parametrize("format", ["text", "markdown", "latex"])
 def test_a_board_says_what_the_lead_of_our_own_method_rests_on(format):
-    board = " ".join(cli("report", "--suite=digit-cues-1", f"--format={format}", "--headline").stdout.split())
+    board = " ".join(
+        cli("report", "--suite=digit-cues-1", f"--format={format}", "--headline").stdout.split()
+    )
     assert "own method. Its lead here rests on" in board

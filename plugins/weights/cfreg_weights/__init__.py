@@ -1,1 +1,4 @@
-"""Ready-trained networks for cfreg's default job. `make weights` writes the files beside this one."""
+"""Ready-trained networks for cfreg's default job.
+
+`make weights` writes the files beside this one.
+"""

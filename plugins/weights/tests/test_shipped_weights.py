@@ -43,11 +43,15 @@ def test_the_default_job_trains_none_of_them(no_training):
     figures = [row["mean"] for row in run.results if row["metric"] in ("validity", "confirmed")]
     assert len(figures) >= 4 and min(figures) > 0.7
     log = json.loads(Path("run/run.json").read_text())
-    assert sum("/change/" in step for step in log["steps"]) == 16 and "--from-scratch" in str(log["notes"])
+    assert sum("/change/" in step for step in log["steps"]) == 16 and "--from-scratch" in str(
+        log["notes"]
+    )
 
 
 def test_from_scratch_trains_the_network_that_is_shipped():
-    """Another processor rounds otherwise, but another random state would leave nothing in common."""
+    """Another processor rounds otherwise, but another random state would leave nothing in
+    common.
+    """
     cfreg.bench(**BINARY, out="shipped")
     flags = [f"--{name}={value}" for name, value in BINARY.items() if name != "quiet"]
     result = cli("bench", *flags, "--from-scratch", "--out=trained")
@@ -91,8 +95,13 @@ def without_docstrings(file):
 
 
 def test_the_version_is_that_of_the_training_code():
-    """If an edit changes what is trained, raise `WEIGHTS_VERSION` and run `make weights`. Either way, enter the new digest."""
-    code = sorted(without_docstrings(file) for pattern in TRAINING_CODE for file in ROOT.glob(pattern))
+    """If an edit changes what is trained, raise `WEIGHTS_VERSION` and run `make weights`.
+
+    Either way, enter the new digest.
+    """
+    code = sorted(
+        without_docstrings(file) for pattern in TRAINING_CODE for file in ROOT.glob(pattern)
+    )
     assert len(code) >= len(TRAINING_CODE)
     assert (WEIGHTS_VERSION, digest(code)[:12]) == (1, "0d872e23390a")
 
@@ -100,7 +109,11 @@ def test_the_version_is_that_of_the_training_code():
 def test_a_checkout_that_converts_line_endings_has_the_same_bytes():
     if not (ROOT / ".git").exists():
         pytest.skip("this is no clone")
-    names = ["cfreg/nn/vae.py", "plugins/suites/cfreg_suites/mnist-1/suite.json", "tests/runs/format-3/leaderboard.md"]
+    names = [
+        "cfreg/nn/vae.py",
+        "plugins/suites/cfreg_suites/mnist-1/suite.json",
+        "tests/runs/format-3/leaderboard.md",
+    ]
     git = ["git", "-C", ROOT, "-c", "core.autocrlf=true"]
     subprocess.run([*git, "checkout-index", f"--prefix={Path.cwd()}/", *names], check=True)
     assert not any(b"\r" in Path(name).read_bytes() for name in names)

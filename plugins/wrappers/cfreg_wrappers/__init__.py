@@ -1,4 +1,7 @@
-"""Explainers that refine another's results. Each has its own entry point, so that one can break without the other."""
+"""Explainers that refine another's results.
+
+Each has its own entry point, so that one can break without the other.
+"""
 
 import cfreg
 
@@ -20,7 +23,7 @@ HAMMAN_2023 = """
   pages = {12351--12367},
   year = {2023},
 }
-"""
+"""  # noqa: E501
 
 
 class _Offer:

@@ -1,4 +1,6 @@
-"""What both wrappers share: a climb from the inner explainer's result that stays near it and keeps its class."""
+"""What both wrappers share: a climb from the inner explainer's result that stays near it and keeps
+its class.
+"""
 
 from collections.abc import Mapping, Sequence
 
@@ -41,8 +43,11 @@ class Ascent(cfreg.Explainer):
             if not len(rows):
                 break
             slope = self.slope(points, [seeds[row] for row in rows.tolist()], step)
-            # A pixel that is black or white already can go no further, and should not use up the step.
-            slope = slope.masked_fill(((points <= 0) & (slope < 0)) | ((points >= 1) & (slope > 0)), 0)
+            # A pixel that is black or white already can go no further, and should not use up the
+            # step.
+            slope = slope.masked_fill(
+                ((points <= 0) & (slope < 0)) | ((points >= 1) & (slope > 0)), 0
+            )
             going = slope.flatten(1).any(1)
             rows, start, points, slope = rows[going], start[going], points[going], slope[going]
             if not len(rows):

@@ -1,4 +1,6 @@
-"""Stable Neighbor Search: raise the target's probability all along the line from black to the counterfactual."""
+"""Stable Neighbor Search: raise the target's probability all along the line from black to the
+counterfactual.
+"""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,6 @@
-"""T-Rex: raise the counterfactual's stability among noisy neighbours until it passes a threshold."""
+"""T-Rex: raise the counterfactual's stability among noisy neighbours until it passes a
+threshold.
+"""
 
 from collections.abc import Sequence
 

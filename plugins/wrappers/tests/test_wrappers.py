@@ -24,12 +24,16 @@ def refined(wrapper, odds, results=GREY, **settings):
 
 
 def slope_below(edge):
-    """Level at the grey image, so that the gradient there is zero, but falling where the first pixel is darker."""
+    """Level at the grey image, so that the gradient there is zero, but falling where the first
+    pixel is darker.
+    """
     return lambda pixels: 2 - 20 * (edge - pixels[:, 0]).relu()
 
 
 def test_trex_moves_away_from_a_slope_that_only_its_neighbours_feel():
-    torch.testing.assert_close(refined(TRex, slope_below(0.48), neighbours=100), image(0.6, 0.5, 0.5, 0.5))
+    torch.testing.assert_close(
+        refined(TRex, slope_below(0.48), neighbours=100), image(0.6, 0.5, 0.5, 0.5)
+    )
 
 
 def test_trex_gains_nothing_from_neighbours_that_are_surer_than_the_result():
