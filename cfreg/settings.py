@@ -133,7 +133,9 @@ class RunSettings(ClassifierSettings, DataSettings):
     up to 100 rows.
     """
     suite: Annotated[str | None, Trait.PROTOCOL, Trait.FREE] = None
-    """A frozen benchmark, such as `mnist-1`. It fixes everything but the explainers."""
+    """A frozen benchmark, such as `mnist-1`. It fixes the data, the classifiers, the perturbations
+    and the score.
+    """
     tier: Annotated[Literal["full", "small"], Trait.FREE] = "full"
     """How much of a suite to answer: full, or small for the first fifth of its factuals."""
     preset: Annotated[str, Trait.PROTOCOL] = "quick"

@@ -12,14 +12,14 @@ def walk(run):
     own = {column: cells[ROW] for column, cells in board.cells.items()}
     part = {
         name: float(np.nanmean(one[FACTUAL]))
-        for name, one in board.score.of_factuals(board.cells, ROW, 0).items()
+        for name, one in board.results.score.of_factuals(board.cells, ROW, 0).items()
     }
 
     def values(column):
         return own[column].scores[0][FACTUAL]
 
     def under(site):
-        by_name = board.score.sites[site].items()
+        by_name = board.results.score.sites[site].items()
         means = {
             name: np.nanmean([values(column) for column in columns]) for name, columns in by_name
         }

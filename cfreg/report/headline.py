@@ -9,6 +9,7 @@ from cfreg.report.notes import hints, notes_of
 from cfreg.report.tables import ADAPTED, MARKED, Table, TableCell, value_cell_in
 from cfreg.results.columns import (
     ALL,
+    FROM_LOG,
     SCORE,
     SECONDS,
     STANDARD_SCORE,
@@ -129,7 +130,7 @@ def _text(measure: ColumnValues, row: str, is_brief: bool) -> TableCell:
         return value_cell_in(measure.cells, row)
     if row not in measure.cells or (estimate := measure.cells[row].estimate) is None:
         return TableCell("–")
-    if measure.column == SECONDS:
+    if measure.column in FROM_LOG:
         return TableCell(
             "<0.0001" if estimate.mean < 1e-4 else f"{estimate.mean:.4f}", value=estimate.mean
         )
@@ -150,7 +151,7 @@ def _with_best(panel: ColumnGroup, measure: ColumnValues, figures: CellsByRow) -
     values = {row: figures[row].value for row in ranked if plugins[row].family != "control"}
     sign = 1 if measure.higher_is_better else -1
     merits = {row: sign * value for row, value in values.items() if value is not None}
-    if measure.column == SECONDS or len({figures[row].main for row in merits}) < 2:
+    if measure.column in FROM_LOG or len({figures[row].main for row in merits}) < 2:
         return figures
     best = figures[max(merits, key=merits.__getitem__)].main
     return {

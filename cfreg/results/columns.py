@@ -1,10 +1,11 @@
 """The columns that a leaderboard's table can have, by the names that users give them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from cfreg.log import ExplainerLog
 from cfreg.results.cells import (
     Cell,
     Column,
@@ -26,6 +27,10 @@ SCORE, STANDARD_SCORE, SECONDS = (
 )
 FACTORS, ROBUSTNESS = (Column(ALL, None, name) for name in ("factors", "robustness"))
 """The two halves of a score, which verdicts and charts show."""
+FROM_LOG: dict[Column, Callable[[ExplainerLog], float | None]] = {
+    SECONDS: lambda row: row.seconds_per_image,
+}
+"""The columns that show an exact value from a row's log. They have no interval and no best row."""
 
 
 @dataclass(frozen=True)
@@ -52,7 +57,7 @@ def columns_by_name(board: Leaderboard) -> dict[str, Column]:
             names[f"{column.metric}:{column.perturbation}:{column.level:g}"] = column
         if column.metric not in names:
             names[column.metric] = main_column(board.log, board.cells, column.metric) or column
-    own = [SECONDS]
+    own = list(FROM_LOG)
     if board.results.score:
         own += [SCORE, *(Column(ALL, None, part) for part in board.results.score.parts)]
     if board.other_cards:
@@ -94,13 +99,10 @@ def _cell(
     board: Leaderboard, results: TaskResults, column: Column, row: str, bootstrap: Bootstrap
 ) -> Cell | None:
     """One row's value in one task of a leaderboard."""
-    if column == SECONDS:
-        seconds = results.task.explainers[row].seconds_per_image
-        return (
-            None
-            if seconds is None
-            else Cell("ok", estimate=Estimate(seconds, 0, np.full(40, seconds)))
-        )
+    if column in FROM_LOG:
+        if (value := FROM_LOG[column](results.task.explainers[row])) is None:
+            return None
+        return Cell("ok", estimate=Estimate(value, 0, np.full(40, value)))
     scores: tuple[Floats, ...]
     if column.perturbation == ALL:
         score, cards = results.score, board.cards
@@ -125,7 +127,7 @@ def _cell(
 
 def _labels(board: Leaderboard, column: Column) -> tuple[str, str, bool]:
     """A column's heading, its condition, and whether higher is better."""
-    if column == SECONDS:
+    if column in FROM_LOG:
         return column.metric, "", False
     if column.perturbation == ALL:
         name = board.results.formula.wording.heading if column == SCORE else column.metric

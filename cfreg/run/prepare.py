@@ -71,7 +71,7 @@ def open_engine(request: Request, dry_run: bool = False) -> Iterator[Engine]:
         yield engine
 
 
-_TRAINING_ACTIONS = (actions.TrainClassifier, actions.Change, actions.Pretrain, actions.Fit)
+TRAINING_ACTIONS = (actions.TrainClassifier, actions.Change, actions.Pretrain, actions.Fit)
 WEIGHTS_VERSION = 1
 """Of the code that trains them. A test of cfreg-weights fails when that code changes and this does
 not.
@@ -105,7 +105,7 @@ def _shipped_folders() -> list[Path]:
 
 def shipped_weights(resources: Resources, step: Step, inputs: Mapping[str, Entry]) -> Entry | None:
     """They go through the cache, which is all that a cluster's workers can see."""
-    if not isinstance(step.action, _TRAINING_ACTIONS):
+    if not isinstance(step.action, TRAINING_ACTIONS):
         return None
     for file in (folder / shipped_file_name(step, inputs) for folder in _shipped_folders()):
         if file.is_file():

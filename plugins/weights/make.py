@@ -11,7 +11,7 @@ from safetensors.numpy import save_file
 
 from cfreg.commands.bench import check_request
 from cfreg.run.plan import plan_run, steps_of
-from cfreg.run.prepare import _TRAINING_ACTIONS, open_engine, shipped_file_name
+from cfreg.run.prepare import TRAINING_ACTIONS, open_engine, shipped_file_name
 from cfreg.settings import resolve_config
 
 FOLDER = Path(__file__).parent / "cfreg_weights"
@@ -41,7 +41,7 @@ def written(step, history):
 
 def trains_a_network(step):
     """The fit of kid holds features of images, and takes no time."""
-    return isinstance(step.action, _TRAINING_ACTIONS) and (step.id.kind, step.id.plugin) != (
+    return isinstance(step.action, TRAINING_ACTIONS) and (step.id.kind, step.id.plugin) != (
         "fit",
         "kid",
     )
@@ -52,8 +52,8 @@ def make(preset):
     # The classifiers come first, since the names of the other files depend on their rounded
     # weights.
     with open_engine(request) as engine:
-        trials, history = plan_run(request, engine).prepared.trials, engine.history
-        files = {written(history.steps[trial.classifier_id], history) for trial in trials}
+        plans, history = plan_run(request, engine), engine.history
+        files = {written(history.steps[plan.trial.classifier_id], history) for plan in plans}
     with open_engine(request) as engine:
         steps = [step for step in steps_of(plan_run(request, engine)) if trains_a_network(step)]
         engine.run(steps)

@@ -110,7 +110,7 @@ def test_a_checkout_that_converts_line_endings_has_the_same_bytes():
     if not (ROOT / ".git").exists():
         pytest.skip("this is no clone")
     names = [
-        "cfreg/nn/vae.py",
+        "cfreg/nn.py",
         "plugins/suites/cfreg_suites/mnist-1/suite.json",
         "tests/runs/format-3/leaderboard.md",
     ]
