@@ -1,1 +1,1 @@
-"""Turns the outcomes of steps into a run folder."""
+"""Writes and opens run folders, and exchanges counterfactuals with methods that run elsewhere."""

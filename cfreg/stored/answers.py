@@ -1,4 +1,11 @@
-"""Reads counterfactuals that were made elsewhere, each under the id of its input."""
+"""Reads counterfactuals that were made elsewhere, and recognises wrongly converted pixels.
+
+Such a counterfactual is an *answer*, and goes under the id of its input.
+
+A counterfactual lies somewhere near the straight line from its input to a real image of the target.
+A wrong conversion shows when the answers lie far from that line, and near to what the conversion
+would make of it.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -14,18 +21,36 @@ from cfreg.data.images import check_depth, decode, read_header
 from cfreg.data.npz import NpzFile
 from cfreg.errors import UsageError
 
+AnswersById = dict[str, NDArray[Any]]
+FloatImages = NDArray[np.floating[Any]]
+
 # Far enough outside [0, 1] that the file must be in other units.
 MOST_PLAUSIBLE_PIXEL = 16
-AnswersById = dict[str, NDArray[Any]]
+# Answers that are nearer to the line than this, as a root mean square, are not doubted.
+LEAST_DISTANCE = 0.05
+# A wrong conversion is blamed if it shrinks the distance from the line to less than this share.
+CLEARLY_NEARER = 0.6
+# Answers look washed out if their mean is this far above that of real images.
+CLEARLY_PALER = 0.1
+# Kept pixels show a wrong conversion only with this many grey levels, and more than this share of
+# matches.
+FEWEST_TELLING_VALUES = 20
+MOST_MATCHES_BY_CHANCE = 0.25
+# How far beyond [0, 1] a value is no mere overshoot, and the share of such values that means other
+# units.
+FAR_OUTSIDE = 0.25
+MOST_FAR_OUTSIDE = 0.25
 
 
 def open_npz_answers(path: Path) -> NpzFile:
+    """Open an .npz file of answers, and check that it has `ids` and `images`."""
     file = NpzFile(path)
     file.require("ids", "images", expected="ids and images")
     return file
 
 
 def read_npz_answers(path: Path, shape: Sequence[int]) -> AnswersById:
+    """Read the answers in an .npz file as floats. `shape` is that of one image."""
     file = open_npz_answers(path)
     ids = file.read("ids").ravel().astype(str).tolist()
     if file.shapes["images"] != (len(ids), *shape):
@@ -34,6 +59,7 @@ def read_npz_answers(path: Path, shape: Sequence[int]) -> AnswersById:
         )
     if len(set(ids)) != len(ids):
         raise UsageError(f"{path} gives {len(ids) - len(set(ids))} ids more than once")
+
     images = file.read("images", most_bytes=MAX_BYTES)
     if images.dtype == np.uint8:
         images = images.astype(np.float32) / 255
@@ -54,7 +80,7 @@ def _image_files(folder: Path) -> Iterator[Path]:
 
 
 def answer_files(folder: Path) -> dict[str, Path]:
-    """Every image at any depth, by its name without the suffix."""
+    """Find the images at any depth of a folder, by their lower-case names without the suffix."""
     files: dict[str, Path] = {}
     for file in _image_files(folder):
         if (other := files.setdefault(file.stem.lower(), file)) != file:
@@ -73,23 +99,29 @@ def answer_files(folder: Path) -> dict[str, Path]:
 
 
 def read_answer_files(files: dict[str, Path], shape: Sequence[int]) -> AnswersById:
-    """Nothing is resized, for that would change what the method made."""
+    """Read image files of answers as floats in [0, 1].
+
+    Nothing is resized, for that would change what the method made.
+    """
     channels, *size = shape
-    headers, plain = {file: read_header(file) for file in files.values()}, DataSettings()
+    headers = {file: read_header(file) for file in files.values()}
     for file, header in headers.items():
         if list(header.size) != size:
             raise UsageError(
                 f"{file} has {header.size[0]}×{header.size[1]} pixels, and its input "
                 f"{size[0]}×{size[1]}"
             )
+
+    defaults = DataSettings()
     try:
-        check_depth([file for file, header in headers.items() if header.deep], plain)
-        images = {id: decode(file, 3, size, plain) for id, file in files.items()}
+        check_depth([file for file, header in headers.items() if header.deep], defaults)
+        images = {id: decode(file, 3, size, defaults) for id, file in files.items()}
     except UsageError as error:
         # The advice after the semicolon names options that describe a data set.
         raise UsageError(
             f"{str(error).rpartition(';')[0] or error}; save answers as opaque 8-bit PNG files"
         ) from None
+
     for id, image in images.items():
         if channels == 1 and (image != image[0]).any():
             raise UsageError(
@@ -103,25 +135,16 @@ def read_answer_files(files: dict[str, Path], shape: Sequence[int]) -> AnswersBy
     return {id: image[:channels].astype(np.float32) / 255 for id, image in images.items()}
 
 
-FloatImages = NDArray[np.floating[Any]]
-
-LEAST_DISTANCE = 0.05
-"""Answers that are nearer to the way than this, as a root mean square, are not doubted."""
-CLEARLY_NEARER, CLEARLY_PALER = 0.6, 0.1
-FEWEST_TELLING_VALUES, MOST_MATCHES_BY_CHANCE = 20, 0.25
-FAR_OUTSIDE, MOST_FAR_OUTSIDE = 0.25, 0.25
-"""How far beyond [0, 1] a value is no mere overshoot, and the share of such values that means other
-units.
-"""
-
-
 @dataclass(frozen=True)
 class WrongConversion:
+    """A common mistake in converting pixels, and what to tell the user who made it."""
+
     convert: Callable[[FloatImages], FloatImages]
     complaint: str
     contrast: float = 1
-    """Distances are divided by it, for a slip that flattens all images would else seem to fit any
-    grey one.
+    """The factor by which the conversion flattens images.
+
+    Distances are divided by it, or such a conversion would seem to fit any grey image.
     """
 
 
@@ -140,17 +163,14 @@ WRONG_CONVERSIONS = (
 )
 
 
-def _distance_from_the_way(
-    answers: FloatImages, inputs: FloatImages, targets: FloatImages
-) -> float:
-    """The median distance of an answer from the nearest straight line between its input and one of
-    the targets.
-    """
+def _distance_from_line(answers: FloatImages, inputs: FloatImages, targets: FloatImages) -> float:
+    """Return the median distance of an answer from the nearest line from its input to a target."""
     answer, start, end = (
         images.reshape(len(images), -1).astype(float) for images in (answers, inputs, targets)
     )
     change = answer - start
-    # `[answers, targets]`, from dot products, so that no array holds every pair of images.
+
+    # These are `[answers, targets]`. Dot products spare an array of every pair of images.
     along = change @ end.T - (change * start).sum(1, keepdims=True)
     squared_length = (end**2).sum(1) - 2 * start @ end.T + (start**2).sum(1, keepdims=True)
     share = (along / squared_length.clip(1e-9)).clip(0, 1)
@@ -163,7 +183,9 @@ def _distance_from_the_way(
 def _shows_in_kept_pixels(
     conversion: WrongConversion, answers: FloatImages, inputs: FloatImages
 ) -> bool:
-    """Many methods leave most pixels alone, and those then have exactly the value that the slip
+    """Say whether the pixels that the method left alone show this conversion.
+
+    Many methods leave most pixels alone, and those then have exactly the value that the conversion
     gives them.
     """
     converted = conversion.convert(inputs)
@@ -175,17 +197,19 @@ def _shows_in_kept_pixels(
 
 
 def likely_wrong_conversion(answers: FloatImages, inputs: FloatImages, targets: FloatImages) -> str:
-    """What seems wrong with finite answers to these inputs, given some real images of the target;
-    or nothing.
+    """Return a complaint if the answers seem wrongly converted, or else an empty string.
+
+    The answers must be finite. `targets` are some real images of the target class.
     """
     for conversion in WRONG_CONVERSIONS:
         if _shows_in_kept_pixels(conversion, answers, inputs):
             return conversion.complaint
-    as_given = _distance_from_the_way(answers, inputs, targets)
+
+    as_given = _distance_from_line(answers, inputs, targets)
     if as_given < LEAST_DISTANCE or answers.min() == answers.max():
         return ""
     distances = {
-        conversion: _distance_from_the_way(
+        conversion: _distance_from_line(
             answers, conversion.convert(inputs), conversion.convert(targets)
         )
         / conversion.contrast
@@ -194,6 +218,8 @@ def likely_wrong_conversion(answers: FloatImages, inputs: FloatImages, targets: 
     best = min(WRONG_CONVERSIONS, key=distances.__getitem__)
     if distances[best] < CLEARLY_NEARER * as_given:
         return best.complaint
+
+    # No conversion fits closely, but the range of the values may still give one away.
     if (
         answers.min() >= 127 / 255
         and answers.mean() > max(inputs.mean(), targets.mean()) + CLEARLY_PALER

@@ -1,4 +1,12 @@
-"""`evidence/`: all that `cfreg verify` needs to score a run again, and the index that lists it."""
+"""Writes and reads `evidence/`, which holds all that `cfreg verify` needs to score a run again.
+
+An index lists the folder's files, and the steps that score them.
+
+Private training images stay out of it in two ways. A trained state or planted data that holds them
+is *withheld*: the index lists only the step that makes it. Counterfactuals that copy them are
+*sealed*: they are encrypted with a key that follows from the training images. Both can be got back
+from the cache, or with the user's copy of the data.
+"""
 
 import hashlib
 import json
@@ -48,12 +56,12 @@ _ACTIONS: dict[str, type[Action]] = {
 
 
 class KeptFile(BaseModel):
+    """The index's record of one step's output."""
+
     checksum: Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}$")]
     meta: dict[str, Any]
     nonce: str = ""
-    """Set if the file is sealed, because it holds private training images. The checksum is that of
-    its content.
-    """
+    """Set if the file is sealed. The checksum is then that of the plain content."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,53 +80,57 @@ class KeptStep(BaseModel):
     inputs: dict[str, Name]
     seed: int
     metric: str | None
-    """The plugin that it runs."""
+    """The name of the plugin that the step runs, if any."""
 
     def as_action(self) -> Action:
         return _ACTIONS[self.action].model_validate(self.params)
 
 
 class EvidenceIndex(BaseModel):
+    """The content of `evidence/manifest.json`."""
+
     files: dict[Name, KeptFile]
-    """Those that are among `steps` too are verdicts, which spare `cfreg score` the classifier."""
+    """The stored outputs of steps.
+
+    Those that are among `steps` too say what is valid, which spares `cfreg score` the classifier.
+    """
     steps: dict[Name, KeptStep]
     withheld: dict[Name, KeptFile] = {}
-    """States that hold private training images. `steps` says how to make them again from the
-    data.
-    """
+    """Outputs that hold private training images. `steps` says how to remake them from the data."""
     written: dict[str, str] = Field({}, validation_alias=AliasChoices("written", "pages"))
     """Checksums of the run's other files. Before format 3, only of the pages that people read."""
 
 
 def evidence_file(folder: Path, name: str, nonce: str = "") -> Path:
+    """Return where a run folder keeps a step's output. With a nonce, the file is sealed."""
     return folder / "evidence" / f"{name}.{'sealed' if nonce else 'safetensors'}"
 
 
-def from_cache(known: KeptFile) -> Path | None:
-    """What a run folder withholds or seals is still in the cache of the machine that made it."""
+def _find_in_cache(known: KeptFile) -> Path | None:
+    """Find a withheld or sealed file in the cache of the machine that made the run."""
     found = cache_folder().glob(f"*/{known.checksum}.safetensors")
     return next((path for path in found if file_digest(path) == known.checksum), None)
 
 
 def open_evidence(folder: Path, name: str, known: KeptFile) -> Entry | None:
-    """None if the file is missing, or is sealed and the cache lacks its content."""
+    """Open a file of `evidence/` as an entry.
+
+    Returns None if the file is missing, or is sealed and the cache lacks its content.
+    """
     file = evidence_file(folder.absolute(), name, known.nonce)
     if not file.is_file():
         return None
     if not known.nonce:
         return Entry(file, known.checksum, known.meta)
-    content = from_cache(known)
-    return (
-        Unsealed(content, known.checksum, known.meta, sealed=file, nonce=known.nonce)
-        if content
-        else None
-    )
+    if content := _find_in_cache(known):
+        return Unsealed(content, known.checksum, known.meta, sealed=file, nonce=known.nonce)
+    return None
 
 
 def _are_images(array: NDArray[Any], shape: Shape) -> bool:
-    """In any order of axes, or flattened.
+    """Say whether an array holds images of this shape, in any order of axes or flattened.
 
-    Weights may have that size too, but some of them are negative.
+    Weights may have the size of flattened images too, but some of them are negative.
     """
     sides = sorted(side for side in shape if side > 1)
     if array.ndim > len(sides) and sorted(side for side in array.shape[1:] if side > 1) == sides:
@@ -132,12 +144,13 @@ def _holds_training_images(step: Step | None, entry: Entry) -> bool:
     return any(_are_images(array, step.action.data.shape) for array in entry.arrays().values())
 
 
-def _kept(step: Step) -> KeptStep:
+def _kept_step(step: Step) -> KeptStep:
     params = step.action.model_dump(mode="json")
+    for name in params.keys() & {"settings", "uses"}:
+        params[name] = redacted(params[name])
     return KeptStep(
         action=step.action.kind,
-        params=params
-        | {name: redacted(params[name]) for name in params.keys() & {"settings", "uses"}},
+        params=params,
         inputs={role: str(id) for role, id in step.inputs.items()},
         seed=step.seed,
         metric=step.live.plugin.name if step.owner else None,
@@ -153,24 +166,29 @@ def copy_evidence(
     sealed_rows: Collection[str],
     stored: EvidenceIndex | None = None,
 ) -> EvidenceIndex:
-    """Copy the inputs of the steps behind the named scores. `is_public` is said of the data.
+    """Copy the inputs of the steps behind the named scores into `folder`, and return their index.
 
-    `stored` lists the steps of an earlier run, for those scores that were taken over from it.
+    `is_public` says whether the data is public. `stored` lists the steps of an earlier run, for
+    those scores that were taken over from it.
     """
-    stored, index = stored or EvidenceIndex(files={}, steps={}), EvidenceIndex(files={}, steps={})
+    index = EvidenceIndex(files={}, steps={})
+    stored = stored or EvidenceIndex(files={}, steps={})
     planned = {str(id): step for id, step in history.steps.items()}
     outputs = {str(id): outcome.entry for id, outcome in history.outcomes.items() if outcome.entry}
-    seen, key = {str(DATA)}, cache(lambda: key_of_copies(history.required(DATA).path))
-    ids = (
-        id
+    seen = {str(DATA)}
+
+    key = cache(lambda: key_of_copies(history.required(DATA).path))
+    to_seal = {
+        str(id)
         for id in history.outcomes
-        if isinstance(id, StepId) and id.kind in ("explain", "perturb")
-    )
-    to_seal = {str(id) for id in ids if id.explainer in sealed_rows}
+        if isinstance(id, StepId)
+        and id.kind in ("explain", "perturb")
+        and id.explainer in sealed_rows
+    }
 
     def keep_step(name: str) -> None:
-        """It is listed after the steps that it reads."""
-        step = _kept(planned[name]) if name in planned else stored.steps[name]
+        """List a step in the index, after the steps that it reads."""
+        step = _kept_step(planned[name]) if name in planned else stored.steps[name]
         for role, earlier in step.inputs.items():
             if earlier not in seen:
                 seen.add(earlier)
@@ -183,7 +201,7 @@ def copy_evidence(
         if name in stored.withheld and name not in outputs:
             index.withheld[name] = stored.withheld[name]
             keep_step(name)
-        elif name in outputs:  # an earlier release kept no verdicts
+        elif name in outputs:  # an earlier release did not keep what is valid
             keep_output(name, outputs[name])
 
     def keep_output(name: str, entry: Entry) -> None:
@@ -192,12 +210,16 @@ def copy_evidence(
             index.withheld[name] = known
             keep_step(name)
             return
+
         content = None
         if isinstance(entry, Unsealed):
-            known.nonce, content = entry.nonce, entry.sealed.read_bytes()
+            known.nonce = entry.nonce
+            content = entry.sealed.read_bytes()
         elif name in to_seal:
-            known.nonce = nonce_for(plain := entry.path.read_bytes(), key())
+            plain = entry.path.read_bytes()
+            known.nonce = nonce_for(plain, key())
             content = apply_key(plain, key(), known.nonce)
+
         path = evidence_file(folder, name, known.nonce)
         path.parent.mkdir(parents=True, exist_ok=True)
         if content is None:
@@ -217,6 +239,7 @@ def write_index(index: EvidenceIndex, folder: Path) -> None:
 
 
 def read_index(folder: Path, format: int) -> EvidenceIndex:
+    """Read and check the index of a run folder, whose run format is `format`."""
     try:
         fields = read_json(folder / INDEX)
         if format == 1:
@@ -233,8 +256,8 @@ def read_index(folder: Path, format: int) -> EvidenceIndex:
     return index
 
 
-def _stored_data(log: RunLog, data: str, classes: Sequence[str], store: Store) -> Entry:
-    """Read the user's copy of the data with the run's settings."""
+def _cache_data(log: RunLog, data: str, classes: Sequence[str], store: Store) -> Entry:
+    """Read the user's copy of the data with the run's settings, and put it into the cache."""
     reading = {
         name: value for name, value in log.settings.items() if name in DataSettings.model_fields
     }
@@ -248,11 +271,14 @@ def unseal(folder: Path, data: str) -> None:
     """Put the content of a run's sealed files into the cache, from which every command reads it."""
     log = read_log(folder)
     files = read_index(folder, log.format).files if log.sealed_rows else {}
-    sealed = {name: known for name, known in files.items() if known.nonce and not from_cache(known)}
+    sealed = {
+        name: known for name, known in files.items() if known.nonce and not _find_in_cache(known)
+    }
     if not sealed:
         return
+
     with Store(cache_folder()) as store:
-        key = key_of_copies(_stored_data(log, data, (), store).path)
+        key = key_of_copies(_cache_data(log, data, (), store).path)
         for name, known in sealed.items():
             file = evidence_file(folder, name, known.nonce)
             content = apply_key(file.read_bytes(), key, known.nonce) if file.is_file() else b""
@@ -264,23 +290,6 @@ def unseal(folder: Path, data: str) -> None:
             store.put("explain", known.checksum, partial(Path.write_bytes, data=content), None)
 
 
-def _remake(
-    index: EvidenceIndex, steps: Sequence[Step], log: RunLog, data: str, engine: Engine
-) -> None:
-    action = steps[0].action
-    assert isinstance(action, OnData)
-    engine.history.give(
-        str(DATA), _stored_data(log, data, action.data.all_classes, engine.resources.store)
-    )
-    engine.run(steps)
-    for name, known in index.withheld.items():
-        made = engine.history.output(name)
-        if made is None or made.checksum != known.checksum:
-            raise UsageError(
-                f"--data {data} does not give the training images that this run had for {name}"
-            )
-
-
 def restore_withheld(
     index: EvidenceIndex,
     steps: Sequence[Step],
@@ -289,15 +298,29 @@ def restore_withheld(
     engine: Engine,
     problems: list[str],
 ) -> set[str]:
-    """Returns the steps that cannot run for want of the data, and adds a problem that names
-    them.
+    """Give the engine the withheld outputs, remade from `data` or else found in the cache.
+
+    Returns the steps that cannot run for want of the data, and adds to `problems` a line that names
+    their metrics.
     """
     if data and index.withheld:
-        _remake(index, [step for step in steps if step.id in index.withheld], log, data, engine)
+        remaking = [step for step in steps if step.id in index.withheld]
+        action = remaking[0].action
+        assert isinstance(action, OnData)
+        entry = _cache_data(log, data, action.data.all_classes, engine.resources.store)
+        engine.history.give(str(DATA), entry)
+        engine.run(remaking)
+        for name, known in index.withheld.items():
+            made = engine.history.output(name)
+            if made is None or made.checksum != known.checksum:
+                raise UsageError(
+                    f"--data {data} does not give the training images that this run had for {name}"
+                )
     else:
         for name, known in index.withheld.items():
-            if path := from_cache(known):
+            if path := _find_in_cache(known):
                 engine.history.give(name, Entry(path, known.checksum, known.meta))
+
     private = [*index.withheld, *(name for name, known in index.files.items() if known.nonce)]
     lacking = {name for name in private if engine.history.output(name) is None}
     left_out = {

@@ -1,4 +1,9 @@
-"""All the inputs that an explainer must answer in one task, as rows with ids."""
+"""Exchanges images with methods that run elsewhere, and packs rows as submissions.
+
+The *questions* of a task are all the inputs that an explainer must answer, each with an id. `cfreg
+export` writes them. The *answers* that come back are checked, and handed to the engine as the
+outputs of explain steps. In a run on a suite, each row's answers become a submission.
+"""
 
 import hashlib
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -43,23 +48,32 @@ from cfreg.suites.submission import (
 )
 from cfreg.suites.suite import Suite, suite_of
 
+# The most answers, and real images of the target, that are searched for a wrong conversion; and the
+# most pixel values in either.
+MOST_COMPARED = 200
+MOST_COMPARED_VALUES = 2**23
+# With cues, a change is taken as meant if its cosine with the true change is above this.
+LIKE_THE_TRUTH = 0.5
+
 
 @dataclass(frozen=True)
 class Chunk:
-    """The inputs of one explain step, as `[factuals, levels, draws, C, H, W]`, and a row for
-    each.
-    """
+    """The inputs of one explain step, with an id and a seed for each image."""
 
     perturbation: ChosenPlugin | None
     number: int
+    """The number of the block of factuals."""
     images: NDArray[Any]
+    """The inputs, as `[factuals, levels, draws, C, H, W]`."""
     ids: list[str]
     seeds: list[int]
 
 
 @dataclass(frozen=True)
 class TaskQuestions:
-    """An id is a digest of its task and its image, so an answer cannot be paired with another
+    """All the inputs that an explainer must answer in one task.
+
+    An id is a digest of its task and its image, so an answer cannot be paired with another
     question.
     """
 
@@ -67,7 +81,7 @@ class TaskQuestions:
     tag: str
     """The start of every id."""
     chunks: list[Chunk]
-    """Those of the unperturbed factuals come first."""
+    """The inputs by explain step, with the unperturbed factuals first."""
 
     @cached_property
     def ids(self) -> list[str]:
@@ -78,7 +92,7 @@ class TaskQuestions:
         return [seed for chunk in self.chunks for seed in chunk.seeds]
 
     def as_rows(self, blocks: list[NDArray[Any]]) -> NDArray[Any]:
-        """`[inputs, C, H, W]`, from an array for each chunk."""
+        """Join an array for each chunk into one of `[inputs, C, H, W]`."""
         return np.concatenate([block.reshape(-1, *self.plan.trial.data.shape) for block in blocks])
 
     @cached_property
@@ -86,7 +100,7 @@ class TaskQuestions:
         return self.as_rows([chunk.images for chunk in self.chunks])
 
     def answering_steps(self, explainer: ChosenPlugin) -> list[StepId]:
-        """One for each chunk."""
+        """Return the explainer's explain step for each chunk."""
         return [
             self.plan.explained(explainer, chunk.perturbation)[chunk.number]
             for chunk in self.chunks
@@ -94,15 +108,18 @@ class TaskQuestions:
 
 
 def _fixed_perturbations(plan: Plan) -> list[ChosenPlugin]:
-    """Those that give every explainer the same inputs."""
-    on_inputs = [one for one in plan.of_kind("perturbation") if one.site == "input"]
-    return [one for one in on_inputs if not one.adaptive and not plan.problem(one)]
+    """Return the perturbations that give every explainer the same inputs."""
+    return [
+        one
+        for one in plan.of_kind("perturbation")
+        if one.site == "input" and not one.adaptive and not plan.problem(one)
+    ]
 
 
 def _blocks(
     plan: Plan, history: History
 ) -> Iterator[tuple[ChosenPlugin | None, int, NDArray[Any]]]:
-    """Each block's perturbation, number and images. One whose perturbation failed is left out."""
+    """Yield each block's perturbation, number and images, unless its perturbation failed."""
     factuals = history.required(plan.trial.factuals_id).arrays()["images"]
     for number, (start, stop) in enumerate(plan.trial.blocks):
         yield None, number, factuals[start:stop, None, None].astype(np.float32) / 255
@@ -113,16 +130,18 @@ def _blocks(
 
 
 def make_questions(plan: Plan, engine: Engine) -> TaskQuestions:
-    """Runs the steps that perturb the inputs, unless they have run."""
+    """Gather a trial's questions. This runs the steps that perturb inputs, unless they have run."""
     trial = plan.trial
     assert trial.classifier is not None
     steps = [
         step for perturbation in _fixed_perturbations(plan) for step in plan.perturbed(perturbation)
     ]
     engine.run(plan.needed_for(steps))
+
     factuals = engine.history.required(trial.factuals_id)
     facts = factuals.facts(FactualFacts)
     tag = digest(trial.classifier.identity, factuals.digest, trial.goal.target)[:8]
+
     chunks = []
     for perturbation, number, images in _blocks(plan, engine.history):
         name = perturbation.name if perturbation else "none"
@@ -131,22 +150,14 @@ def make_questions(plan: Plan, engine: Engine) -> TaskQuestions:
         hashes = [
             hashlib.sha256(repr((number, at)).encode() + images[at].tobytes()) for at in places
         ]
-        ids = [f"{tag}-{name}-{value.hexdigest()[:16]}" for value in hashes]
+        ids = [f"{tag}-{name}-{one.hexdigest()[:16]}" for one in hashes]
         seeds = [derive_seed(facts.seed, facts.ids[first_factual + at[0]]) for at in places]
         chunks.append(Chunk(perturbation, number, images, ids, seeds))
     return TaskQuestions(plan, tag, chunks)
 
 
-MOST_COMPARED, MOST_COMPARED_VALUES = 200, 2**23
-"""How many answers, and real images of the target, are looked at for a slip."""
-LIKE_THE_TRUTH = 0.5
-"""With cues, the cosine between a change and the true one above which the change is taken as
-meant.
-"""
-
-
 def check_import(path: Path, request: Request) -> None:
-    """Refuse, before any work, what cannot hold answers."""
+    """Refuse, before any work, an --import that cannot hold answers for this request."""
     suite = suite_of(request)
     if is_submission(path):
         submission = read_submission(path)
@@ -166,22 +177,25 @@ def check_import(path: Path, request: Request) -> None:
 def _check_ids(
     path: Path, given: Collection[str], tasks: Sequence[TaskQuestions], engine: Engine
 ) -> None:
+    """Refuse answers to other inputs than this run's. If some are merely missing, say so."""
     tags = tuple(f"{questions.tag}-" for questions in tasks)
-    strangers = [id for id in given if not id.startswith(tags)]
-    if strangers or not given:
+    foreign = [id for id in given if not id.startswith(tags)]
+    if foreign or not given:
         advice = (
             "give each answer its input's file name"
             if path.is_dir()
             else "return the ids of inputs.npz unchanged"
         )
-        example = f", such as {min(strangers)}," if strangers else ""
+        example = f", such as {min(foreign)}," if foreign else ""
         options = "--suite and --tier" if tasks[0].plan.settings.suite else "options"
         raise UsageError(
             f"'{path}' answers other inputs: its ids{example} are not of this task's classifier, "
             f"factuals, target and seed. Give bench the {options} that export had, and {advice}"
         )
+
     asked = {id for questions in tasks for id in questions.ids}
-    missing, others = asked - set(given), set(given) - asked
+    missing = asked - set(given)
+    others = set(given) - asked
     if missing and others:
         advice = (
             "each answer its input's file name"
@@ -207,12 +221,15 @@ def _is_exported(file: Path) -> bool:
 def _check_not_the_export(
     path: Path, files: Iterable[Path], answers: AnswersById, tasks: Sequence[TaskQuestions]
 ) -> None:
-    """Elsewhere, answers that equal their inputs are what a method that does nothing gives."""
-    inputs = (
-        pair for questions in tasks for pair in zip(questions.ids, questions.images, strict=True)
-    )
+    """Refuse the exported inputs themselves, if they are imported as answers.
+
+    In any other file, answers that equal their inputs are what a method that does nothing gives.
+    """
     unchanged = (
-        np.allclose(answers[id], image, atol=1e-3) for id, image in inputs if id in answers
+        np.allclose(answers[id], image, atol=1e-3)
+        for questions in tasks
+        for id, image in zip(questions.ids, questions.images, strict=True)
+        if id in answers
     )
     if all(map(_is_exported, files)) and all(unchanged):
         raise UsageError(
@@ -221,7 +238,8 @@ def _check_not_the_export(
         )
 
 
-def _point_to(truths: NDArray[Any], answers: NDArray[Any], inputs: NDArray[Any]) -> bool:
+def _move_towards(truths: NDArray[Any], answers: NDArray[Any], inputs: NDArray[Any]) -> bool:
+    """Say whether the answers change their inputs in about the direction of the truths."""
     made, true = ((images - inputs).reshape(len(inputs), -1) for images in (answers, truths))
     lengths = np.linalg.norm(made, axis=1) * np.linalg.norm(true, axis=1)
     return bool(np.median((made * true).sum(1) / lengths.clip(1e-9)) > LIKE_THE_TRUTH)
@@ -230,30 +248,37 @@ def _point_to(truths: NDArray[Any], answers: NDArray[Any], inputs: NDArray[Any])
 def _check_pixels(
     path: Path, answers: NDArray[Any], questions: TaskQuestions, engine: Engine
 ) -> None:
+    """Refuse answers whose pixels seem to have gone through a wrong conversion."""
     trial = questions.plan.trial
     most = min(MOST_COMPARED, MOST_COMPARED_VALUES // answers[0].size)
     answered = np.flatnonzero(np.isfinite(answers).all((1, 2, 3)))[: min(most, trial.factuals)]
     if not len(answered):
         return
-    if trial.cue is not None:  # undoing a cue, such as dimming, can look like a slip
+    answers = answers[answered]
+    inputs = questions.images[answered]
+
+    if trial.cue is not None:  # undoing a cue, such as dimming, can look like a wrong conversion
         truths = engine.history.required(trial.truths_id).arrays()["images"][answered] / 255
-        if _point_to(truths, answers[answered], questions.images[answered]):
+        if _move_towards(truths, answers, inputs):
             return
+
     data = engine.history.required(trial.data_id).arrays()
     of_target = np.flatnonzero(data["train_labels"] == trial.goal.keep[trial.goal.target])
     targets = data["train_images"][of_target[:most]].astype(np.float32) / 255
-    if complaint := likely_wrong_conversion(answers[answered], questions.images[answered], targets):
+    if complaint := likely_wrong_conversion(answers, inputs, targets):
         raise UsageError(f"the answers in '{path}' {complaint}")
 
 
-def _read(path: Path, tasks: Sequence[TaskQuestions], engine: Engine) -> list[NDArray[Any]]:
-    """For each task, `[inputs, C, H, W]` with NaN where there is no answer."""
+def _read_answers(path: Path, tasks: Sequence[TaskQuestions], engine: Engine) -> list[NDArray[Any]]:
+    """Read and check each task's answers, as `[inputs, C, H, W]` with NaN where one is missing."""
     if is_submission(path):
-        packed, data = read_submission(path).answers, engine.history.required(DATA).path
+        packed = read_submission(path).answers
+        data = engine.history.required(DATA).path
         return [
             packed[questions.plan.trial.goal.name].unpack(questions.images, path, data)
             for questions in tasks
         ]
+
     shape = tasks[0].plan.trial.data.shape
     if path.is_dir():
         files = answer_files(path)
@@ -264,6 +289,7 @@ def _read(path: Path, tasks: Sequence[TaskQuestions], engine: Engine) -> list[ND
         answers = read_npz_answers(path, shape)
         _check_ids(path, answers, tasks, engine)
         _check_not_the_export(path, [path], answers, tasks)
+
     nothing = np.full(shape, np.nan)
     in_order = [
         np.array([answers.get(id, nothing) for id in questions.ids], np.float32)
@@ -275,21 +301,23 @@ def _read(path: Path, tasks: Sequence[TaskQuestions], engine: Engine) -> list[ND
 
 
 def take_answers(explainer: ChosenPlugin, tasks: Sequence[TaskQuestions], engine: Engine) -> None:
+    """Hand the engine an imported row's answers, as the outputs of its explain steps."""
     assert explainer.imported is not None
-    for questions, answers in zip(tasks, _read(explainer.imported, tasks, engine), strict=True):
-        settings, start = questions.plan.settings, 0
+    by_task = _read_answers(explainer.imported, tasks, engine)
+    for questions, answers in zip(tasks, by_task, strict=True):
+        settings = questions.plan.settings
+        start = 0
         for chunk, step in zip(questions.chunks, questions.answering_steps(explainer), strict=True):
             images = answers[start : start + len(chunk.ids)].reshape(chunk.images.shape)
             start += len(chunk.ids)
             counts = admit(images, settings.clip, eight_bit=bool(settings.suite))
             key = digest("import", chunk.ids)
-            engine.history.give(
-                step, engine.resources.store.put_arrays("explain", key, {"images": images}, counts)
-            )
+            entry = engine.resources.store.put_arrays("explain", key, {"images": images}, counts)
+            engine.history.give(step, entry)
 
 
 def scores_of(row: str, log: RunLog, scores: Arrays) -> Arrays:
-    """Under the names that a submission gives them."""
+    """Return a row's scores under the names that a submission gives them."""
     weights = {name: scores[key] for name, key in weight_keys(log, row).items()}
     return weights | {
         score_name(task.name, series): scores[score_key(task.name, 0, series)]
@@ -300,11 +328,13 @@ def scores_of(row: str, log: RunLog, scores: Arrays) -> Arrays:
 
 
 def complete_rows(log: RunLog) -> list[str]:
-    """Those that have every figure of the suite's own."""
-    series = [one for one in log.series if not log.plugins[one.metric].further]
-    return sorted(
-        log.tasks[0].explainers.keys() - {one.explainer for one in series if one.status != "ok"}
-    )
+    """Return the rows that have every value of the suite's own metrics."""
+    incomplete = {
+        series.explainer
+        for series in log.series
+        if not log.plugins[series.metric].further and series.status != "ok"
+    }
+    return sorted(log.tasks[0].explainers.keys() - incomplete)
 
 
 def _first_repeat(report: Report) -> Report:
@@ -317,21 +347,23 @@ def _first_repeat(report: Report) -> Report:
 def submissions(
     suite: Suite, plans: Sequence[Plan], report: Report, engine: Engine
 ) -> list[Submission]:
-    """Of the first repeat. A row with a failed or skipped figure has none."""
-    report, made = _first_repeat(report), []
-    log, plans = report.log, [plan for plan in plans if plan.trial.repeat == 0]
+    """Make a submission of each row's first repeat, unless a value of it failed or was skipped."""
+    report = _first_repeat(report)
+    log = report.log
+    plans = [plan for plan in plans if plan.trial.repeat == 0]
     tasks = {plan.trial.goal.name: make_questions(plan, engine) for plan in plans}
+
+    made = []
     for row in complete_rows(log):
-        answers, key = (
-            {},
-            key_of_copies(engine.history.required(DATA).path) if row in log.sealed_rows else "",
-        )
+        key = key_of_copies(engine.history.required(DATA).path) if row in log.sealed_rows else ""
+        answers = {}
         for name, questions in tasks.items():
             steps = questions.answering_steps(plans[0].plugins[row])
             images = questions.as_rows(
                 [engine.history.required(step).arrays()["images"] for step in steps]
             )
             answers[name] = Answers.pack(images, questions.images, key)
+
         submission = Submission(
             format=1,
             suite=suite.name,
@@ -355,7 +387,7 @@ def submissions(
 
 
 def remarks(submission: Submission, file: Path, suite: Suite) -> Iterator[str]:
-    """What its author should know before publishing it."""
+    """Yield what the author of a submission should know before publishing it."""
     for task, answers in submission.answers.items():
         if answers.missing:
             yield (

@@ -1,4 +1,9 @@
-"""Reads the images of a trial, wherever they are kept."""
+"""Reads the images of a trial, wherever they are kept, and picks those for `samples.npz`.
+
+With these few images, the plots and the page need no evidence files. `pick_samples` picks those of
+the plots. `pick_cases` picks the *cases* of the page, as many as its size allows, from four groups:
+each row's worst, typical, best and least steady factuals.
+"""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -32,15 +37,24 @@ from cfreg.results.per_image import (
 )
 
 ReadOutput = Callable[[StepId], Entry | Arrays | None]
-"""Gives a step's output: a file of the cache or of `evidence/`, or arrays such as a
-submission's.
-"""
+"""Gives a step's output: a file of the cache or of `evidence/`, or arrays, as of a submission."""
 Pixels = NDArray[np.floating[Any]]
+View = tuple[str, int]
+"""A perturbation, and the index of one of its levels."""
+
+UNPERTURBED: View = ("none", 0)
+PICTURE_BYTES = 5_500_000
+"""The most bytes of the page that the images of cases may take."""
+READ_AT_ONCE = 50
+
+
+def _arrays_in(output: Entry | Arrays | None) -> Arrays | None:
+    return output.arrays() if isinstance(output, Entry) else output
 
 
 @contextmanager
 def _images_in(output: Entry | Arrays) -> Iterator[tuple[Any, int]]:
-    """Something to index, and its length.
+    """Open an output's images for indexing, and give their number too.
 
     A file is not read whole, since all blocks can run to gigabytes.
     """
@@ -53,13 +67,16 @@ def _images_in(output: Entry | Arrays) -> Iterator[tuple[Any, int]]:
 
 
 class TrialImages:
-    """Images are `[len(cases), C, H, W]`, in [0, 1].
+    """Reads the factuals, inputs and counterfactuals of one trial.
 
-    `cases` are places among the factuals, and `level` is a place among the perturbation's levels.
+    Images are `[len(cases), C, H, W]`, in [0, 1]. `cases` are indices of factuals, and `level` is
+    an index into the perturbation's levels.
     """
 
     def __init__(self, source: ReadOutput, log: RunLog, task: str, repeat: int = 0) -> None:
-        self._source, self._log, self._trial = source, log, trial_name(task, repeat)
+        self._source = source
+        self._log = log
+        self._trial = trial_name(task, repeat)
 
     def factuals(self, cases: Sequence[int]) -> Pixels:
         output = self._source(StepId("factuals", self._trial))
@@ -69,15 +86,14 @@ class TrialImages:
             return np.stack([images[case] for case in cases]).astype(np.float32) / 255
 
     def labels(self) -> list[int] | None:
-        """The classes of all factuals, if the source has them."""
-        output = self._source(StepId("factuals", self._trial))
-        arrays = output.arrays() if isinstance(output, Entry) else output
+        """Return the classes of all factuals, if the source has them."""
+        arrays = _arrays_in(self._source(StepId("factuals", self._trial)))
         return arrays["labels"].tolist() if arrays else None
 
     def inputs(
         self, row: str, perturbation: str, cases: Sequence[int], level: int = 0, draw: int = 0
     ) -> Pixels:
-        """What the row was asked to explain."""
+        """Return the images that the row was asked to explain."""
         if site_of(self._log, perturbation) != "input":
             return self.factuals(cases)
         return self._read("perturb", row, perturbation, cases, (level, draw))
@@ -85,7 +101,7 @@ class TrialImages:
     def answers(
         self, row: str, perturbation: str, cases: Sequence[int], level: int = 0, draw: int = 0
     ) -> Pixels:
-        """The counterfactuals that were judged. One that is missing is NaN."""
+        """Return the counterfactuals that were judged. One that is missing is NaN."""
         match site_of(self._log, perturbation):
             case "input":
                 return self._read("explain", row, perturbation, cases, (level, draw))
@@ -95,11 +111,11 @@ class TrialImages:
                 return self._read("explain", row, "none", cases, (0, 0))
 
     def verdicts(self, row: str, perturbation: str) -> Arrays | None:
-        """What the step `validate` found for all factuals, or None if the row did not run under the
-        perturbation.
+        """Return what the step `validate` found for all factuals.
+
+        Returns None if the row did not run under the perturbation.
         """
-        output = self._source(StepId("validate", self._trial, row, perturbation))
-        return output.arrays() if isinstance(output, Entry) else output
+        return _arrays_in(self._source(StepId("validate", self._trial, row, perturbation)))
 
     def _block(self, kind: str, row: str, perturbation: str, number: int) -> Entry | Arrays:
         # Only an adaptive perturbation makes inputs for each row.
@@ -114,13 +130,13 @@ class TrialImages:
     def _read(
         self, kind: str, row: str, perturbation: str, cases: Sequence[int], copy: tuple[int, int]
     ) -> Pixels:
+        """Gather the cases from the blocks that hold them. `copy` is a level and a draw."""
         found: dict[int, NDArray[Any]] = {}
-        numbers, start = count(), 0
+        numbers = count()
+        start = 0
         while start <= max(cases):
-            with _images_in(self._block(kind, row, perturbation, next(numbers))) as (
-                images,
-                length,
-            ):
+            block = self._block(kind, row, perturbation, next(numbers))
+            with _images_in(block) as (images, length):
                 found |= {
                     case: images[case - start, *copy]
                     for case in cases
@@ -130,21 +146,16 @@ class TrialImages:
         return np.stack([found[case] for case in cases])
 
 
-PICTURE_BYTES = 5_500_000
-"""The share of the page that the cases may take."""
-View = tuple[str, int]
-"""A perturbation, and the place of a level."""
-
-
 def _view_bytes(image_values: int) -> int:
-    """About what an input, its counterfactual and their difference take in the page, as PNG or else
-    as JPEG.
+    """Estimate the bytes that an input, its counterfactual and their difference take in the page.
+
+    Small images are stored as PNG, and others as JPEG.
     """
     return 2 * image_values if image_values <= MOST_EXACT_VALUES else 4000 + image_values // 2
 
 
 def _room(boards: Sequence[Leaderboard], image_values: int) -> tuple[int, int]:
-    """How many cases fit in each group, and how many views in each case."""
+    """Return how many cases fit in each group, and how many views in each case."""
     groups = GROUPS * sum(len(board.task.explainers) for board in boards)
     # A board's page comes over a network.
     room = PICTURE_BYTES // 2 if boards[0].log.is_board else PICTURE_BYTES
@@ -155,8 +166,9 @@ def _room(boards: Sequence[Leaderboard], image_values: int) -> tuple[int, int]:
 
 
 def _views(board: Leaderboard) -> list[View]:
-    """The most telling first: every strongest level before any other, and scored perturbations
-    before the rest.
+    """List a task's views, the most telling first.
+
+    Every strongest level comes before any other, and scored perturbations before the rest.
     """
     log = board.log
     ran = {series.perturbation for series in board.task.series if series.status != "skipped"}
@@ -169,11 +181,13 @@ def _views(board: Leaderboard) -> list[View]:
 
     with_images = [name for name in ran if site_of(log, name) in ("input", "counterfactual")]
     views = [(name, place) for name in with_images for place in range(len(levels_of(log, name)))]
-    return [("none", 0), *sorted(views, key=priority)]
+    return [UNPERTURBED, *sorted(views, key=priority)]
 
 
 def _from_each_group(board: Leaderboard, row: str, count: int) -> list[int]:
-    order, unsteady = worst_to_best(board, row), least_steady_first(board, row)
+    """Pick `count` each of a row's worst, typical, best and least steady factuals."""
+    order = worst_to_best(board, row)
+    unsteady = least_steady_first(board, row)
     middle = max(0, (len(order) - count) // 2)
     return sorted(
         {*order[:count], *order[middle : middle + count], *order[-count:], *unsteady[:count]}
@@ -181,14 +195,12 @@ def _from_each_group(board: Leaderboard, row: str, count: int) -> list[int]:
 
 
 def in_view(images: TrialImages, row: str, view: View, cases: list[int]) -> Arrays | None:
-    """The fields of `Cases` for one view, if the row ran in it."""
+    """Return the fields of `Cases` for one view, or None if the row did not run in it."""
     perturbation, place = view
     if (verdicts := images.verdicts(row, perturbation)) is None:
         return None
-    inputs, answers = (
-        images.inputs(row, perturbation, cases, place),
-        images.answers(row, perturbation, cases, place),
-    )
+    inputs = images.inputs(row, perturbation, cases, place)
+    answers = images.answers(row, perturbation, cases, place)
     return {
         "images": as_bytes(np.stack([inputs, answers], 1)),
         "answered": np.asarray(np.isfinite(answers).all((1, 2, 3))),
@@ -198,9 +210,10 @@ def in_view(images: TrialImages, row: str, view: View, cases: list[int]) -> Arra
     }
 
 
-def _cases(
+def _read_cases(
     images: TrialImages, row: str, views: list[View], cases: list[int], most_views: int
 ) -> Cases | None:
+    """Read the cases in the first `most_views` of the views that the row ran in."""
     available = ((view, arrays) for view in views if (arrays := in_view(images, row, view, cases)))
     found = dict(islice(available, most_views))
     if views[0] not in found:
@@ -213,109 +226,100 @@ def _cases(
 
 
 def pick_cases(boards: Sequence[Leaderboard], source: ReadOutput) -> Arrays:
-    """From the first repeat."""
+    """Pick the cases that the page shows of each row, from the first repeat."""
     arrays: Arrays = {}
     for board in boards:
-        images, views = TrialImages(source, board.log, board.task.name), _views(board)
+        images = TrialImages(source, board.log, board.task.name)
+        views = _views(board)
         count, most_views = _room(boards, images.factuals([0]).size)
-        for row in (row for row in board.task.explainers if row not in board.log.sealed_rows):
+        for row in board.task.explainers:
+            if row in board.log.sealed_rows:
+                continue
             chosen = _from_each_group(board, row, count)
-            if chosen and (cases := _cases(images, row, views, chosen, most_views)):
+            if chosen and (cases := _read_cases(images, row, views, chosen, most_views)):
                 arrays |= cases.arrays(board.task.name, row)
     return arrays
 
 
-UNPERTURBED: View = ("none", 0)
-READ_AT_ONCE = 50
-
-
 def _pairs(images: TrialImages, row: str, views: list[View], cases: list[int]) -> NDArray[Any]:
-    """`[cases, views, 2, C, H, W]`: inputs and their counterfactuals."""
-    pairs = [
-        np.stack(
-            [
-                images.inputs(row, perturbation, cases, place),
-                images.answers(row, perturbation, cases, place),
-            ],
-            1,
-        )
-        for perturbation, place in views
-    ]
+    """Return inputs and their counterfactuals, as `[cases, views, 2, C, H, W]`."""
+    pairs = []
+    for perturbation, place in views:
+        inputs = images.inputs(row, perturbation, cases, place)
+        answers = images.answers(row, perturbation, cases, place)
+        pairs.append(np.stack([inputs, answers], 1))
     return as_bytes(np.stack(pairs, 1))
 
 
 def _least_stable(images: TrialImages, row: str, view: View, verdicts: Arrays) -> list[int]:
-    """The factuals whose counterfactual moved most, of those where it was valid before and
-    after.
-    """
+    """Return the factuals whose counterfactual moved most, of those that stayed valid."""
     perturbation, place = view
     stayed_valid = verdicts["valid"] & (verdicts["valid_after"] & verdicts["kept"])[:, place, 0]
     counted = np.flatnonzero(stayed_valid).tolist()
     moved: list[float] = []
     for first in range(0, len(counted), READ_AT_ONCE):
         cases = counted[first : first + READ_AT_ONCE]
-        change = images.answers(row, perturbation, cases, place) - images.answers(
-            row, "none", cases
-        )
-        moved += np.abs(change).sum((1, 2, 3), float).tolist()
+        after = images.answers(row, perturbation, cases, place)
+        before = images.answers(row, "none", cases)
+        moved += np.abs(after - before).sum((1, 2, 3), float).tolist()
     return [counted[at] for at in np.argsort(np.negative(moved), kind="stable")[:LEAST_STABLE]]
 
 
 def _thumbnails(read: Callable[[Sequence[int]], Pixels], count: int) -> NDArray[Any]:
-    """`[factuals, C, h, w]`, for a contact sheet.
+    """Shrink images for a contact sheet, to `[factuals, C, h, w]`.
 
     Each pixel is the mean of a square of the image.
     """
-    side, cases, blocks = (
-        THUMBNAIL_SIDE // (1 if count <= 200 else 2),
-        range(min(count, MOST_THUMBNAILS)),
-        [],
-    )
+    side = THUMBNAIL_SIDE // (1 if count <= 200 else 2)
+    cases = range(min(count, MOST_THUMBNAILS))
+    blocks = []
     for first in cases[::READ_AT_ONCE]:
         images = as_bytes(read(cases[first : first + READ_AT_ONCE]))
         step = math.ceil(max(images.shape[2:]) / side)
-        squares = sliding_window_view(images, np.minimum(step, images.shape[2:]).tolist(), (2, 3))[
-            :, :, ::step, ::step
-        ]
+        window = np.minimum(step, images.shape[2:]).tolist()
+        squares = sliding_window_view(images, window, (2, 3))[:, :, ::step, ::step]
         blocks.append(squares.mean((4, 5)).round().astype(np.uint8))
     return np.concatenate(blocks)
 
 
-def _samples(images: TrialImages, log: RunLog, task: TaskLog, row: str) -> Arrays:
+def _samples_of_row(images: TrialImages, log: RunLog, task: TaskLog, row: str) -> Arrays:
     perturbation = headline_perturbation(log, task, "input")
     perturbed = images.verdicts(row, perturbation) if perturbation else None
     if (verdicts := perturbed or images.verdicts(row, "none")) is None:
         return {}
-    samples, views = {}, [UNPERTURBED]
+
+    samples = {}
+    views = [UNPERTURBED]
     if perturbation and perturbed:
         levels = levels_of(log, perturbation)
         views += [(perturbation, place) for place in range(len(levels))]
         strongest = (perturbation, levels.index(strongest_level(log, perturbation)))
         if cases := _least_stable(images, row, strongest, verdicts):
             samples["least_stable"] = _pairs(images, row, [UNPERTURBED, strongest], cases)
-    valid = np.column_stack([verdicts["valid"], verdicts["valid_after"][:, :, 0]])[
-        :SHOWN, : len(views)
-    ]
-    samples["thumbnails"] = _thumbnails(
-        partial(images.answers, row, "none"), len(verdicts["valid"])
-    )
+
+    valid = np.column_stack([verdicts["valid"], verdicts["valid_after"][:, :, 0]])
+    valid = valid[:SHOWN, : len(views)]
+    unperturbed = partial(images.answers, row, "none")
+    samples["thumbnails"] = _thumbnails(unperturbed, len(verdicts["valid"]))
     return samples | {"pairs": _pairs(images, row, views, list(range(len(valid)))), "valid": valid}
 
 
 def pick_samples(log: RunLog, source: ReadOutput) -> Arrays:
-    """Arrays named `task/row/part` or `task/part`, from the first repeat."""
+    """Pick the images that the plots show, from the first repeat.
+
+    The arrays are named `task/row/part` or `task/part`.
+    """
     samples: Arrays = {}
     for task in log.tasks:
         images = TrialImages(source, log, task.name)
-        if truths := source(StepId("truths", trial_name(task.name, 0))):
-            samples[f"{task.name}/true"] = (
-                truths.arrays() if isinstance(truths, Entry) else truths
-            )["images"][:SHOWN]
-        for row in (row for row in task.explainers if row not in log.sealed_rows):
-            samples |= {
-                f"{task.name}/{row}/{part}": array
-                for part, array in _samples(images, log, task, row).items()
-            }
+        if truths := _arrays_in(source(StepId("truths", trial_name(task.name, 0)))):
+            samples[f"{task.name}/true"] = truths["images"][:SHOWN]
+
+        for row in task.explainers:
+            if row not in log.sealed_rows:
+                for part, array in _samples_of_row(images, log, task, row).items():
+                    samples[f"{task.name}/{row}/{part}"] = array
+
         if any(f"{task.name}/{row}/thumbnails" in samples for row in task.explainers):
             count = max(
                 one.only_first or len(task.repeats[0].factuals) for one in task.explainers.values()

@@ -1,6 +1,7 @@
-"""Brings the files of an older run folder up to the present format, in memory.
+"""Keeps run folders of older formats usable.
 
-The folder is never changed.
+Their files are brought up to the present format in memory; the folder is never changed. The rules
+by which a run of format 1 wrote its results are kept here too. Only `cfreg verify` needs those.
 """
 
 from collections import defaultdict
@@ -19,7 +20,10 @@ Json = dict[str, Any]
 
 
 def _weights_in_evidence(files: Json) -> dict[tuple[str, ...], str]:
-    """By task, repeat and plugin. A run that was published without its evidence has none."""
+    """Return digests of the trained weights, by task, repeat and plugin.
+
+    A run that was published without its evidence has none.
+    """
     checksums = defaultdict(list)
     for name, known in files.items():
         task, repeat, kind, *rest = name.split("/")
@@ -29,12 +33,15 @@ def _weights_in_evidence(files: Json) -> dict[tuple[str, ...], str]:
 
 
 def log_from_format_1(log: Json, evidence_files: Json) -> None:
-    """Format 1 ranked by mean rank, began a reason with its culprit, and called a digest of code
+    """Update the content of a `run.json` of format 1, in place.
+
+    Format 1 ranked by mean rank, began a reason with its culprit, and called a digest of code
     `source`.
     """
     log["settings"]["ranking"] = "mean-rank"
     for plugin in log["plugins"].values():
         plugin["code"] = plugin.pop("source", "")
+
     weights = _weights_in_evidence(evidence_files)
     for task in log["tasks"]:
         for series in task["series"]:
@@ -43,19 +50,22 @@ def log_from_format_1(log: Json, evidence_files: Json) -> None:
                 series |= {"culprit": culprit, "reason": reason}
         for number, repeat in enumerate(task["repeats"]):
             repeat["weights"] = {
-                key[2]: one
-                for key, one in weights.items()
+                key[2]: digest
+                for key, digest in weights.items()
                 if key[:2] == (task["name"], str(number))
             }
 
 
 def manifest_from_format_1(manifest: Json) -> None:
-    """Format 1 called the step that decides validity `judge`, and its built-in network had one more
+    """Update the content of an `evidence/manifest.json` of format 1, in place.
+
+    Format 1 called the step that decides validity `judge`, and its built-in network had one more
     ReLU.
     """
     for file in manifest["files"].values():
         if file["meta"].get("built_in"):
             file["meta"]["dense_relu"] = True
+
     steps = manifest["steps"]
     deciding = [name for name, step in steps.items() if step["action"] == "judge"]
     renamed = {name: name.replace("/judge/", "/validate/", 1) for name in deciding}
@@ -68,29 +78,33 @@ def manifest_from_format_1(manifest: Json) -> None:
 
 
 def unrecorded_files(tasks: Iterable[str], steps: Iterable[str]) -> list[str]:
-    """The files that a run may have written, where it has no list of them.
-
-    Format 3 is the first with one.
-    """
+    """List the files that a run may have written, if it is older than format 3 and has no list."""
     kinds = ("counterfactuals", "least-stable", "levels", "distributions", "tradeoff", "sweep")
-    figures = ["tasks", *(f"{task}-{kind}" for task in tasks for kind in kinds)]
+    plots = ["tasks", *(f"{task}-{kind}" for task in tasks for kind in kinds)]
     return [
-        *(
-            "run.json",
-            "scores.npz",
-            "samples.npz",
-            "board.json",
-            "board.npz",
-            "results.csv",
-            "ranking.csv",
-        ),
-        *("leaderboard.md", "leaderboard.tex", "report.html", "cfreg.bib"),
-        *(f"figures/{name}.{suffix}" for name in figures for suffix in ("png", "pdf")),
+        "run.json",
+        "scores.npz",
+        "samples.npz",
+        "board.json",
+        "board.npz",
+        "results.csv",
+        "ranking.csv",
+        "leaderboard.md",
+        "leaderboard.tex",
+        "report.html",
+        "cfreg.bib",
+        *(f"figures/{name}.{suffix}" for name in plots for suffix in ("png", "pdf")),
         *(f"errors/{step}.txt" for step in steps),
     ]
 
 
 class _Format1Bootstrap(Bootstrap):
+    """The intervals of format 1.
+
+    They counted the noise within a repeat twice, and gave a share of 50 in 50 a point for an
+    interval.
+    """
+
     def _between_repeats(self, means: Floats, replicates: Floats) -> Floats:
         return self._wobble(means, "repeats")
 
@@ -101,12 +115,16 @@ class _Format1Bootstrap(Bootstrap):
 
 
 class _Format1TaskResults(Format2TaskResults):
+    """The ranks of format 1, which two rows could share through a third that lay between them."""
+
     bootstrap_type = _Format1Bootstrap
     undefined_passes_gate = False
     joins_ranks = True
 
 
 class _Format1Results(Results):
+    """The results of a whole run of format 1, whose `ranking.csv` had no score."""
+
     ranking_columns = ("task", "explainer", "rank", "reason")
 
     @property
@@ -115,5 +133,5 @@ class _Format1Results(Results):
 
 
 def as_written(log: RunLog, scores: Arrays) -> Results:
-    """By the rules of the release that wrote the run."""
+    """Return a run's results by the rules of the release that wrote it."""
     return _Format1Results(log, scores) if log.format == 1 else Results(log, scores)

@@ -1,4 +1,8 @@
-"""Reads a run folder back. Every array is measured against the log before it is unpacked."""
+"""Reads run folders back, and merges them.
+
+Every array is measured against the log before it is unpacked. Runs merge if they share a protocol;
+otherwise the error names the setting that keeps them apart.
+"""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -6,7 +10,6 @@ from pathlib import Path
 from typing import Any, get_args
 
 import numpy as np
-from numpy.typing import NDArray
 from pydantic import ValidationError
 from pydantic_core import from_json
 
@@ -45,9 +48,14 @@ from cfreg.settings import settings_with
 from cfreg.stored.old_formats import log_from_format_1
 
 MOST_JSON_BYTES = 2**28
+_SPARE_BYTES = 2**24
+"""The room for the small arrays of an .npz file, whose size the log does not give."""
+_NAME_BYTES = 4096
+"""The room for the name of each factual's file."""
 
 
 def read_json(file: Path) -> Any:
+    """Read a JSON file, and raise `ValueError` if it is too large or malformed."""
     if file.stat().st_size > MOST_JSON_BYTES:
         raise ValueError(f"it is larger than {MOST_JSON_BYTES // 2**20} MiB")
     return from_json(file.read_bytes())
@@ -63,17 +71,18 @@ def _task_faults(task: TaskLog, log: RunLog) -> Iterator[str]:
     for name, counts in task.left_out.items():
         if name not in log.plugins or len(counts) not in (0, len(log.plugins[name].levels)):
             yield f"its counts for {name} are not one for each level"
-    for name, accuracies in (pair for repeat in task.repeats for pair in repeat.changed.items()):
-        if (
-            name not in log.plugins
-            or len(accuracies) != len(log.plugins[name].levels)
-            or not all(accuracies)
-        ):
-            yield f"its accuracies for {name} are not some for each level"
+    for repeat in task.repeats:
+        for name, accuracies in repeat.changed.items():
+            if (
+                name not in log.plugins
+                or len(accuracies) != len(log.plugins[name].levels)
+                or not all(accuracies)
+            ):
+                yield f"its accuracies for {name} are not some for each level"
 
 
-def _faults(log: RunLog) -> Iterator[str]:
-    """What no run would have written, and a report could not make sense of."""
+def _log_faults(log: RunLog) -> Iterator[str]:
+    """Yield what no run would have written into its log, and a report could not make sense of."""
     if not log.tasks:
         yield "it has no tasks"
     for task in log.tasks:
@@ -84,6 +93,7 @@ def _faults(log: RunLog) -> Iterator[str]:
 
 
 def read_log(folder: Path, name: str = LOG) -> RunLog:
+    """Read and check a run folder's log, in any format up to the present one."""
     file = folder / name
     try:
         fields = read_json(file)
@@ -107,14 +117,10 @@ def read_log(folder: Path, name: str = LOG) -> RunLog:
         raise UsageError(
             f"{file} is damaged: {one_line(error).removeprefix('ValueError: ')}"
         ) from None
-    if fault := next(_faults(log), None):
+
+    if fault := next(_log_faults(log), None):
         raise UsageError(f"{file} is damaged: {fault}")
     return log
-
-
-_SPARE_BYTES = 2**24
-"""For the small arrays whose size the log does not give."""
-_NAME_BYTES = 4096
 
 
 def _misfit(file: NpzFile, name: str) -> UsageError:
@@ -131,13 +137,11 @@ def _read_scores(log: RunLog, file: NpzFile) -> Arrays:
             if series.status != "ok" and not any(key in file.shapes for key in keys):
                 continue
             for key, repeat in zip(keys, task.repeats, strict=True):
-                if file.shapes.get(key) != (
-                    len(levels_of(log, series.perturbation)),
-                    len(repeat.factuals),
-                    models,
-                ):
+                levels = levels_of(log, series.perturbation)
+                if file.shapes.get(key) != (len(levels), len(repeat.factuals), models):
                     raise _misfit(file, key)
                 expected_bytes += 8 * math.prod(file.shapes[key])
+
     for name, shape in file.shapes.items():
         if len(shape) != 3 or file.dtypes[name].kind != "f":
             raise _misfit(file, name)
@@ -147,7 +151,7 @@ def _read_scores(log: RunLog, file: NpzFile) -> Arrays:
 def _shapes_of_samples(
     log: RunLog, file: NpzFile, prefix: str
 ) -> Iterator[tuple[str, tuple[int, ...], str]]:
-    """The name, shape and kind of type of each array of one row.
+    """Yield the name, shape and `dtype.kind` that each array of one row must have.
 
     Counts are the file's own, up to what a run keeps.
     """
@@ -156,6 +160,7 @@ def _shapes_of_samples(
     )
 
     def at_most(part: str, *limits: int) -> tuple[int, ...]:
+        """Return the first sizes of an array, each clamped between 1 and its limit."""
         sizes = file.shapes.get(prefix + part, ())
         return tuple(
             min(max(size, 1), limit) for size, limit in zip((*sizes, *limits), limits, strict=False)
@@ -164,6 +169,7 @@ def _shapes_of_samples(
     shown = at_most("pairs", SHOWN, most_views, 2, 3, MAX_SIDE, MAX_SIDE)
     pair = (2, 1 if shown[3] == 1 else 3, *shown[4:])
     cases = at_most("cases/images", GROUPS * MOST_IN_A_GROUP, most_views)
+
     yield "pairs", (*shown[:2], *pair), "u"
     yield "valid", shown[:2], "b"
     if f"{prefix}least_stable" in file.shapes:
@@ -178,6 +184,7 @@ def _shapes_of_samples(
 
 
 def _cases_exist(log: RunLog, task: TaskLog, row: str, samples: Arrays) -> bool:
+    """Say whether a row's cases name only factuals, perturbations and levels that the run had."""
     if (cases := chosen_cases(task.name, row, samples)) is None:
         return True
     ran = {"none", *(series.perturbation for series in task.series)}
@@ -189,9 +196,7 @@ def _cases_exist(log: RunLog, task: TaskLog, row: str, samples: Arrays) -> bool:
 
 
 def _stacks_of_images(task: TaskLog) -> Iterator[tuple[str, int, int]]:
-    """The arrays of `[N, C, H, W]` that a task may have, with the most images and the longest side
-    of each.
-    """
+    """Yield the name, most images and longest side of each `[N, C, H, W]` that a task may have."""
     yield f"{task.name}/true", SHOWN, MAX_SIDE
     for owner in (task.name, *(f"{task.name}/{row}" for row in task.explainers)):
         yield f"{owner}/thumbnails", len(task.repeats[0].factuals), THUMBNAIL_SIDE
@@ -204,20 +209,26 @@ def _read_samples(log: RunLog, file: NpzFile) -> Arrays:
         for row in task.explainers
         if f"{task.name}/{row}/pairs" in file.shapes
     ]
-    expected = {}
+
+    expected = {}  # the bytes that each array may take
     for task, row in rows:
         for part, shape, kind in _shapes_of_samples(log, file, f"{task.name}/{row}/"):
             name = f"{task.name}/{row}/{part}"
             if file.shapes.get(name) != shape or file.dtypes[name].kind != kind:
                 raise _misfit(file, name)
             expected[name] = math.prod(shape)
+
     for task in log.tasks:
         for name, count, side in _stacks_of_images(task):
             if shape := file.shapes.get(name, ()):
-                fits = (
-                    len(shape) == 4 and min(shape) > 0 and shape[0] <= count and shape[1] in (1, 3)
-                )
-                if not fits or max(shape[2:]) > side or file.dtypes[name] != np.uint8:
+                if (
+                    len(shape) != 4
+                    or min(shape) <= 0
+                    or shape[0] > count
+                    or shape[1] not in (1, 3)
+                    or max(shape[2:]) > side
+                    or file.dtypes[name] != np.uint8
+                ):
                     raise _misfit(file, name)
                 expected[name] = math.prod(shape)
         if (name := f"{task.name}/files") in file.shapes:
@@ -227,6 +238,7 @@ def _read_samples(log: RunLog, file: NpzFile) -> Arrays:
             ):
                 raise _misfit(file, name)
             expected[name] = _NAME_BYTES * file.shapes[name][0]
+
     if unknown := file.shapes.keys() - expected.keys():
         raise UsageError(
             f"{file.path} does not go with {LOG}, which has no use for {min(unknown)[:80]}"
@@ -239,6 +251,7 @@ def _read_samples(log: RunLog, file: NpzFile) -> Arrays:
 
 
 def read_report(folder: Path) -> Report:
+    """Read a run folder's log, scores and samples, and its suite's board if it has one."""
     log = read_log(folder)
     scores = _read_scores(log, NpzFile(folder / SCORES))
     samples = _read_samples(log, NpzFile(folder / SAMPLES)) if (folder / SAMPLES).exists() else {}
@@ -256,6 +269,7 @@ def _require_same(first: Mapping[str, Any], second: Mapping[str, Any], prefix: s
 
 
 def _identity(task: TaskLog) -> dict[str, Any]:
+    """Return what must agree for two runs of a task to merge, named as the error names it."""
     return {
         "data": task.data,
         "score": task.score or STANDARD.name,
@@ -292,7 +306,7 @@ def _merge_task(first: TaskLog, second: TaskLog) -> TaskLog:
     repeats = [
         _merge_repeat(*pair, first.name) for pair in zip(first.repeats, second.repeats, strict=True)
     ]
-    # Where both runs have a series, one that has figures wins.
+    # Where both runs have a series, one that has values wins.
     everything = sorted(second.series + first.series, key=lambda series: series.status == "ok")
     series = {
         (one.explainer, one.perturbation != "none", one.perturbation, one.metric): one
@@ -308,20 +322,21 @@ def _merge_task(first: TaskLog, second: TaskLog) -> TaskLog:
     )
 
 
-def merge_logs(first: RunLog, second: RunLog) -> RunLog:
+def _merge_logs(first: RunLog, second: RunLog) -> RunLog:
     # The data and the classifier are compared by content instead, so their paths may differ.
-    _require_same(
-        {name: first.settings.get(name) for name in settings_with(Trait.PROTOCOL)}, second.settings
-    )
+    protocol = {name: first.settings.get(name) for name in settings_with(Trait.PROTOCOL)}
+    _require_same(protocol, second.settings)
     _require_same(first.settings["cnn"], second.settings["cnn"], "cnn.")
     if first.tasks[0].data != second.tasks[0].data:
         raise UsageError(
             f"data differs: {first.settings['data']} and {second.settings['data']} are not the "
             "same images"
         )
+
     plugins = second.plugins | first.plugins
     for name in sorted(first.plugins.keys() & second.plugins.keys()):
-        ours, theirs = first.plugins[name], second.plugins[name]
+        ours = first.plugins[name]
+        theirs = second.plugins[name]
         _require_same(
             {"plugin": ours.plugin or name}, {"plugin": theirs.plugin or name}, f"the row {name}'s "
         )
@@ -330,9 +345,11 @@ def merge_logs(first: RunLog, second: RunLog) -> RunLog:
         if ours.kind != "explainer" and ours.code and theirs.code:
             _require_same({"version": ours.version}, {"version": theirs.version}, f"{name}'s ")
         plugins[name] = ours if ours.settings else theirs
+
     tasks = {task.name: task for task in first.tasks}
     for task in second.tasks:
         tasks[task.name] = _merge_task(tasks[task.name], task) if task.name in tasks else task
+
     # The score wins where the runs disagree, so that their order does not matter.
     settings = first.settings | (
         {"ranking": "score"} if second.settings["ranking"] == "score" else {}
@@ -344,13 +361,12 @@ def merge_logs(first: RunLog, second: RunLog) -> RunLog:
         "plugins": dict(sorted(plugins.items())),
         "tasks": [tasks[name] for name in sorted(tasks)],
         "steps": {},
+        "broken": sorted({*first.broken, *second.broken}),
     }
-    return first.model_copy(update={**update, "broken": sorted({*first.broken, *second.broken})})
+    return first.model_copy(update=update)
 
 
-def merge_scores(
-    first: dict[str, NDArray[Any]], second: dict[str, NDArray[Any]]
-) -> dict[str, NDArray[Any]]:
+def _merge_scores(first: Arrays, second: Arrays) -> Arrays:
     for key in sorted(first.keys() & second.keys()):
         if first[key].shape != second[key].shape or not np.allclose(
             first[key], second[key], 1e-4, 1e-5, equal_nan=True
@@ -361,14 +377,12 @@ def merge_scores(
     return second | first
 
 
-def _merged(runs: Sequence[tuple[Path, Report]]) -> Report:
+def _merge_runs(runs: Sequence[tuple[Path, Report]]) -> Report:
     (first, merged), *others = runs
     for folder, other in others:
         try:
-            log, scores = (
-                merge_logs(merged.log, other.log),
-                merge_scores(merged.scores, other.scores),
-            )
+            log = _merge_logs(merged.log, other.log)
+            scores = _merge_scores(merged.scores, other.scores)
         except UsageError as error:
             raise UsageError(f"cannot merge {first} and {folder}: {error}") from None
         merged = Report(log, scores, other.samples | merged.samples, [*merged.runs, other])
@@ -376,13 +390,16 @@ def _merged(runs: Sequence[tuple[Path, Report]]) -> Report:
 
 
 def merged_by_data(runs: Sequence[tuple[Path, Report]]) -> dict[str, Report]:
-    """Under the data's names; or under those of the run folders, where the data's do not tell them
-    apart.
+    """Merge the runs that are on the same data, keeping runs with cues apart from those without.
+
+    The reports are named after their data. Where that does not tell them apart, they are named
+    after their run folders, or else numbered.
     """
     groups: dict[tuple[str, bool], list[tuple[Path, Report]]] = {}
     for folder, report in runs:
         task = report.log.tasks[0]
         groups.setdefault((task.data, task.score == CUE.name), []).append((folder, report))
+
     firsts = [group[0] for group in groups.values()]
     options = (
         [str(report.log.settings["data"]) for _, report in firsts],
@@ -390,4 +407,4 @@ def merged_by_data(runs: Sequence[tuple[Path, Report]]) -> dict[str, Report]:
         [f"data {number + 1}" for number in range(len(firsts))],
     )
     names = next(names for names in options if len({*names} - {FOLDER}) == len(firsts))
-    return dict(zip(names, map(_merged, groups.values()), strict=True))
+    return dict(zip(names, map(_merge_runs, groups.values()), strict=True))

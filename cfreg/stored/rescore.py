@@ -1,4 +1,4 @@
-"""Run folders as the input of a command: their figures, their evidence and their data."""
+"""Opens run folders for `cfreg score`, and plans the steps that score their evidence."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -23,16 +23,22 @@ from cfreg.stored.open import merged_by_data, read_report
 from cfreg.stored.write import SUBMISSIONS, submission_file
 from cfreg.suites.submission import is_submission, read_submission
 
+_TRAINED = ("pretrained", "state", "used/")
+"""The prefixes of the roles under which a score step reads its metric's own states.
+
+All its other inputs serve every metric.
+"""
+
 
 @dataclass(frozen=True)
 class StoredRuns:
-    """One run, or several merged."""
+    """The report, evidence and submissions of one run, or of several merged."""
 
     report: Report
     index: EvidenceIndex
     files: dict[str, Entry]
     submissions: dict[str, Path]
-    """By row."""
+    """The file of each row's submission."""
 
 
 def _checked_files(folder: Path, index: EvidenceIndex) -> dict[str, Entry]:
@@ -54,6 +60,7 @@ def _checked_files(folder: Path, index: EvidenceIndex) -> dict[str, Entry]:
 
 
 def open_runs(folders: Sequence[Path]) -> StoredRuns:
+    """Open and merge runs on the same data, and check every file of their evidence."""
     reports = [(folder, read_report(folder)) for folder in folders]
     merged, *others = merged_by_data(reports).values()
     if others:
@@ -61,6 +68,7 @@ def open_runs(folders: Sequence[Path]) -> StoredRuns:
             "these runs are on different data, and one run folder has one data set; score each "
             "alone"
         )
+
     runs = StoredRuns(merged, EvidenceIndex(files={}, steps={}), {}, {})
     for folder, report in reports:
         index = read_index(folder, report.log.format)
@@ -78,27 +86,26 @@ def open_runs(folders: Sequence[Path]) -> StoredRuns:
 
 
 def without_metrics(report: Report, names: Collection[str]) -> Report:
-    """A copy, whose log may be changed."""
-    log, scores = report.log.model_copy(deep=True), dict(report.scores)
+    """Return a copy of the report without these metrics. The copy's log may be changed."""
+    log = report.log.model_copy(deep=True)
+    scores = dict(report.scores)
     log.plugins = {name: plugin for name, plugin in log.plugins.items() if name not in names}
     for task in log.tasks:
         for number, repeat in enumerate(task.repeats):
             repeat.weights = {
                 name: digest for name, digest in repeat.weights.items() if name not in names
             }
-            keys = [
-                score_key(task.name, number, series)
-                for series in task.series
-                if series.metric in names
-            ]
-            for key in (*keys, *(real_key(task.name, number, name) for name in names)):
-                scores.pop(key, None)
+            for series in task.series:
+                if series.metric in names:
+                    scores.pop(score_key(task.name, number, series), None)
+            for name in names:
+                scores.pop(real_key(task.name, number, name), None)
         task.series = [series for series in task.series if series.metric not in names]
     return Report(log, scores, report.samples)
 
 
 def submission_files(places: Sequence[Path]) -> list[Path]:
-    """Those that are named, and those of the run folders that are.
+    """List the submissions that `places` name, directly or as the run folders that hold them.
 
     One that several places hold is listed once.
     """
@@ -110,19 +117,15 @@ def submission_files(places: Sequence[Path]) -> list[Path]:
             raise UsageError(
                 f"{place} holds no submissions; a run has them if it was made with --suite"
             )
-        for file, submission in zip(found, map(read_submission, found), strict=True):
-            files.setdefault((submission.row, file_digest(file)), file)
+        for file in found:
+            files.setdefault((read_submission(file).row, file_digest(file)), file)
     return list(files.values())
-
-
-_TRAINED = ("pretrained", "state", "used/")
-"""How the roles of a metric's own states begin. All other inputs of a score step serve every
-metric.
-"""
 
 
 @dataclass(frozen=True)
 class NewSeries:
+    """A series that a new metric adds to a run."""
+
     series: Series
     scores: Sequence[StepId] = ()
     """A step for each repeat, unless the series says why there is none."""
@@ -130,20 +133,30 @@ class NewSeries:
 
 @dataclass(frozen=True)
 class TaskPlans:
+    """The steps and series that the new metrics add to one task."""
+
     plans: Sequence[Plan]
-    """One for each repeat."""
+    """A plan for each repeat."""
     series: Sequence[NewSeries]
     judge_tests: Sequence[StepId]
 
 
 class _Planner:
+    """Plans the score steps of one stored task, after the pattern of those in its evidence."""
+
     def __init__(
         self, runs: StoredRuns, task: TaskLog, metrics: Mapping[str, ChosenPlugin], request: Request
     ) -> None:
-        self._runs, self._log, self._task, self._request = runs, runs.report.log, task, request
+        self._runs = runs
+        self._log = runs.report.log
+        self._task = task
+        self._request = request
+
+        # The stored series, by row and perturbation.
         self._stored: dict[tuple[str, str], list[Series]] = {}
         for series in task.series:
             self._stored.setdefault((series.explainer, series.perturbation), []).append(series)
+
         scored = [one for one in task.series if self._has_evidence(one)]
         repeats = range(len(task.repeats)) if scored else ()
         self.plans = [
@@ -159,7 +172,9 @@ class _Planner:
         return action
 
     def _trial(self, series: Series, repeat: int) -> Trial:
-        task, action = self._task, self._action(series, repeat)
+        """Rebuild a repeat's trial from the stored score step of any of its series."""
+        task = self._task
+        action = self._action(series, repeat)
         classifier = self._runs.files[str(StepId("classifier", trial_name(task.name, repeat)))]
         return Trial(
             goal=Goal(task.name, action.data.keep, action.goal.sources, action.goal.target),
@@ -172,19 +187,20 @@ class _Planner:
             classifier=classifier.facts(ClassifierFacts),
         )
 
-    def _score(self, plan: Plan, stored: Sequence[Series], metric: ChosenPlugin) -> StepId:
-        """The step reads what the stored ones read, under the names that the evidence gives it."""
-        trial, first = plan.trial, stored[0]
-        steps = [
-            self._runs.index.steps[score_key(self._task.name, trial.repeat, series)]
-            for series in stored
-        ]
-        shared = {
-            role: name
-            for step in steps
-            for role, name in step.inputs.items()
-            if not role.startswith(_TRAINED)
-        }
+    def _plan_score(self, plan: Plan, stored: Sequence[Series], metric: ChosenPlugin) -> StepId:
+        """Add a step in which the metric scores the same images as the `stored` series.
+
+        It reads them under the names that the evidence gives them.
+        """
+        trial = plan.trial
+        first = stored[0]
+        shared = {}
+        for series in stored:
+            step = self._runs.index.steps[score_key(self._task.name, trial.repeat, series)]
+            for role, name in step.inputs.items():
+                if not role.startswith(_TRAINED):
+                    shared[role] = name
+
         layout = self._action(first, trial.repeat).model_dump(
             include={"site", "levels", "draws", "blocks"}
         )
@@ -197,11 +213,12 @@ class _Planner:
         return id
 
     def series(self, metric: ChosenPlugin) -> Iterator[NewSeries]:
+        """Plan the metric for each stored row and perturbation at one of its sites."""
         for (_, perturbation), stored in self._stored.items():
             if site_of(self._log, perturbation) not in metric.as_metric.sites:
                 continue
             with_evidence = list(filter(self._has_evidence, stored))
-            # A row that failed on some inputs has figures, which count those as invalid, and keeps
+            # A row that failed on some inputs has values, which count those as invalid, and keeps
             # its status.
             series = (with_evidence or stored)[0].model_copy(update={"metric": metric.name})
             if not with_evidence:
@@ -214,12 +231,12 @@ class _Planner:
             elif problem := self.plans[0].problem(metric):
                 yield NewSeries(with_outcome(series, problem))
             else:
-                yield NewSeries(
-                    series, [self._score(plan, with_evidence, metric) for plan in self.plans]
-                )
+                steps = [self._plan_score(plan, with_evidence, metric) for plan in self.plans]
+                yield NewSeries(series, steps)
 
 
 def with_outcome(series: Series, outcome: Outcome) -> Series:
+    """Return a copy of the series with the outcome's status, reason and culprit."""
     reason = redacted(outcome.reason)
     return series.model_copy(
         update={"status": outcome.status, "reason": reason, "culprit": outcome.culprit}
@@ -229,6 +246,7 @@ def with_outcome(series: Series, outcome: Outcome) -> Series:
 def plan_task(
     runs: StoredRuns, task: TaskLog, metrics: Mapping[str, ChosenPlugin], request: Request
 ) -> TaskPlans:
+    """Plan the steps in which the metrics score one stored task."""
     planner = _Planner(runs, task, metrics, request)
     series = [one for metric in metrics.values() for one in planner.series(metric)]
     is_on_a_suite = runs.report.log.suite  # where no further metric is a judge
@@ -237,15 +255,19 @@ def plan_task(
 
 
 def give_evidence(runs: StoredRuns, plans: Sequence[Plan], history: History) -> None:
-    """Under its names, so that it cannot pass for what a metric is about to train."""
+    """Hand the engine the runs' evidence, as the outputs of steps that need not run.
+
+    It goes under its names as text, so that it cannot pass for what a metric is about to train.
+    """
     for name, entry in runs.files.items():
         history.give(name, entry)
-    for id in (id for plan in plans for id in plan.task_inputs.values()):
-        history.give(id, runs.files[str(id)])
+    for plan in plans:
+        for id in plan.task_inputs.values():
+            history.give(id, runs.files[str(id)])
 
 
 def missing_verdicts(runs: StoredRuns, steps: Sequence[Step]) -> list[Step]:
-    """The steps that decide again what is valid, for a run of a release that did not keep that."""
+    """Return the steps that decide again what is valid, for a run too old to have kept that."""
     found = {}
     for step in steps:
         if (name := step.inputs.get("validity")) and name not in runs.files:

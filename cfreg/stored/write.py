@@ -1,4 +1,8 @@
-"""What a run that is about to be replaced wrote, and whether anything would be lost with it."""
+"""Writes a run folder, finds it a place, and moves it in without losing anything that was there.
+
+The files of a run that had the place before are removed if nothing is lost with them. Otherwise
+they go into `earlier/`. Start reading at `write_run`.
+"""
 
 import errno
 import os
@@ -47,10 +51,21 @@ from cfreg.stored.images import pick_cases, pick_samples
 from cfreg.stored.old_formats import unrecorded_files
 from cfreg.stored.open import read_log
 
+RUNS = Path("runs")
+"""The folder that takes runs without --out."""
+PAGES = ("leaderboard.md", "leaderboard.tex", "report.html")
+FIGURES = "figures"
+SUBMISSIONS = "submissions"
+FILE_NAMES = "private-file-names.csv"
+_EMPTIED = ("figures", "evidence", "errors")
+"""The folders of a run that are removed once they hold nothing."""
+
 
 def _same_scores_among(earlier: Path, new: Path) -> bool:
+    """Say whether the new file of scores holds all those of the earlier one, unchanged."""
     try:
-        before, after = NpzFile(earlier).read_all(), NpzFile(new).read_all()
+        before = NpzFile(earlier).read_all()
+        after = NpzFile(new).read_all()
     except UsageError:
         return False
     return all(
@@ -60,8 +75,11 @@ def _same_scores_among(earlier: Path, new: Path) -> bool:
 
 
 class EarlierRun:
+    """What a run that is about to be replaced wrote, and whether anything would be lost with it."""
+
     def __init__(self, folder: Path) -> None:
-        self._folder, self._index = folder, EvidenceIndex(files={}, steps={})
+        self._folder = folder
+        self._index = EvidenceIndex(files={}, steps={})
         names: list[str] = []
         if (folder / LOG).exists():
             log = read_log(folder)
@@ -70,6 +88,7 @@ class EarlierRun:
             names = [*self._index.written]
             if LOG not in names:
                 names += unrecorded_files([task.name for task in log.tasks], log.steps)
+
         self._evidence = {
             Path(INDEX),
             *(evidence_file(Path(), name, one.nonce) for name, one in self._index.files.items()),
@@ -78,8 +97,9 @@ class EarlierRun:
             Path(name) for name in names if not Path(name).anchor and ".." not in Path(name).parts
         )
         self.files = {name for name in (*inside, *self._evidence) if (folder / name).is_file()}
-        """Its submissions are not among them: they stay until a row of the same name replaces
-        them.
+        """The files that the run wrote, relative to its folder.
+
+        Its submissions are not among them: they stay until a row of the same name replaces them.
         """
 
     def _is_as_written(self, name: Path, new: Path) -> bool:
@@ -92,7 +112,9 @@ class EarlierRun:
         return is_made_again or found == self._index.written.get(name.as_posix())
 
     def is_within(self, new: Path, leaving: Collection[Path]) -> bool:
-        """Whether the new run has all its images and scores, and none of the files that make way is
+        """Say whether nothing is lost if the files in `leaving` make way for the run in `new`.
+
+        That is so if the new run has all this one's images and scores, and none of those files is
         the user's work.
         """
         if not leaving:
@@ -105,13 +127,12 @@ class EarlierRun:
         )
 
 
-RUNS = Path("runs")
-_EMPTIED = ("figures", "evidence", "errors")
-"""The folders that go once they hold nothing."""
-
-
 def _is_taken(out: Path) -> bool:
-    """A fresh volume has `lost+found`, and a run that was killed may have left any of its files."""
+    """Say whether `out` holds anything that a new run must respect.
+
+    A fresh volume has `lost+found`, and a run that was killed may have left any of its files.
+    Neither counts.
+    """
     if not out.is_dir():
         return out.exists()
     names = {path.name for path in out.iterdir()} - {"lost+found"}
@@ -137,7 +158,7 @@ def check_place(out: Path | None) -> None:
         )
 
 
-def _unused(place: Path) -> Path:
+def _reserve(place: Path) -> Path:
     """Reserve `place`, or the first of `place-2`, `place-3` and so on that is free."""
     for number in count(1):
         candidate = place if number == 1 else place.with_name(f"{place.name}-{number}")
@@ -154,20 +175,24 @@ def _now() -> str:
 
 
 def choose_place(out: Path | None, failed: bool) -> Path:
-    """A run that failed goes beside a good one, where there is such a place."""
+    """Return the folder for a finished run: `out`, or else a new one in `runs/`.
+
+    A run that failed goes beside a good one, where there is such a place.
+    """
     if out is None:
-        return _unused(RUNS / _now())
+        return _reserve(RUNS / _now())
     check_place(out)
     whole = out.resolve()
     has_room_beside = not os.path.ismount(whole) and os.access(whole.parent, os.W_OK)
     if failed and has_room_beside and (out / LOG).exists() and not read_log(out).failed:
-        return _unused(whole.with_name(f"{whole.name}-failed"))
+        return _reserve(whole.with_name(f"{whole.name}-failed"))
     return out
 
 
 def remove_killed_runs() -> None:
-    """Without --out each run has a new folder, so no later one would come upon what a killed one
-    left.
+    """Remove what killed runs left in `runs/`.
+
+    Without --out each run has a new folder, so no later one would come upon those files.
     """
     for place in {draft.parent for draft in RUNS.glob(f"*/{UNFINISHED}*")}:
         with suppress(OSError):  # a run that is still at work holds the lock
@@ -178,22 +203,21 @@ def remove_killed_runs() -> None:
 
 
 def move_in(new: Path, place: Path) -> Path | None:
-    """Replace the files of an earlier run, and no others.
+    """Move the run in `new` into `place`, replacing the files of an earlier run and no others.
 
-    If it held more than the new one, returns where it went.
+    If the earlier run held more than the new one, returns where it went.
     """
     arriving = {file.relative_to(new) for file in new.rglob("*") if file.is_file()}
     earlier = EarlierRun(place)
     leaving = {name for name in arriving | earlier.files if os.path.lexists(place / name)}
     is_needless = earlier.is_within(new, leaving)
-    aside = _unused(place / EARLIER / _now()) if leaving else new
+    aside = _reserve(place / EARLIER / _now()) if leaving else new
+
     # run.json leaves first and arrives last, so a mixture of two runs is never taken for one.
-    moves = [
-        (place / name, aside / name) for name in sorted(leaving, key=lambda name: name != Path(LOG))
-    ]
-    moves += [
-        (new / name, place / name) for name in sorted(arriving, key=lambda name: name == Path(LOG))
-    ]
+    outgoing = sorted(leaving, key=lambda name: name != Path(LOG))
+    incoming = sorted(arriving, key=lambda name: name == Path(LOG))
+    moves = [(place / name, aside / name) for name in outgoing]
+    moves += [(new / name, place / name) for name in incoming]
     try:
         move_all(moves)
         if leaving and is_needless:
@@ -205,12 +229,6 @@ def move_in(new: Path, place: Path) -> Path | None:
     return None if is_needless else aside
 
 
-PAGES = ("leaderboard.md", "leaderboard.tex", "report.html")
-FIGURES = "figures"
-SUBMISSIONS = "submissions"
-FILE_NAMES = "private-file-names.csv"
-
-
 @dataclass(frozen=True)
 class Finished:
     """A run that is ready to be written."""
@@ -218,11 +236,12 @@ class Finished:
     report: Report
     history: History
     submissions: Mapping[str, str]
-    """The text of each, by its row."""
+    """The text of each submission, by its row."""
     has_public_data: bool
     stored: EvidenceIndex | None = None
-    """That of the runs to which `cfreg score` added a metric. Their samples are in the report
-    already.
+    """The index of the runs to which `cfreg score` added a metric.
+
+    Their samples are in the report already.
     """
 
 
@@ -231,38 +250,46 @@ def submission_file(folder: Path, row: str) -> Path:
 
 
 class _Writer:
+    """Writes all the files of a run into an empty folder."""
+
     def __init__(self, run: Finished, folder: Path, say: Callable[[str], None]) -> None:
-        self._run, self._folder, self._say = run, folder, say
+        self._run = run
+        self._folder = folder
+        self._say = say
         self._checksums: dict[str, str] = {}
 
-    def _file(self, name: str, content: str | bytes | Arrays) -> None:
+    def _write_file(self, name: str, content: str | bytes | Arrays) -> None:
         path = self._folder / name
         path.parent.mkdir(parents=True, exist_ok=True)
         if isinstance(content, dict):
             np.savez_compressed(path, **content)  # type: ignore[arg-type]
+        elif isinstance(content, str):
+            path.write_bytes(content.encode(errors="backslashreplace"))
         else:
-            path.write_bytes(
-                content.encode(errors="backslashreplace") if isinstance(content, str) else content
-            )
+            path.write_bytes(content)
         self._checksums[name] = file_digest(path)
 
-    def _error(self, name: str, text: str) -> None:
-        self._file(f"errors/{name}.txt", redacted(text))
+    def _write_error(self, name: str, text: str) -> None:
+        self._write_file(f"errors/{name}.txt", redacted(text))
 
     @contextmanager
     def _dispensable(self, pictures: str) -> Iterator[None]:
-        """Hours of work are not lost to a picture that cannot be made."""
+        """Turn an error into a warning, so that a failed picture does not cost hours of work."""
         try:
             yield
         except Exception as error:
-            self._error(pictures, traceback.format_exc())
+            self._write_error(pictures, traceback.format_exc())
             self._say(
                 f"warning: the {pictures} could not be made, and the run is written without: "
                 f"{one_line(error)}"
             )
 
     def _without_file_names(self) -> Report:
-        """They may name people, so they go into a file that is for the owner alone."""
+        """Move the names of the factuals' files out of the report, and into a file of their own.
+
+        They may name people, so that file is for the owner alone. With `include_private` the report
+        keeps them too.
+        """
         report = self._run.report
         files = {
             task.name: report.samples.get(f"{task.name}/files", ()) for task in report.log.tasks
@@ -273,7 +300,8 @@ class _Writer:
             for image, name in zip(task.repeats[0].factuals, files[task.name], strict=False)
         ]
         if rows:
-            self._file(FILE_NAMES, as_csv(("task", "image", "file"), rows))
+            self._write_file(FILE_NAMES, as_csv(("task", "image", "file"), rows))
+
         if report.log.settings.get("include_private"):
             return report
         hidden = {f"{task}/files" for task in files}
@@ -282,21 +310,24 @@ class _Writer:
         )
 
     def _with_pictures(self) -> tuple[Report, str]:
-        """The report with all the pictures that could be made, and its page."""
-        report, source = self._without_file_names(), self._run.history.output
+        """Return the report with all the pictures that could be made, and its page."""
+        report = self._without_file_names()
+        source = self._run.history.output
         if not self._run.stored:
             with self._dispensable("samples"):
                 picked = pick_samples(report.log, source) | pick_cases(report.boards, source)
                 report = report.with_samples(report.samples | picked)
+
         figures = {}
         with self._dispensable("charts"):
             figures = report.figures
         report = report.with_figures(figures)
+
         with self._dispensable("page-pictures"):
             return report, render(report, "html")
         return report, render(report.with_samples({}).with_figures({}), "html")
 
-    def _results(self) -> Report:
+    def _write_results(self) -> Report:
         report, page = self._with_pictures()
         files: dict[str, str | bytes | Arrays] = {
             LOG: report.log.to_json(),
@@ -311,19 +342,19 @@ class _Writer:
         }
         files |= {f"{FIGURES}/{name}": data for name, data in report.figures.items()}
         if report.suite_board:
-            files |= {
-                BOARD_LOG: report.suite_board.log.to_json(),
-                BOARD_SCORES: report.suite_board.scores,
-            }
+            files[BOARD_LOG] = report.suite_board.log.to_json()
+            files[BOARD_SCORES] = report.suite_board.scores
+
         for name, content in files.items():
-            self._file(name, content)
+            self._write_file(name, content)
         for id, outcome in self._run.history.outcomes.items():
             if outcome.traceback:
-                self._error(str(id), f"{outcome.message}\n\n{outcome.traceback}")
+                self._write_error(str(id), f"{outcome.message}\n\n{outcome.traceback}")
         return report
 
     def write(self) -> Report:
-        run, folder = self._run, self._folder
+        run = self._run
+        folder = self._folder
         with ThreadPoolExecutor(1) as background:
             copying = background.submit(
                 copy_evidence,
@@ -334,7 +365,8 @@ class _Writer:
                 sealed_rows=run.report.log.sealed_rows,
                 stored=run.stored,
             )
-            report = self._results()
+            report = self._write_results()
+
         write_index(copying.result().model_copy(update={"written": self._checksums}), folder)
         for row, text in run.submissions.items():
             (folder / SUBMISSIONS).mkdir(exist_ok=True)
@@ -343,7 +375,7 @@ class _Writer:
 
 
 def write_run(run: Finished, out: Path | None, say: Callable[[str], None]) -> tuple[Path, Report]:
-    """Returns the folder, and the report with its pictures."""
+    """Write a run folder, and return it together with the report that has the pictures."""
     try:
         remove_killed_runs()
         place = choose_place(out, run.report.log.failed)
