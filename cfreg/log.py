@@ -1,6 +1,7 @@
-"""The run log: what `run.json` holds.
+"""Defines the log, which is the content of `run.json`, and the names of steps and scores.
 
-A field may be added, with a default; none may change its meaning.
+`RunLog` is the whole log, and the other models are its parts. A field may be added, with a default;
+none may change its meaning. `StepId` is defined here, since its text is part of the run format too.
 """
 
 from collections.abc import Sequence
@@ -13,21 +14,31 @@ from cfreg.files import digest
 from cfreg.plugin.specs import Origin, Site
 
 FORMAT = 3
-LOG, SCORES, SAMPLES = "run.json", "scores.npz", "samples.npz"
-BOARD_LOG, BOARD_SCORES = "board.json", "board.npz"
-"""In a run on a suite, the board as it stood."""
+"""The version of the run format that this release writes."""
+
+# The files of a run folder that hold the log, the scores, and the images for the pictures.
+LOG = "run.json"
+SCORES = "scores.npz"
+SAMPLES = "samples.npz"
+# A run on a suite also keeps the log and the scores of the board as it then stood.
+BOARD_LOG = "board.json"
+BOARD_SCORES = "board.npz"
+
+# The values of `TaskLog.score`.
+STANDARD_SCORE_NAME = "standard"
+CUE_SCORE_NAME = "cue"
+
 MOST_ACCURACY_LOST = 0.05
-STANDARD_SCORE_NAME, CUE_SCORE_NAME = "standard", "cue"
-"""The values of `TaskLog.score`."""
+"""A changed model that loses more accuracy than this is not scored."""
 FOLDER = "FOLDER"
-"""What a log has in place of the path of a folder."""
+"""This text stands in a log in place of the path of a folder."""
 
 
 @dataclass(frozen=True)
 class StepId:
-    """What a step is called.
+    """The id of a step, such as `binary/0/explain/revise/none/0`.
 
-    Code reads the fields; the text is for people, for logs and for file names.
+    Code reads the fields. The text is for people, for logs and for file names.
     """
 
     kind: str
@@ -37,18 +48,17 @@ class StepId:
     """The perturbation at work, or the plugin that is described or trained."""
     metric: str = ""
     numbers: tuple[int, ...] = ()
-    """A block; or a changed model's level and draw."""
+    """The number of a block or of a cue; or those of a changed model's level and draw."""
 
     def __str__(self) -> str:
-        parts = (
-            self.trial,
-            self.kind,
-            self.explainer,
-            self.plugin,
-            self.metric,
-            *map(str, self.numbers),
-        )
-        return "/".join(filter(None, parts))
+        names = (self.trial, self.kind, self.explainer, self.plugin, self.metric)
+        return "/".join(filter(None, (*names, *map(str, self.numbers))))
+
+
+DATA = StepId("data")
+"""The step whose output is the data set."""
+PLANTED = StepId("planted")
+"""The step whose output is the data set with the cues planted in it."""
 
 
 def trial_name(task: str, repeat: int) -> str:
@@ -56,12 +66,12 @@ def trial_name(task: str, repeat: int) -> str:
 
 
 def name_in_label(label: str) -> str:
-    """A row's name without the remarks that a suite's board adds to it, as in `mine (new)`."""
+    """Return a row's name without the remarks that a suite's board adds, as in `mine (new)`."""
     return label.partition(" ")[0]
 
 
 def still_works(accuracy: float, changed: float) -> bool:
-    """Whether a changed model counts.
+    """Say whether a changed model has kept enough of the original's accuracy to count.
 
     One that cannot classify says nothing about a counterfactual.
     """
@@ -81,7 +91,7 @@ class PluginLog(BaseModel):
     """A digest of its code."""
     settings: dict[str, Any] = {}
     plugin: str = ""
-    """For a row with a name of its own, that of its plugin."""
+    """For a row with a name of its own, the name of its plugin."""
     uses: dict[str, str] = {}
     """The plugin in each role. Its settings are among this one's, as `role.setting`."""
     sweep: tuple[str, str] | None = None
@@ -104,16 +114,15 @@ class PluginLog(BaseModel):
     bounds: tuple[float | None, float | None] = (None, None)
     role: str = "other"
     further: bool = False
-    """Whether it is a metric that a suite does not have. It is shown, and moves no score or
-    rank.
-    """
+    """Whether it is a metric that the suite lacks. It is shown, and moves no score or rank."""
 
     def as_further(self) -> "PluginLog":
+        """Return a copy that is marked as a metric that the suite lacks."""
         return self.model_copy(update={"further": True, "role": "other"})
 
 
 class Series(BaseModel):
-    """One explainer, perturbation and metric, over all levels and repeats."""
+    """One row, perturbation and metric, over all levels and repeats, and how its steps ended."""
 
     explainer: str
     perturbation: str
@@ -129,20 +138,24 @@ class Series(BaseModel):
 
 
 class RepeatLog(BaseModel):
+    """What one trial was measured with: its classifier, its factuals and its other networks."""
+
     classifier: str
-    """A digest of its weights."""
+    """A digest of the classifier's weights."""
     accuracy: float
     balanced_accuracy: float | None = None
     """The mean of the classes' accuracies."""
     factuals: list[int]
-    """Positions in the test split."""
+    """The position of each factual in the test split."""
     changed: dict[str, list[list[float]]] = {}
     """For each model perturbation and level, the test accuracy of each changed model."""
     weights: dict[str, str] = {}
-    """For each perturbation and metric that trained something, a digest of it."""
+    """For each perturbation and metric that trained something, a digest of the weights."""
 
 
 class ExplainerLog(BaseModel):
+    """What is known of one row in one task, apart from its scores."""
+
     seconds_per_image: float | None = None
     outside_share: float = 0.0
     """Of the pixel values that it returned, the share outside [0, 1]."""
@@ -151,17 +164,21 @@ class ExplainerLog(BaseModel):
     disputed: float | None = None
     """On a suite, the share of its counterfactuals that the judges confirm and the screen rejects.
 
-    None if the screen rejects too many real images of the target to be believed.
+    The screen is a metric that looks for attacks on the judges. The share is None if it rejects
+    too many real images of the target to be believed.
     """
     unscreened: bool = False
     """Whether it lacks the screen's verdict, and needs one for a rank."""
     is_sealed: bool = False
-    """Whether it answered with private training images. It then has no pictures, and only the data
-    opens its files.
+    """Whether it answered with private training images.
+
+    It then has no pictures, and only someone who has the data can open its files.
     """
 
 
 class TaskLog(BaseModel):
+    """One task: its data and classes, its repeats, its rows and its series."""
+
     name: str
     pool: str = ""
     """In a run with several targets, the name that the tasks of one kind share."""
@@ -171,15 +188,17 @@ class TaskLog(BaseModel):
     sources: list[int]
     target: int
     score: str = ""
-    """The name of the score that ranks it. Empty for the first one, `robustness`."""
+    """The name of the score that ranks it. Empty means the oldest score, `robustness`."""
     repeats: list[RepeatLog]
     explainers: dict[str, ExplainerLog]
     left_out: dict[str, list[int]] = {}
-    """For each input perturbation and level, the perturbed inputs that left their class."""
+    """For each input perturbation and level, how many perturbed inputs left their class."""
     series: list[Series]
 
 
 class StepLog(BaseModel):
+    """How one step ended, and how long it took."""
+
     status: str
     seconds: float = 0.0
     cached: bool = False
@@ -187,7 +206,7 @@ class StepLog(BaseModel):
 
 
 class _NeededSettings(BaseModel, strict=True, allow_inf_nan=False):
-    """Those that a report reads."""
+    """The settings that a report reads. A log must have those without a default."""
 
     classifier: str | None
     clip: bool
@@ -208,13 +227,15 @@ class _NeededSettings(BaseModel, strict=True, allow_inf_nan=False):
 
 
 class RunLog(BaseModel):
+    """The log of a run or of a suite's board. With the scores, it is all that a table needs."""
+
     format: int
-    """The one in which it was written."""
+    """The version of the run format in which the log was written."""
     created: str
     seconds: float
     settings: dict[str, Any]
     plugin_settings: dict[str, Any] | None = None
-    """Those that the user gave, as `plugin.setting`. None in a run from before they were kept."""
+    """The settings that the user gave, as `plugin.setting`. None in older logs, which lack them."""
     versions: dict[str, str]
     hardware: dict[str, Any]
     plugins: dict[str, PluginLog]
@@ -227,16 +248,18 @@ class RunLog(BaseModel):
     caveat: str = ""
     """On a board, what its suite says that a reader must know beside the scores."""
     is_board: bool = False
-    """Whether it is no run's, but was put together from the submissions on a suite."""
+    """Whether the log was put together from the submissions on a suite, and not by a run."""
     new_rows: dict[str, str] = {}
     """On a board, the label of each row that was set among the published ones."""
     submissions: dict[str, str] = {}
-    """On a suite, the row of each `Submission.images_digest`. By these, a run's figures find their
-    row on a board.
+    """On a suite, the row of each `Submission.images_digest`.
+
+    By these digests, a run's values find their row on a board.
     """
 
     @model_validator(mode="after")
-    def _whole(self) -> "RunLog":
+    def _require_complete(self) -> "RunLog":
+        """Refuse a log that lacks a needed setting, or a plugin that one of its series names."""
         named = {
             name
             for task in self.tasks
@@ -273,10 +296,12 @@ class RunLog(BaseModel):
 
     @property
     def failed(self) -> bool:
+        """Whether a series failed, or a plugin could not be loaded."""
         return bool(self.broken) or any(series.status == "failed" for series in self.series)
 
     @property
     def sealed_rows(self) -> set[str]:
+        """The rows that answered with private training images."""
         return {row for task in self.tasks for row, one in task.explainers.items() if one.is_sealed}
 
     def to_json(self) -> str:
@@ -284,28 +309,21 @@ class RunLog(BaseModel):
 
 
 def score_key(task: str, repeat: int, series: Series) -> str:
-    """The name in `scores.npz` of a `[levels, factuals, models]` array."""
-    return str(
-        StepId(
-            "score", trial_name(task, repeat), series.explainer, series.perturbation, series.metric
-        )
-    )
+    """Return the name in `scores.npz` of one repeat of a series: `[levels, factuals, models]`."""
+    trial = trial_name(task, repeat)
+    return str(StepId("score", trial, series.explainer, series.perturbation, series.metric))
 
 
 def real_key(task: str, repeat: int, metric: str) -> str:
-    """The name in `scores.npz` of what a metric gives real test images of the target."""
+    """Return the name in `scores.npz` of a metric's scores for real test images of the target."""
     return str(StepId("score-real", trial_name(task, repeat), metric=metric))
 
 
-DATA = StepId("data")
-PLANTED = StepId("planted")
-
-
 def weight_id(trial: str, row: str, cue: int) -> StepId:
-    """The step that says how much of one cue a row takes away."""
+    """Return the id of the step that says how much of one cue a row takes away."""
     return StepId("weigh", trial, row, numbers=(cue,))
 
 
 def weights_digest(checksums: list[str]) -> str:
-    """Of all that one plugin trained in one trial."""
+    """Return a digest of all that one plugin trained in one trial, from its entries' checksums."""
     return digest(sorted(checksums))[:16]

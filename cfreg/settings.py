@@ -1,4 +1,9 @@
-"""The settings that describe the user's own network."""
+"""Defines every setting of the core, and resolves what the user gave into a `Config`.
+
+A field's docstring is its help, on the command line and in the manual. `resolve_config`, at the end
+of the file, starts from the preset's settings, lays a TOML file's over them, and the caller's over
+those.
+"""
 
 import math
 import tomllib
@@ -28,8 +33,28 @@ from cfreg.plugin.registry import Offer, Registry
 from cfreg.plugin.settings import Settings, Trait, split_list, validate
 from cfreg.plugin.specs import BUDGETS, PresetSpec
 
+MAX_FACTUALS = 10_000
+MAX_SWEPT_VALUES = 100
+
+PRESETS: dict[str, dict[str, Any]] = {
+    "smoke": {"factuals": 12, "cnn.epochs": 1, "cnn.min_steps": 80},
+    "quick": {},
+    "paper": {
+        "data": "mnist",
+        "factuals": 100,
+        "clip": False,
+        "cnn.epochs": 3,
+        "cnn.min_steps": 2800,
+        "cnn.rate": 1e-3,
+        "cnn.schedule": "constant",
+    },
+}
+"""The core's part of each built-in preset. A plugin keeps its own part in its `presets`."""
+
 
 class ClassifierSettings(Settings):
+    """The settings that describe the user's own network."""
+
     classifier: str | None = None
     """`FILE.py:name` or `module:name` of a function that builds your network and runs as your code;
     or `hub:NAME`.
@@ -86,12 +111,8 @@ class ClassifierSettings(Settings):
         return self
 
 
-MAX_FACTUALS = 10_000
-MAX_SWEPT_VALUES = 100
-
-
 def grids(sweeps: Mapping[str, Sequence[str]]) -> dict[str, dict[str, Sequence[str]]]:
-    """The values of each `row.setting`, by row."""
+    """Group the swept settings by row. Each row gets the values of its `row.setting` keys."""
     by_row: dict[str, dict[str, Sequence[str]]] = {}
     for key, values in sweeps.items():
         by_row.setdefault(key.partition(".")[0], {})[key] = values
@@ -112,6 +133,8 @@ class CnnSettings(Settings):
 
 
 class RunSettings(ClassifierSettings, DataSettings):
+    """The settings of a run, apart from those of its plugins and of the built-in classifier."""
+
     explainers: Annotated[tuple[str, ...], Trait.FREE] = ("all",)
     """Names, `all` or `none`. `ROW=NAME` adds a row with settings of its own, as in
     `near=revise`.
@@ -222,6 +245,7 @@ class RunSettings(ClassifierSettings, DataSettings):
             if key in sweeps:
                 raise ValueError(f"{key} is swept twice; give all its values at once")
             sweeps[key] = list(dict.fromkeys(map(str, split_list(values))))
+
         count = sum(math.prod(map(len, grid.values())) for grid in grids(sweeps).values())
         if count > MAX_SWEPT_VALUES:
             raise ValueError(
@@ -257,76 +281,60 @@ class RunSettings(ClassifierSettings, DataSettings):
 
 
 def settings_with(trait: Trait) -> tuple[str, ...]:
+    """Return the names of the core's settings that have a trait."""
     return tuple(
         name for name, field in RunSettings.model_fields.items() if trait in field.metadata
     )
 
 
-PRESETS: dict[str, dict[str, Any]] = {
-    "smoke": {"factuals": 12, "cnn.epochs": 1, "cnn.min_steps": 80},
-    "quick": {},
-    "paper": {
-        "data": "mnist",
-        "factuals": 100,
-        "clip": False,
-        "cnn.epochs": 3,
-        "cnn.min_steps": 2800,
-        "cnn.rate": 1e-3,
-        "cnn.schedule": "constant",
-    },
-}
-"""The core's part of each budget."""
-
-
-def _installed(name: str, registry: Registry) -> tuple[Offer, PresetSpec]:
-    if not registry.lookup(name, "preset") and all(
-        name != broken.name for broken in registry.broken
-    ):
-        raise UsageError(
-            unknown(
-                "preset", name, [*PRESETS, *(offer.name for offer in registry.of_kind("preset"))]
-            )
-        )
+def _installed_preset(name: str, registry: Registry) -> tuple[Offer, PresetSpec]:
+    """Return the preset of this name that a plugin offers."""
+    is_broken = any(name == broken.name for broken in registry.broken)
+    if not registry.lookup(name, "preset") and not is_broken:
+        known = [*PRESETS, *(offer.name for offer in registry.of_kind("preset"))]
+        raise UsageError(unknown("preset", name, known))
     offer = registry.find(name, "preset")
     assert isinstance(offer.spec, PresetSpec)
     return offer, offer.spec
 
 
 def preset_settings(name: str) -> dict[str, Any]:
-    """What a preset sets, under the keys that `--set` takes."""
+    """Return what a preset sets, under the keys that `--set` takes."""
     if name in BUDGETS:
         return PRESETS[name]
-    offer, spec = _installed(name, Registry())
+    offer, spec = _installed_preset(name, Registry())
     settings: dict[str, Any] = offer.load(dict)
     return PRESETS[spec.budget] | settings
 
 
 def preset_layers(name: str, registry: Registry) -> tuple[str, ...]:
-    """The entries of a plugin's `presets` that apply under a preset. Later ones win."""
+    """Return the keys of a plugin's `presets` that apply under a preset. Later ones win."""
     if name in BUDGETS:
         return (name,)
-    _, spec = _installed(name, registry)
+    _, spec = _installed_preset(name, registry)
     return spec.budget, spec.name
 
 
-_PATHS = {"data", "classifier", "train", "scheduler", *settings_with(Trait.PATH)}
+_MAY_BE_PATHS = {"data", "classifier", "train", "scheduler", *settings_with(Trait.PATH)}
 """The settings that may name a file."""
 
 
 @dataclass(frozen=True)
 class Config:
+    """All the settings of a run. Those of the core are validated, and those of plugins not yet."""
+
     run: RunSettings
     cnn: CnnSettings
     plugins: Mapping[str, Mapping[str, Any]]
     """Each plugin's settings as they were given; its own models validate them."""
     folders: Mapping[str, Mapping[str, str]]
-    """For those that came from a file, the folder from which a path counts."""
+    """For each setting from a TOML file, by plugin, the folder from which a path in it counts."""
     asked: tuple[str, ...] = ()
     """The keys that the user set, in a file or directly."""
 
 
 def _flat(values: Mapping[str, Any]) -> dict[str, Any]:
-    """Tables become dotted keys, and one spelling is kept for each key."""
+    """Turn nested tables into dotted keys, and bring each key into its one spelling."""
     flat = {}
     for key, value in values.items():
         owner, dot, name = key.strip().lower().rpartition(".")
@@ -340,6 +348,7 @@ def _flat(values: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _is_path(key: str, value: str) -> bool:
+    """Say whether the value of a setting that may name a file does name one."""
     if key == "data":
         return not is_named(value)
     if key == "scheduler":
@@ -348,13 +357,15 @@ def _is_path(key: str, value: str) -> bool:
 
 
 def _path_text(path: Path) -> str:
-    """A Path forgets its `./`, without which a folder called `mnist` would pass for the data
-    set.
+    """Return a path as a text that cannot be taken for the name of a data set.
+
+    A `Path` forgets its `./`, without which a folder called `mnist` would pass for the data set.
     """
     return f"./{path}" if is_named(str(path)) else str(path)
 
 
 def _read_file(path: Path) -> dict[str, Any]:
+    """Read the settings in a TOML file. Paths in the core's settings count from its folder."""
     try:
         values = _flat(tomllib.loads(path.read_text(encoding="utf-8-sig")))
     except OSError as error:
@@ -368,23 +379,23 @@ def _read_file(path: Path) -> dict[str, Any]:
     def beside_file(value: Any) -> Any:
         return _path_text(path.parent / user_path(value)) if isinstance(value, str) else value
 
-    for key in values.keys() & _PATHS:
+    for key in values.keys() & _MAY_BE_PATHS:
         if _is_path(key, str(values[key])):
             values[key] = beside_file(values[key])
     if str(values.get("classes")).endswith(".txt"):
         values["classes"] = [beside_file(values["classes"])]
     classifier = values.get("classifier")
-    if (
-        is_hub_name(classifier)
-        and Path(folder := beside_file(str(classifier).removeprefix(HUB_PREFIX))).is_dir()
-    ):
-        values["classifier"] = HUB_PREFIX + folder
+    if is_hub_name(classifier):
+        folder = beside_file(str(classifier).removeprefix(HUB_PREFIX))
+        if Path(folder).is_dir():
+            values["classifier"] = HUB_PREFIX + folder
     if isinstance(values.get("imports"), Mapping):
         values["imports"] = {name: beside_file(file) for name, file in values["imports"].items()}
     return values
 
 
 def _named_rows(explainers: Any) -> set[str]:
+    """Return the name of each row that `explainers` adds as `ROW=PLUGIN`."""
     return {
         str(text).partition("=")[0].strip().lower()
         for text in split_list(explainers)
@@ -395,19 +406,26 @@ def _named_rows(explainers: Any) -> set[str]:
 def resolve_config(
     file: Path | None, given: Mapping[str, Any], fixed: Mapping[str, Any] = {}
 ) -> Config:
-    """`fixed` is what a command needs, whatever the user set."""
-    from_file, given = _read_file(file) if file else {}, _flat(given)
+    """Lay the settings of the preset, the TOML `file` and `given` over each other, in that order.
+
+    `fixed` holds what a command needs, and wins over whatever the user set.
+    """
+    from_file = _read_file(file) if file else {}
+    given = _flat(given)
     preset = str(given.get("preset", from_file.get("preset", "quick"))).lower()
+
+    # A key `owner.name` is filed under its owner: a plugin, a row, `cnn`, or "" for the run.
     sections: dict[str, dict[str, Any]] = defaultdict(dict)
     folders: dict[str, dict[str, str]] = defaultdict(dict)
     for key, value in {**_flat(preset_settings(preset)), **from_file, **given, **fixed}.items():
         owner, _, name = key.rpartition(".")
         value = _path_text(value) if isinstance(value, Path) else value
-        if key in _PATHS and isinstance(value, str) and value.startswith("~"):
+        if key in _MAY_BE_PATHS and isinstance(value, str) and value.startswith("~"):
             value = str(user_path(value))
         sections[owner][name] = value
         if file and key in from_file and key not in given:
             folders[owner][name] = str(file.parent)
+
     run = validate(RunSettings, sections.pop("", {}))
     for row in _named_rows(from_file.get("explainers", ())) - _named_rows(run.explainers):
         sections.pop(row, None)  # the caller chose other rows than the file's

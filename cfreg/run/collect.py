@@ -1,6 +1,8 @@
-"""Takes folders out of what is written for others.
+"""Gathers the outcomes of a run's steps into its log and its scores.
 
-Secret settings are masked earlier, in `plugin/secrets.py`.
+`collect`, at the end of the file, is the entry point. The log also says which computer and software
+made the run. It is written for others, so `redacted` takes all folders out of it. Secret settings
+are masked earlier, in `plugin/settings.py`.
 """
 
 import os
@@ -8,6 +10,7 @@ import platform
 import re
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
+from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -41,10 +44,11 @@ from cfreg.steps.actions import ChangeFacts, ClassifierFacts, FactualFacts, Pixe
 
 Value = TypeVar("Value")
 
+# The patterns by which `redacted` finds paths and logins in a text.
 _SEPARATOR = f"[/{re.escape(os.sep)}]"
 _LONGEST_NAME = 255
 # A path may begin at any word, unless that is the rest of a URL.
-_START = re.compile(r"""(?<![^\s"'`=:,(\[{])(?!//[^/])\S""")
+_START_OF_PATH = re.compile(r"""(?<![^\s"'`=:,(\[{])(?!//[^/])\S""")
 _NAME_AND_SEPARATOR = re.compile(rf".{{0,{_LONGEST_NAME}}}?{_SEPARATOR}+")
 _END_OF_WORD = re.compile(r"(?<=\S)(?!\w)")
 _FOLDERS_IN_A_WORD = re.compile(rf"""(?:[^\s"']*{_SEPARATOR})?""")
@@ -53,26 +57,29 @@ _LOGIN_IN_A_URL = re.compile(r"(?<=://)[^/\s@]+(?=@)")
 
 
 def _folders_at(text: str, start: int) -> tuple[int, str]:
-    """Where the folders of a path at `start` end, and what takes their place. It is `start` if
-    there is no path.
+    """Return where the folders of a path that begins at `start` end, and what takes their place.
 
-    A name may hold spaces, and a slash need not be in a path, so the file system is asked.
+    If no path begins there, they end at `start`. A name may hold spaces, and a slash need not be in
+    a path, so the file system is asked.
     """
+    # Follow the path for as long as its folders exist.
     end, depth = start, 0
     while (name := _NAME_AND_SEPARATOR.match(text, end)) and _is_folder(text[start : name.end()]):
         end, depth = name.end(), depth + 1
     if not depth:
         return start, ""
+
+    # The path may end in a folder, with no separator after it. Try the longest name first.
     rest = text[end : end + _LONGEST_NAME].partition("\n")[0]
     for last in reversed([word.end() for word in _END_OF_WORD.finditer(rest)]):
         is_whole_name = not re.match(rf"{_SEPARATOR}|[.-]\w", rest[last:])
         if is_whole_name and _is_folder(text[start : end + last]):
             return end + last, FOLDER
+
     # Further folders may be missing, or on another machine.
     is_quoted = text[start - 1 : start] in ("'", '"') or start == 0
-    further = (_FOLDERS_IN_QUOTES if is_quoted and rest[:1].strip() else _FOLDERS_IN_A_WORD).match(
-        text, end
-    )
+    pattern = _FOLDERS_IN_QUOTES if is_quoted and rest[:1].strip() else _FOLDERS_IN_A_WORD
+    further = pattern.match(text, end)
     assert further is not None
     has_name = bool(re.match(r"""[^\s"',;:)]""", text[further.end() :]))
     if depth == 1 and further.end() == end and (not has_name or end == start + 1):
@@ -88,7 +95,7 @@ def _without_folders(text: str) -> str:
     if not re.search(_SEPARATOR, text):
         return text
     parts, done = [], 0
-    for word in _START.finditer(text):
+    for word in _START_OF_PATH.finditer(text):
         if word.start() >= done:
             end, replacement = _folders_at(text, word.start())
             parts += [text[done : word.start()], replacement]
@@ -97,7 +104,7 @@ def _without_folders(text: str) -> str:
 
 
 def redacted(value: Value) -> Value:
-    """A text, or all the texts in nested lists and dicts, fit to be sent to others.
+    """Make a text, or all the texts in nested lists and dicts, fit to be sent to others.
 
     A path keeps only the name of its file, or becomes `FOLDER` if it names a folder. A login in a
     URL is masked.
@@ -112,13 +119,12 @@ def redacted(value: Value) -> Value:
     return result  # type: ignore[no-any-return]
 
 
-_PACKAGES = ("cfreg", "torch", "torchvision", "numpy", "pillow")
-
-
 def versions() -> dict[str, str]:
+    """Return the versions of Python, of cfreg and of the packages that it computes with."""
+    packages = ("cfreg", "torch", "torchvision", "numpy", "pillow")
     return {
         "python": platform.python_version(),
-        **{name: str(installed_version(name)) for name in _PACKAGES},
+        **{name: str(installed_version(name)) for name in packages},
     }
 
 
@@ -132,6 +138,7 @@ def _processor() -> str:
 
 
 def hardware(devices: Sequence[str], gpus: Sequence[str], cluster: bool) -> dict[str, Any]:
+    """Describe this computer and the run's devices, for the log."""
     return {
         "system": f"{platform.system()} {platform.machine()}",
         "processor": _processor(),
@@ -144,6 +151,7 @@ def hardware(devices: Sequence[str], gpus: Sequence[str], cluster: bool) -> dict
 
 
 def _flat_settings(plugin: ChosenPlugin) -> dict[str, Any]:
+    """Return a plugin's validated settings, with those of the plugins it uses as `role.setting`."""
     settings = {
         name: value for stage in plugin.facts.settings.values() for name, value in stage.items()
     }
@@ -153,7 +161,9 @@ def _flat_settings(plugin: ChosenPlugin) -> dict[str, Any]:
 
 
 def plugin_log(plugin: ChosenPlugin) -> PluginLog:
+    """Return what the log records of a plugin: its spec, its version and its settings."""
     spec, offer, facts = plugin.spec, plugin.offer, plugin.facts
+    swept = list(plugin.swept.items())
     return PluginLog(
         **{name: getattr(spec, name) for name in PluginLog.model_fields if hasattr(spec, name)},
         levels=facts.levels,
@@ -164,14 +174,16 @@ def plugin_log(plugin: ChosenPlugin) -> PluginLog:
         settings=redacted(_flat_settings(plugin)),
         plugin="" if offer.name == plugin.name else offer.name,
         uses={role: used.offer.name for role, used in plugin.uses.items()},
-        sweep=redacted(plugin.sweep),
-        also_swept=redacted(plugin.also_swept),
+        sweep=redacted(swept[0]) if swept else None,
+        also_swept=redacted(dict(swept[1:])),
     )
 
 
 def given_settings(config: Config, plugins: Mapping[str, ChosenPlugin]) -> dict[str, Any]:
-    """As the plugin read them where it did, so that a path in a file counts from that file's
-    folder.
+    """Return the plugin settings that the user gave, as `plugin.setting`, with secrets masked.
+
+    Where the plugin has validated a setting, that value is taken, so that a path in a TOML file
+    counts from that file's folder.
     """
     given: dict[str, Any] = {}
     for owner, values in settings_to_write(config, plugins).items():
@@ -180,23 +192,21 @@ def given_settings(config: Config, plugins: Mapping[str, ChosenPlugin]) -> dict[
     return dict(to_jsonable_python(given, fallback=str))
 
 
-def _series(repeats: Sequence[PlannedSeries], history: History, scores: Arrays) -> Series:
-    """One series over all repeats.
+def _collect_series(repeats: Sequence[PlannedSeries], history: History, scores: Arrays) -> Series:
+    """Return a series with its worst status in any repeat, and add its arrays to `scores`.
 
-    If only some blocks failed, it keeps figures that count them as invalid.
+    If only some blocks failed, the series keeps its scores, which count those blocks as invalid.
     """
     scored = [one.problem or history.outcomes[one.score] for one in repeats]
-    groups = [
-        [history.outcomes[id] for id in group] for one in repeats for group in one.explanations
+    explained = [
+        [history.outcomes[id] for id in blocks] for one in repeats for blocks in one.explanations
     ]
-    partly_explained = all(any(outcome.status == "ok" for outcome in group) for group in groups)
+    partly_explained = all(any(block.status == "ok" for block in blocks) for blocks in explained)
     if partly_explained and all(outcome.entry for outcome in scored):
-        scores |= {
-            str(one.score): history.required(one.score).arrays()["scores"] for one in repeats
-        }
-    problems = [
-        outcome for group in (scored, *groups) for outcome in group if outcome.status != "ok"
-    ]
+        for one in repeats:
+            scores[str(one.score)] = history.required(one.score).arrays()["scores"]
+
+    problems = [outcome for outcome in chain(scored, *explained) if outcome.status != "ok"]
     if not problems:
         return repeats[0].series
     worst = min(problems, key=lambda outcome: outcome.status != "failed")
@@ -208,24 +218,29 @@ def _series(repeats: Sequence[PlannedSeries], history: History, scores: Arrays) 
 def _explainer_log(
     explainer: ChosenPlugin, repeats: Sequence[Plan], history: History
 ) -> ExplainerLog:
+    """Sum up a row's explain steps: their time, and how many pixel values lay outside [0, 1]."""
     series = [
         one for plan in repeats for one in plan.series if one.series.explainer == explainer.name
     ]
     ids = dict.fromkeys(id for one in series for group in one.explanations for id in group)
     entries = [history.required(id) for id in ids if history.outcomes[id].status == "ok"]
     counts = [entry.facts(PixelFacts) for entry in entries]
-    rows, seconds = sum(count.rows for count in counts), sum(entry.seconds for entry in entries)
+
+    images = sum(count.rows for count in counts)
+    seconds = sum(entry.seconds for entry in entries)
+    is_timed = images and not explainer.imported
+    outside = sum(count.outside for count in counts)
     return ExplainerLog(
-        seconds_per_image=float(f"{seconds / rows:.3g}")
-        if rows and not explainer.imported
-        else None,
-        outside_share=sum(count.outside for count in counts)
-        / max(1, sum(count.values for count in counts)),
+        seconds_per_image=float(f"{seconds / images:.3g}") if is_timed else None,
+        outside_share=outside / max(1, sum(count.values for count in counts)),
     )
 
 
 def _left_out(perturbation: ChosenPlugin, repeats: Sequence[Plan], history: History) -> list[int]:
-    """The same for every explainer, so any one's step serves."""
+    """Count, for each level, the perturbed inputs that left their class.
+
+    The count is the same for every explainer, so any explainer's validate step serves.
+    """
     counts = []
     for plan in repeats:
         ids = (
@@ -237,36 +252,38 @@ def _left_out(perturbation: ChosenPlugin, repeats: Sequence[Plan], history: Hist
     return [int(sum(level)) for level in zip(*counts, strict=True)]
 
 
-def _accuracies(plan: Plan, history: History) -> dict[str, list[list[float]]]:
-    """Of the changed models, for each perturbation that gave them all."""
+def _changed_accuracies(plan: Plan, history: History) -> dict[str, list[list[float]]]:
+    """Return the accuracy of each changed model, by perturbation, level and draw.
+
+    A perturbation that failed to give all its models is left out.
+    """
     found = {}
-    for name, facts in (
-        (one.name, one.facts) for one in plan.of_kind("perturbation") if one.site == "model"
-    ):
+    for perturbation in plan.of_kind("perturbation"):
+        name, draws = perturbation.name, perturbation.facts.draws
         models = [
             history.output(id) for id in plan.steps if (id.kind, id.plugin) == ("change", name)
         ]
-        if models and all(models):
+        if perturbation.site == "model" and models and all(models):
             accuracies = [model.facts(ChangeFacts).accuracy or 0.0 for model in models if model]
             found[name] = [
-                accuracies[first : first + facts.draws]
-                for first in range(0, len(models), facts.draws)
+                accuracies[first : first + draws] for first in range(0, len(models), draws)
             ]
     return found
 
 
 def trained_weights(plan: Plan, history: History) -> dict[str, str]:
-    """What all explainers are measured with: runs that differ in it cannot share a table."""
-    kinds = {metric.name: ("pretrain", "fit") for metric in plan.of_kind("metric")}
+    """Return a digest of each metric's trained networks and each perturbation's changed models.
+
+    All explainers are measured with these, so runs that differ in them cannot share a table.
+    """
     digests = {}
-    for name in (*kinds, *(perturbation.name for perturbation in plan.of_kind("perturbation"))):
+    for plugin in plan.of_kind("metric") + plan.of_kind("perturbation"):
+        kinds = ("pretrain", "fit") if plugin.spec.kind == "metric" else ("change",)
         trained = [
-            history.output(id)
-            for id in plan.steps
-            if id.plugin == name and id.kind in kinds.get(name, ("change",))
+            history.output(id) for id in plan.steps if id.plugin == plugin.name and id.kind in kinds
         ]
         if trained and all(trained):
-            digests[name] = weights_digest([entry.checksum for entry in trained if entry])
+            digests[plugin.name] = weights_digest([entry.checksum for entry in trained if entry])
     return digests
 
 
@@ -277,55 +294,58 @@ def _repeat_log(plan: Plan, history: History) -> RepeatLog:
         accuracy=classifier.accuracy,
         balanced_accuracy=classifier.balanced_accuracy,
         factuals=history.required(plan.trial.factuals_id).facts(FactualFacts).ids,
-        changed=_accuracies(plan, history),
+        changed=_changed_accuracies(plan, history),
         weights=trained_weights(plan, history),
     )
 
 
 def _task_log(repeats: Sequence[Plan], history: History, scores: Arrays) -> TaskLog:
-    plan = repeats[0]
-    tests = {str(id): history.output(id) for plan in repeats for id in plan.judge_tests}
-    if all(tests.values()):
-        scores |= {name: entry.arrays()["scores"] for name, entry in tests.items() if entry}
-    weighings = {str(id): history.output(id) for plan in repeats for id in plan.cue_weights}
-    scores |= {name: entry.arrays()["scores"] for name, entry in weighings.items() if entry}
-    on_inputs = [
-        perturbation
-        for perturbation in plan.of_kind("perturbation")
-        if perturbation.site == "input"
-    ]
+    """Return the log of a task from the plans of its repeats, and add its arrays to `scores`."""
+    judge_tests = {str(id): history.output(id) for plan in repeats for id in plan.judge_tests}
+    if all(judge_tests.values()):
+        scores |= {name: entry.arrays()["scores"] for name, entry in judge_tests.items() if entry}
+    for plan in repeats:
+        for id in plan.cue_weights:
+            if entry := history.output(id):
+                scores[str(id)] = entry.arrays()["scores"]
+
+    first = repeats[0]
+    trial = first.trial
     return TaskLog(
-        name=plan.trial.goal.name,
-        pool=plan.trial.goal.pool,
-        data=history.required(plan.trial.data_id).digest[:16],
-        score=STANDARD_SCORE_NAME if plan.trial.cue is None else CUE_SCORE_NAME,
-        classes=list(plan.trial.data.classes),
-        sources=list(plan.trial.goal.sources),
-        target=plan.trial.goal.target,
+        name=trial.goal.name,
+        pool=trial.goal.pool,
+        data=history.required(trial.data_id).digest[:16],
+        score=STANDARD_SCORE_NAME if trial.cue is None else CUE_SCORE_NAME,
+        classes=list(trial.data.classes),
+        sources=list(trial.goal.sources),
+        target=trial.goal.target,
         repeats=[_repeat_log(plan, history) for plan in repeats],
         explainers={
-            one.name: _explainer_log(one, repeats, history) for one in plan.of_kind("explainer")
+            one.name: _explainer_log(one, repeats, history) for one in first.of_kind("explainer")
         },
         left_out={
-            one.name: _left_out(one, repeats, history) for one in on_inputs if not one.adaptive
+            one.name: _left_out(one, repeats, history)
+            for one in first.of_kind("perturbation")
+            if one.site == "input" and not one.adaptive
         },
         series=[
-            _series(same, history, scores)
+            _collect_series(same, history, scores)
             for same in zip(*(plan.series for plan in repeats), strict=True)
         ],
     )
 
 
 def step_logs(history: History) -> dict[str, StepLog]:
+    """Return the status and time of each step, leaving out outputs that the engine was handed."""
     outcomes = {str(id): outcome for id, outcome in history.outcomes.items() if id in history.steps}
     return {
         name: StepLog(
-            status=o.status,
-            seconds=round(o.seconds, 2),
-            cached=o.cached,
-            reason=redacted(o.message),
+            status=outcome.status,
+            seconds=round(outcome.seconds, 2),
+            cached=outcome.cached,
+            reason=redacted(outcome.message),
         )
-        for name, o in sorted(outcomes.items())
+        for name, outcome in sorted(outcomes.items())
     }
 
 
@@ -340,16 +360,17 @@ def collect(
     broken: Sequence[Broken],
     notes: Sequence[str],
 ) -> tuple[RunLog, Arrays]:
-    """Submissions and suites are made from the log too, so it names no folder and holds no
-    secret.
+    """Return the log of a finished run, and the arrays of its `scores.npz`.
+
+    Submissions and suites are made from the log too, so it names no folder and holds no secret.
     """
     scores: Arrays = {}
-    settings = config.run.model_dump(mode="json", exclude={"out", "scheduler"}) | {
-        "cnn": config.cnn.model_dump()
-    }
+    settings = config.run.model_dump(mode="json", exclude={"out", "scheduler"})
+    settings["cnn"] = config.cnn.model_dump()
     tasks: dict[str, list[Plan]] = {}
     for plan in plans:
         tasks.setdefault(plan.trial.goal.name, []).append(plan)
+
     log = RunLog(
         format=FORMAT,
         created=datetime.now(UTC).isoformat(timespec="seconds"),

@@ -1,4 +1,8 @@
-"""Writes a data set into the cache an image at a time, so that none is ever whole in memory."""
+"""Puts the data set into the cache, from which steps take it.
+
+It is written an image at a time, so that no data set is ever whole in memory. A *duplicate* is a
+test image with the very pixels of a training image.
+"""
 
 import hashlib
 import json
@@ -24,27 +28,35 @@ from cfreg.run.request import Request
 from cfreg.run.trials import describe_classes
 from cfreg.steps.actions import DataFacts
 
+MAX_FACTUAL_VALUES = 2**27
+"""The factuals of a trial may have this many pixel values in all."""
 
-class ThinnedFacts(DataFacts):
-    """Stored only if images were left out: a new field in every entry would change the digest by
-    which runs merge.
+
+class _FactsWithDuplicates(DataFacts):
+    """The facts of a data set from which duplicates were left out.
+
+    Only such a data set stores the further field. A new field in every entry would change the
+    digest by which runs merge.
     """
 
     repeats: int = 0
-    """Test images that were left out, since they are training images too."""
+    """The number of duplicates that were left out."""
 
 
-def _save(
+def _write_safetensors(
     labels: Mapping[str, Labels],
     pixels: Mapping[str, IO[bytes]],
     shape: tuple[int, ...],
     path: Path,
 ) -> None:
-    """The very bytes that safetensors would write, which needs all arrays at once.
+    """Write the labels and pixels of each split to `path`, copying the pixels from open files.
 
-    Runs merge by their digest.
+    The safetensors library needs all arrays in memory at once. This writes the very bytes that it
+    would write, since runs merge by the digest of those.
     """
-    splits, header, start = sorted(labels), {}, 0
+    splits = sorted(labels)
+    header = {}
+    start = 0
     for part, dtype, row_shape, item_bytes in (
         ("labels", "I64", (), 8),
         ("images", "U8", shape, 1),
@@ -52,12 +64,15 @@ def _save(
         for split in splits:
             sides = [len(labels[split]), *row_shape]
             end = start + item_bytes * math.prod(sides)
-            header[f"{split}_{part}"], start = (
-                {"dtype": dtype, "shape": sides, "data_offsets": [start, end]},
-                end,
-            )
+            header[f"{split}_{part}"] = {
+                "dtype": dtype,
+                "shape": sides,
+                "data_offsets": [start, end],
+            }
+            start = end
     text = json.dumps(header, separators=(",", ":")).encode()
     text += b" " * (-len(text) % 8)
+
     with path.open("wb") as file:
         file.write(len(text).to_bytes(8, "little") + text)
         file.writelines(labels[split].astype("<i8").tobytes() for split in splits)
@@ -67,28 +82,34 @@ def _save(
 
 
 def store_data(
-    data: DataSet, store: Store, key: Callable[[], str], keep_repeats: bool = False
+    data: DataSet, store: Store, key: Callable[[], str], keep_duplicates: bool = False
 ) -> Entry:
-    """A test image with the pixels of a training image is left out, since it would flatter
-    everyone.
+    """Read a data set, and write it into the cache.
 
-    `key` is asked last, since a download changes the fingerprint.
+    Duplicates are left out by default, since they would flatter every explainer. `key` gives the
+    cache key. It is called after the data is read, since a download changes the data's fingerprint.
     """
-    splits, trained_on, is_kept = data.read(), set(), []
+    splits = data.read()
+    trained_on = set()
+    is_kept = []
     with (
         store.writing(),
         TemporaryFile(dir=store.scratch) as train,
         TemporaryFile(dir=store.scratch) as test,
     ):
         for image in splits["train"].images:
-            train.write(content := image.tobytes())
-            if not keep_repeats:
+            content = image.tobytes()
+            train.write(content)
+            if not keep_duplicates:
                 trained_on.add(hashlib.sha256(content).digest())
         shape = image.shape
+
         for image in splits["test"].images:
-            is_kept.append(hashlib.sha256(content := image.tobytes()).digest() not in trained_on)
+            content = image.tobytes()
+            is_kept.append(hashlib.sha256(content).digest() not in trained_on)
             if is_kept[-1]:
                 test.write(content)
+
         labels = {
             "train": splits["train"].labels,
             "test": splits["test"].labels[np.array(is_kept, bool)],
@@ -97,73 +118,80 @@ def store_data(
             split: np.bincount(found, minlength=len(data.classes)).tolist()
             for split, found in labels.items()
         }
-        facts = DataFacts(shape=shape, train=counts["train"], test=counts["test"])
-        if repeats := is_kept.count(False):
-            facts = ThinnedFacts(**facts.model_dump(), repeats=repeats)
-        entry = store.put(
-            DATA.kind, key(), partial(_save, labels, {"train": train, "test": test}, shape), facts
-        )
-    if repeats and data.files:
+        facts = DataFacts(shape=shape, **counts)
+        if duplicates := is_kept.count(False):
+            facts = _FactsWithDuplicates(**facts.model_dump(), repeats=duplicates)
+        write = partial(_write_safetensors, labels, {"train": train, "test": test}, shape)
+        entry = store.put(DATA.kind, key(), write, facts)
+
+    if duplicates and data.files:
         store.put_arrays(DATA.kind, _key_of_kept(data, entry), {"kept": np.array(is_kept)})
     return entry
 
 
 def _key_of_kept(data: DataSet, entry: Entry) -> str:
+    """Return the cache key of the mask that says which test files `entry` holds."""
     return digest(entry.checksum, list(map(str, data.files["test"])))
 
 
 def test_files(data: DataSet, entry: Entry, store: Store) -> list[Path]:
-    """Those of the test images in `entry`, which lacks the repeated ones.
+    """Return the file of each test image in `entry`, which lacks the duplicates.
 
-    Empty if they are not known.
+    The list is empty if the files are not known.
     """
-    if not (data.files and entry.facts(ThinnedFacts).repeats):
+    if not (data.files and entry.facts(_FactsWithDuplicates).repeats):
         return list(data.files.get("test", ()))
     known = store.get(DATA.kind, _key_of_kept(data, entry))
     return list(compress(data.files["test"], known.arrays()["kept"])) if known else []
 
 
-MAX_FACTUAL_VALUES = 2**27
-
-
-def _stored(data: DataSet, store: Store) -> Entry:
-    # A public set stays as it was published, so that figures on it compare with everyone's.
-    keep_repeats = data.public or data.settings.as_frozen
+def _data_entry(data: DataSet, store: Store) -> Entry:
+    """Return the data set's entry in the cache, and write it first if it is missing."""
+    # A public set stays as it was published, so that results on it compare with everyone's.
+    keep_duplicates = data.public or data.settings.as_frozen
     reading = data.settings.model_dump(
         include=DataSettings.model_fields.keys() - {"data", "classes"}
     )
-    label, code = data.outputs and data.outputs.label, core_digest("data", "run/loading.py")
+    label = data.outputs and data.outputs.label
+    code = core_digest("data", "run/loading.py")
 
     def key() -> str:
-        return digest(data.fingerprint(), data.classes, label, reading, keep_repeats, code)
+        return digest(data.fingerprint(), data.classes, label, reading, keep_duplicates, code)
 
-    return store.get(DATA.kind, key()) or store_data(data, store, key, keep_repeats)
+    return store.get(DATA.kind, key()) or store_data(data, store, key, keep_duplicates)
 
 
 def load_data(request: Request, engine: Engine) -> DataFacts:
-    settings, display = request.config.run, engine.resources.display
-    # A suite's publisher has settled its data.
+    """Hand the data to the engine, say what it holds, and check the settings against it."""
+    settings = request.config.run
+    display = engine.resources.display
+    # On a suite the notes are not shown, for its publisher has settled the data.
     for note in () if request.frozen else request.data.notes:
         public = note if settings.include_private else note.partition(": ")[0]
         display.say(f"note: {public}", private=note.removeprefix(public))
-    entry = _stored(request.data, engine.resources.store)
+
+    entry = _data_entry(request.data, engine.resources.store)
     engine.history.give(DATA, entry)
-    facts, repeats = entry.facts(DataFacts), entry.facts(ThinnedFacts).repeats
-    if repeats and not any(facts.test):
+    facts = entry.facts(DataFacts)
+
+    duplicates = entry.facts(_FactsWithDuplicates).repeats
+    if duplicates and not any(facts.test):
         raise UsageError(
-            f"all {repeats:,} test images of {settings.data} are also training images; "
+            f"all {duplicates:,} test images of {settings.data} are also training images; "
             "give it test images that the classifier has not seen"
         )
-    if repeats:
-        total = repeats + sum(facts.test)
+    if duplicates:
+        total = duplicates + sum(facts.test)
         display.say(
-            f"note: left out {repeats:,} of {total:,} test images that are also training images"
+            f"note: left out {duplicates:,} of {total:,} test images that are also training images"
         )
     display.say(
         f"data: {sum(facts.train):,} training and {sum(facts.test):,} test images of "
         f"{'×'.join(map(str, facts.shape))}; classes: {describe_classes(request.data)}"
     )
-    if settings.factuals > (most := MAX_FACTUAL_VALUES // math.prod(facts.shape)):
+
+    most = MAX_FACTUAL_VALUES // math.prod(facts.shape)
+    if settings.factuals > most:
         raise UsageError(
             f"at this image size a run takes at most {most:,} factuals; lower --factuals or --size"
         )

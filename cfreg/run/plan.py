@@ -1,4 +1,11 @@
-"""Lays out the steps in which plugins train and make images, for one trial."""
+"""Plans the steps in which plugins train, make images and score them.
+
+`plan_run`, near the end of the file, is the entry point. It gives each trial a `Plan`, whose
+methods add the steps that train plugins and make images. `plan_scores` pairs each row and
+perturbation with the metrics that list the perturbation's site, and adds the steps that score them.
+`with_costs` says which steps take the same time, so that those that have run tell how long the
+others will take.
+"""
 
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -18,47 +25,54 @@ from cfreg.steps import actions
 from cfreg.steps.actions import LiveObjects, PluginFacts
 
 Inputs = dict[str, StepId]
+"""The steps whose outputs a step reads, by role."""
 
 
 @dataclass(frozen=True)
 class PlannedSeries:
+    """One repeat of a series, with the steps from which its scores will come."""
+
     series: Series
     score: StepId | None = None
+    """The step that scores the series."""
     problem: Outcome | None = None
-    """Why it has no step that scores it."""
+    """Why the series has no such step."""
     explanations: tuple[tuple[StepId, ...], ...] = ()
     """The explain steps that it reads: those of the factuals, and those of the perturbed inputs."""
 
 
 class Plan:
-    """Each method adds the steps that it names, and all that they need, to `steps`."""
+    """The steps of one trial.
+
+    A method that returns the ids of steps also adds those steps, and all that they need, to
+    `steps`. Asking twice does no harm, since a step is kept under its id.
+    """
 
     def __init__(
         self, trial: Trial, plugins: Mapping[str, ChosenPlugin], settings: RunSettings
     ) -> None:
-        self.trial, self.plugins, self.settings = trial, plugins, settings
+        self.trial = trial
+        self.plugins = plugins
+        self.settings = settings
         self.steps: dict[StepId, Step] = {}
         self.series: list[PlannedSeries] = []
         self.judge_tests: list[StepId] = []
         """The steps in which the judges score real images of the target."""
         self.cue_weights: list[StepId] = []
-        """In a run with cues, the steps that say how much of each unused cue each row takes
-        away.
-        """
+        """The steps that say how much each row takes away of each cue that is not the trial's."""
         self.task_inputs = {"classifier": trial.classifier_id, "factuals": trial.factuals_id}
+        """The inputs of every step in which a plugin makes or scores images."""
         self.truths = {} if trial.cue is None else {"truths": trial.truths_id}
+        """In a run with cues, the further input of the steps that may see the truths."""
 
     def of_kind(self, kind: str) -> list[ChosenPlugin]:
         return [plugin for plugin in self.plugins.values() if plugin.spec.kind == kind]
 
     def problem(self, plugin: ChosenPlugin) -> Outcome | None:
-        """Why the plugin can have no steps in this trial."""
+        """Return why the plugin can have no steps in this trial, or None if it can."""
         classifier = self.trial.classifier
-        if (
-            any(one.facts.needs_gradients for one in plugin.with_all_used())
-            and classifier
-            and not classifier.has_gradient
-        ):
+        needs_gradients = any(one.facts.needs_gradients for one in plugin.with_all_used())
+        if needs_gradients and classifier and not classifier.has_gradient:
             reason = "it needs a gradient, and the classifier has none"
         elif plugin.facts.needs_recipe and not self.trial.recipe:
             reason = "it needs a way to train your classifier (--train FILE.py:name)"
@@ -74,32 +88,40 @@ class Plan:
         plugin: ChosenPlugin | None = None,
         seed: int = 0,
     ) -> StepId:
+        """Add a step, and return its id.
+
+        `plugin` is the plugin that the step runs, which is to blame if it fails. Without a `seed`,
+        one is derived from the names of the action and the plugin.
+        """
         user_code = self.trial.user_code.given if "classifier" in inputs else {}
         # Each plugin has a stream of its own, so that no explainer draws the images by which it is
         # scored.
         seed = seed or self.trial.seed_for(action.kind, plugin.spec.name if plugin else "")
         step = Step(id, action, inputs, seed, live=LiveObjects(user_code=user_code))
         if plugin:
-            live, timeout = plugin.live(user_code), self.settings.timeout
             step = replace(
-                step, code=plugin.all_code, live=live, owner=plugin.name, timeout=timeout
+                step,
+                code=plugin.all_code,
+                live=plugin.live(user_code),
+                owner=plugin.name,
+                timeout=self.settings.timeout,
             )
         self.steps[id] = step
         return id
 
     def needed_for(self, ids: Iterable[Hashable]) -> Iterator[Step]:
-        """These steps, and those of the plan that lead to them."""
+        """Yield the steps with these ids, each after the steps of the plan that lead to it."""
         for id in ids:
             if isinstance(id, StepId) and id in self.steps:
                 yield from self.needed_for(self.steps[id].inputs.values())
                 yield self.steps[id]
 
     def parameters(self, plugin: ChosenPlugin, last_stage: str = "settings") -> dict[str, Any]:
-        """What every action of a plugin on the task has."""
+        """Return the parameters that every action has in which a plugin works on the task."""
         return {"data": self.trial.data, "goal": self.trial.aim, **plugin.configuration(last_stage)}
 
     def _trained_for(self, user: ChosenPlugin) -> Inputs:
-        """The steps that train what a plugin uses, by role."""
+        """Plan the training of the plugins that `user` uses, and return those steps by role."""
         return {
             f"used/{role}/{part}": id
             for role, used in user.uses.items()
@@ -107,10 +129,9 @@ class Plan:
         }
 
     def _pretrained(self, plugin: ChosenPlugin) -> StepId:
-        plugin = replace(
-            plugin,
-            uses={role: used for role, used in plugin.uses.items() if used.spec.kind == "prior"},
-        )
+        """Plan the part of a plugin's training that needs only the data and its priors."""
+        priors = {role: used for role, used in plugin.uses.items() if used.spec.kind == "prior"}
+        plugin = replace(plugin, uses=priors)
         data = self.trial.data.whole() if plugin.facts.needs_all_classes else self.trial.data
         action = actions.Pretrain(data=data, **plugin.configuration("pretraining"))
         id = StepId("pretrain", self.trial.name, plugin=plugin.name)
@@ -119,8 +140,9 @@ class Plan:
         )
 
     def trained(self, plugin: ChosenPlugin) -> Inputs:
-        """The steps that train a plugin and all that it uses, by role."""
-        trial, states = self.trial, self._trained_for(plugin)
+        """Plan the training of a plugin and of all that it uses, and return the steps by role."""
+        trial = self.trial
+        states = self._trained_for(plugin)
         if plugin.facts.pretrains:
             states["pretrained"] = self._pretrained(plugin)
         if plugin.facts.fits:
@@ -128,13 +150,12 @@ class Plan:
             changes_model = plugin.spec.kind == "perturbation" and plugin.site == "model"
             data = trial.classifier_data_id if changes_model else trial.data_id
             inputs = {"data": data, "classifier": trial.classifier_id, **states}
-            states["state"] = self.add(
-                StepId("fit", trial.name, plugin=plugin.name), fit, inputs, plugin
-            )
+            id = StepId("fit", trial.name, plugin=plugin.name)
+            states["state"] = self.add(id, fit, inputs, plugin)
         return states
 
     def _image_inputs(self, plugin: ChosenPlugin) -> Inputs:
-        """What a step needs in which this plugin makes images."""
+        """Return the inputs of a step in which this plugin makes images, apart from its weights."""
         with_data = any(one.facts.explains_with_data for one in plugin.with_all_used())
         explainer = plugin.uses.get("explainer", plugin) if plugin.adaptive else plugin
         truths = self.truths if explainer.is_reference else {}
@@ -143,16 +164,24 @@ class Plan:
     def perturbed(
         self, perturbation: ChosenPlugin, explainer: ChosenPlugin | None = None
     ) -> list[StepId]:
-        """A step for each block that perturbs its factuals, or an explainer's counterfactuals.
+        """Plan a step for each block that perturbs its factuals, or a row's counterfactuals.
 
-        Perturbed factuals serve all explainers, unless the perturbation is adaptive.
+        Perturbed factuals serve all explainers, unless the perturbation is adaptive, which means
+        that it queries the explainer.
         """
-        states, counterfactuals, whose, ids = self.trained(perturbation), None, "", []
+        states = self.trained(perturbation)
+        counterfactuals = None
+        row = ""  # stays empty for steps that all explainers share
         if explainer and perturbation.site == "counterfactual":
-            counterfactuals, whose = self.explained(explainer), explainer.name
+            counterfactuals = self.explained(explainer)
+            row = explainer.name
         if explainer and perturbation.adaptive:
             perturbation = replace(perturbation, uses={**perturbation.uses, "explainer": explainer})
-            states, whose = states | self._trained_for(perturbation), explainer.name
+            states |= self._trained_for(perturbation)
+            row = explainer.name
+
+        inputs = self._image_inputs(perturbation) | states
+        ids = []
         for number, block in enumerate(self.trial.blocks):
             action = actions.Perturb(
                 **self.parameters(perturbation),
@@ -164,54 +193,51 @@ class Plan:
                 adaptive=perturbation.adaptive,
             )
             given = {"images": counterfactuals[number]} if counterfactuals else {}
-            id = StepId("perturb", self.trial.name, whose, perturbation.name, numbers=(number,))
-            ids.append(
-                self.add(
-                    id, action, self._image_inputs(perturbation) | states | given, perturbation
-                )
-            )
+            id = StepId("perturb", self.trial.name, row, perturbation.name, numbers=(number,))
+            ids.append(self.add(id, action, inputs | given, perturbation))
         return ids
 
     def explained(
         self, explainer: ChosenPlugin, perturbation: ChosenPlugin | None = None
     ) -> list[StepId]:
-        """A step for each block that explains its factuals, or their perturbed copies."""
-        trial, settings, under = (
-            self.trial,
-            self.settings,
-            perturbation.name if perturbation else "none",
-        )
+        """Plan a step for each block that explains its factuals, or their perturbed copies."""
+        trial = self.trial
+        under = perturbation.name if perturbation else "none"
         ids = [
             StepId("explain", trial.name, explainer.name, under, numbers=(n,))
             for n in range(len(trial.blocks))
         ]
         perturbed = self.perturbed(perturbation, explainer) if perturbation else None
-        if explainer.imported:  # the engine is handed these
+        if explainer.imported:  # the engine is handed the outputs of these steps
             return ids
+
         inputs = self._image_inputs(explainer) | self.trained(explainer)
         for number, (id, block) in enumerate(zip(ids, trial.blocks, strict=True)):
             given = {"images": perturbed[number]} if perturbed else {}
             action = actions.Explain(
                 **self.parameters(explainer),
                 block=block,
-                clip=settings.clip,
-                eight_bit=bool(settings.suite),
+                clip=self.settings.clip,
+                eight_bit=bool(self.settings.suite),
             )
             self.add(id, action, inputs | given, explainer)
-            # If the explainer fails, the block's rows are invalid, not dropped.
+
+            # If the explainer fails, the block's counterfactuals count as invalid. None is dropped.
             unanswered = actions.LeaveUnanswered(data=trial.data, goal=trial.aim, block=block)
             fallback = Step(id, unanswered, {"factuals": trial.factuals_id} | given)
             self.steps[id] = replace(self.steps[id], fallback=fallback)
         return ids
 
     def changed_models(self, perturbation: ChosenPlugin) -> Inputs:
-        """A step for each level and draw of a perturbation of the classifier, by role."""
-        trial, facts, models = self.trial, perturbation.facts, {}
+        """Plan a changed classifier for each level and draw, and return the steps by role."""
+        trial = self.trial
+        facts = perturbation.facts
         inputs = {
             "data": trial.classifier_data_id,
             "classifier": trial.classifier_id,
             **self.trained(perturbation),
         }
+        models = {}
         for place, level in enumerate(facts.levels):
             for draw in range(facts.draws):
                 action = actions.Change(
@@ -227,18 +253,18 @@ class Plan:
         return models
 
 
-def _images(
+def _image_steps(
     plan: Plan, explainer: ChosenPlugin, perturbation: ChosenPlugin | None
 ) -> dict[str, list[StepId]]:
-    """For each role, the steps that make the images by which one explainer is scored under one
-    perturbation.
+    """Plan the images by which one row is scored under one perturbation, and return them by role.
+
+    `before` holds the counterfactuals of the factuals, `inputs` the perturbed factuals, and `after`
+    the counterfactuals that the perturbation leads to. Each has a step for each block.
     """
     images = {"before": plan.explained(explainer)}
     if perturbation and perturbation.site == "input":
-        images |= {
-            "inputs": plan.perturbed(perturbation, explainer),
-            "after": plan.explained(explainer, perturbation),
-        }
+        images["inputs"] = plan.perturbed(perturbation, explainer)
+        images["after"] = plan.explained(explainer, perturbation)
     if perturbation and perturbation.site == "counterfactual":
         images["after"] = plan.perturbed(perturbation, explainer)
     return images
@@ -247,6 +273,7 @@ def _images(
 def _series_under(
     plan: Plan, explainer: ChosenPlugin, perturbation: ChosenPlugin | None
 ) -> Iterator[PlannedSeries]:
+    """Plan a series for each metric that applies to one row under one perturbation, or none."""
     trial = plan.trial
     name, site = (perturbation.name, perturbation.site) if perturbation else ("none", "none")
     facts = perturbation.facts if perturbation else PluginFacts()
@@ -255,6 +282,7 @@ def _series_under(
     for metric in plan.of_kind("metric"):
         if site not in metric.as_metric.sites:
             continue
+
         series = Series(explainer=explainer.name, perturbation=name, metric=metric.name)
         problems = [plan.problem(plugin) for plugin in (perturbation, explainer, metric) if plugin]
         if perturbation and perturbation.adaptive and explainer.imported:
@@ -264,8 +292,10 @@ def _series_under(
         if problem := next(filter(None, problems), None):
             yield PlannedSeries(series, problem=problem)
             continue
-        if not inputs:  # only once a metric needs them
-            images = _images(plan, explainer, perturbation)
+
+        # All metrics share the images and their validity, so the first that can run plans them.
+        if not inputs:
+            images = _image_steps(plan, explainer, perturbation)
             models = plan.changed_models(perturbation) if perturbation and site == "model" else {}
             blocks = {
                 f"{role}/{number}": id
@@ -278,6 +308,7 @@ def _series_under(
                 StepId("validate", trial.name, explainer.name, name), validate, evidence
             )
             inputs = evidence | {"validity": validity}
+
         id = StepId("score", trial.name, explainer.name, name, metric.name)
         score = actions.Score(
             **plan.parameters(metric), **layout, counts=metric.as_metric.counts, stream=metric.name
@@ -288,37 +319,37 @@ def _series_under(
 
 
 def plan_judging(plan: Plan, metric: ChosenPlugin, images: StepId, name: str = "given") -> StepId:
-    """The step in which a metric scores images, stored as factuals are, as if they were valid
-    counterfactuals.
+    """Plan a step in which a metric scores images as if they were valid counterfactuals.
+
+    The output of the step `images` must hold them in the form in which factuals are stored.
     """
     inputs = {"classifier": plan.trial.classifier_id, "factuals": images, **plan.trained(metric)}
     score = actions.ScoreRealTargets(**plan.parameters(metric))
-    return plan.add(
-        StepId(score.kind, plan.trial.name, name, metric=metric.name), score, inputs, metric
-    )
+    id = StepId(score.kind, plan.trial.name, name, metric=metric.name)
+    return plan.add(id, score, inputs, metric)
 
 
 def plan_judge_test(plan: Plan, metric: ChosenPlugin) -> StepId:
+    """Plan a step in which a metric scores real images of the target."""
     choose = actions.ChooseRealTargets(data=plan.trial.data, goal=plan.trial.aim)
-    return plan_judging(
-        plan,
-        metric,
-        plan.add(StepId("real-targets", plan.trial.name), choose, {"data": plan.trial.data_id}),
-        name="",
-    )
+    images = plan.add(StepId("real-targets", plan.trial.name), choose, {"data": plan.trial.data_id})
+    return plan_judging(plan, metric, images, name="")
 
 
 def plan_judge_tests(plan: Plan) -> list[StepId]:
-    judges = [
-        one
-        for one in plan.of_kind("metric")
-        if one.as_metric.role == "confirmed" and not plan.problem(one)
+    """Plan a test on real images of the target for each metric that has judges."""
+    return [
+        plan_judge_test(plan, metric)
+        for metric in plan.of_kind("metric")
+        if metric.as_metric.role == "confirmed" and not plan.problem(metric)
     ]
-    return [plan_judge_test(plan, metric) for metric in judges]
 
 
 def _plan_cue_weights(plan: Plan) -> Iterator[StepId]:
-    """The step of the false alarm again, with each unused cue as the only suspect."""
+    """Plan the steps that say how much each row takes away of each cue that is not the trial's.
+
+    Each repeats the score step of the `false-alarm` metric, with one such cue as the only suspect.
+    """
     alarms = {
         metric.name for metric in plan.of_kind("metric") if metric.as_metric.role == "false-alarm"
     }
@@ -335,9 +366,7 @@ def _plan_cue_weights(plan: Plan) -> Iterator[StepId]:
 
 
 def plan_scores(plan: Plan) -> Plan:
-    """Add the steps that score every row under every perturbation, with each metric that applies
-    there.
-    """
+    """Plan the scores of every row under every perturbation, with each metric of its site."""
     for explainer in plan.of_kind("explainer"):
         for perturbation in (None, *plan.of_kind("perturbation")):
             plan.series += _series_under(plan, explainer, perturbation)
@@ -346,17 +375,17 @@ def plan_scores(plan: Plan) -> Plan:
     return plan
 
 
-def _images_in_block(plan: Plan, id: StepId, action: actions.OnBlock) -> int:
-    """How many a step on one block explains."""
-    facts = next((one.facts for one in plan.of_kind("perturbation") if one.name == id.plugin), None)
-    return (action.block[1] - action.block[0]) * (len(facts.levels) * facts.draws if facts else 1)
-
-
 def _units(plan: Plan, id: StepId, action: Action) -> int:
+    """Return how many images a step explains or validates. Any other step counts as one."""
     if isinstance(action, actions.Explain) or (
         isinstance(action, actions.Perturb) and action.adaptive
     ):
-        return _images_in_block(plan, id, action)
+        facts = next(
+            (one.facts for one in plan.of_kind("perturbation") if one.name == id.plugin), None
+        )
+        copies = len(facts.levels) * facts.draws if facts else 1
+        start, stop = action.block
+        return (stop - start) * copies
     if isinstance(action, actions.Validate):
         return plan.trial.factuals * (1 + len(action.levels) * action.draws)
     return 1
@@ -366,13 +395,14 @@ def _cost(plan: Plan, id: StepId, step: Step) -> Cost:
     action = step.action
     alike = action.model_dump(mode="json", include={"data", "settings", "uses", "recipe"})
     plugin = step.live.plugin.spec.name if step.live and step.live.plugin else ""
-    whose = id.explainer if isinstance(action, actions.Perturb) else ""
-    family = digest(action.kind, plugin, whose, alike, plan.trial.user_code.digests)[:16]
+    row = id.explainer if isinstance(action, actions.Perturb) else ""
+    family = digest(action.kind, plugin, row, alike, plan.trial.user_code.digests)[:16]
     once = digest(family, step.seed) if isinstance(action, actions.Pretrain) else ""
     return Cost(family, _units(plan, id, action), once)
 
 
 def with_costs(plan: Plan) -> list[Step]:
+    """Return the plan's steps, each with the `Cost` from which its time is estimated."""
     return [replace(step, cost=_cost(plan, id, step)) for id, step in plan.steps.items()]
 
 
@@ -381,9 +411,9 @@ def plan_run(request: Request, engine: Engine, dry_run: bool = False) -> list[Pl
     require_something_to_score(request.plugins, request.registry)
     for broken in request.registry.broken:
         engine.say(f"warning: {broken}")
-    plans = list(
-        map(plan_scores, empty_plans(prepare(request, engine, dry_run), request, engine, dry_run))
-    )
+
+    prepared = prepare(request, engine, dry_run)
+    plans = list(map(plan_scores, empty_plans(prepared, request, engine, dry_run)))
     if not plans[0].series:
         raise UsageError(
             "none of the chosen metrics applies at the site of a chosen perturbation, or at site "
@@ -403,4 +433,5 @@ def empty_plans(
 
 
 def steps_of(plans: Sequence[Plan]) -> list[Step]:
+    """Return the steps of all plans, ready for the engine."""
     return [step for plan in plans for step in with_costs(plan)]

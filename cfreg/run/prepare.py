@@ -1,4 +1,13 @@
-"""Sets the engine up to run cfreg's steps, here or on a cluster."""
+"""Does all that comes before the plugins' work, up to choosing the factuals.
+
+`open_engine` sets the engine up to run cfreg's steps, here or on a cluster. `prepare`, near the end
+of the file, then has the plugins validate their settings, finds the devices, loads the data, and
+trains or tests each trial's classifier. It tells the user what it found, and stops a run in which
+the classifier cannot be right. `with_factuals` chooses the factuals.
+
+A step that would train a network may get *shipped weights* instead, which were trained ahead of
+time. A distribution offers them by naming a package in the entry-point group `cfreg_weights`.
+"""
 
 import os
 import platform
@@ -33,21 +42,34 @@ from cfreg.settings import Config, RunSettings
 from cfreg.steps import actions
 from cfreg.steps.actions import ClassifierFacts, DeviceFacts, FactualFacts, FindDevices, SourceFacts
 
+TRAINING_ACTIONS = (actions.TrainClassifier, actions.Change, actions.Pretrain, actions.Fit)
+"""These actions train a network, so shipped weights can stand in for their work."""
+WEIGHTS_VERSION = 1
+"""The version of the code that trains the shipped weights.
+
+A test of cfreg-weights fails when that code changes and this number does not.
+"""
+SHIPPED_NOTE = (
+    "note: networks that are the same for every user came ready-trained; --from-scratch trains "
+    "them here"
+)
+
 
 def new_engine(resources: Resources, threads: int) -> Engine:
+    """Return an engine that runs cfreg's steps, with the software's versions in its keys."""
     software = digest(core_digest(), *map(installed_version, ("torch", "numpy")))
     return Engine(resources, "cfreg.steps.execute:execute", software, threads)
 
 
-def _label(offer: Offer) -> str:
+def _software_name(offer: Offer) -> str:
     return f"the plugin {offer.spec.name} of {offer.distribution}"
 
 
 def _installed_software() -> dict[str, str]:
-    """What a cluster's worker must have in common with the client."""
+    """Return the versions and digests that a cluster's worker must share with the client."""
     installed_version.cache_clear()
     usable = [offer for offer in Registry().offers if not offer.problem]
-    plugins = {_label(offer): offer.code_digest() for offer in usable}
+    plugins = {_software_name(offer): offer.code_digest() for offer in usable}
     return {"cfreg": core_digest(), "torch": str(installed_version("torch")), **plugins}
 
 
@@ -56,12 +78,17 @@ def _pool(request: Request, store: Store) -> WorkerPool:
         return local_pool(request.config.run.workers, request.config.run.threads)
     from cfreg.engine.cluster import ClusterPool
 
-    needed = {"cfreg", "torch", *(_label(plugin.offer) for plugin in request.plugins.values())}
+    needed = {
+        "cfreg",
+        "torch",
+        *(_software_name(plugin.offer) for plugin in request.plugins.values()),
+    }
     return ClusterPool(request.scheduler, store.scratch, _installed_software, needed)
 
 
 @contextmanager
 def open_engine(request: Request, dry_run: bool = False) -> Iterator[Engine]:
+    """Open an engine with the cache, the workers and the progress display for a request."""
     with Resources(
         cache_folder(), partial(_pool, request), Display(request.quiet), read_only=dry_run
     ) as resources:
@@ -71,28 +98,19 @@ def open_engine(request: Request, dry_run: bool = False) -> Iterator[Engine]:
         yield engine
 
 
-TRAINING_ACTIONS = (actions.TrainClassifier, actions.Change, actions.Pretrain, actions.Fit)
-WEIGHTS_VERSION = 1
-"""Of the code that trains them. A test of cfreg-weights fails when that code changes and this does
-not.
-"""
-SHIPPED_NOTE = (
-    "note: networks that are the same for every user came ready-trained; --from-scratch trains "
-    "them here"
-)
-
-
 def shipped_file_name(step: Step, inputs: Mapping[str, Entry]) -> str:
-    """Of the data, the settings, the seed and the classifier's weights.
+    """Return the name of the file that would hold a step's shipped weights.
 
-    Unlike a cache key, it holds on any machine.
+    It is a digest of the data, the settings, the seed and the classifier's weights, followed by the
+    version of the training code, so the file serves no other step. Unlike a cache key, it is the
+    same on every machine.
     """
     plugin = step.live and step.live.plugin and str(step.live.plugin.spec.implementation)
     contents = {role: entry.checksum for role, entry in inputs.items()}
     name = digest(
         step.action.kind, step.action.model_dump(mode="json"), step.seed, plugin, contents
-    )[:20]
-    return f"{name}-{WEIGHTS_VERSION}.safetensors"
+    )
+    return f"{name[:20]}-{WEIGHTS_VERSION}.safetensors"
 
 
 @cache
@@ -104,29 +122,32 @@ def _shipped_folders() -> list[Path]:
 
 
 def shipped_weights(resources: Resources, step: Step, inputs: Mapping[str, Entry]) -> Entry | None:
-    """They go through the cache, which is all that a cluster's workers can see."""
+    """Return the weights that this step would train, if an installed package has them.
+
+    They go through the cache, which is all that a cluster's workers can see.
+    """
     if not isinstance(step.action, TRAINING_ACTIONS):
         return None
-    for file in (folder / shipped_file_name(step, inputs) for folder in _shipped_folders()):
+    for folder in _shipped_folders():
+        file = folder / shipped_file_name(step, inputs)
         if file.is_file():
             if SHIPPED_NOTE not in resources.display.notes:
                 resources.display.say(SHIPPED_NOTE)
-            # Half precision halves the files.
+            # The weights are shipped in half precision, which halves the files.
             weights = {
-                k: v.astype(np.float32) if v.dtype == np.float16 else v
-                for k, v in load_file(file).items()
+                name: array.astype(np.float32) if array.dtype == np.float16 else array
+                for name, array in load_file(file).items()
             }
             store, key = resources.store, known_file_digest(file)
-            return store.get(SHIPPED, key) or store.put(
-                SHIPPED, key, partial(save_file, weights), None
-            )
+            write = partial(save_file, weights)
+            return store.get(SHIPPED, key) or store.put(SHIPPED, key, write, None)
     return None
 
 
-def _machine() -> object:
-    """All that can change which devices torch sees.
+def _device_conditions() -> object:
+    """Return all that can change which devices torch sees.
 
-    With it as the key, a cached run need not start torch.
+    With this in the cache key of the step that finds them, a cached run need not start torch.
     """
     visible = {
         name: value for name, value in os.environ.items() if name.endswith("VISIBLE_DEVICES")
@@ -144,6 +165,7 @@ def _machine() -> object:
 
 
 def choose_devices(wanted: str, gpus: int, has_mps: bool) -> tuple[str, ...]:
+    """Turn the value of `--device` into the devices that workers use."""
     if wanted == "auto":
         # Not Apple's GPUs, which lack operations that the judges need.
         wanted = "cuda" if gpus else "cpu"
@@ -158,6 +180,7 @@ def choose_devices(wanted: str, gpus: int, has_mps: bool) -> tuple[str, ...]:
 
 
 def device_notes(found: DeviceFacts) -> list[str]:
+    """Return a note for the user if torch finds a GPU that it cannot use."""
     if not found.unusable:
         return []
     return [
@@ -166,14 +189,28 @@ def device_notes(found: DeviceFacts) -> list[str]:
     ]
 
 
-def devices_step(on_cluster: bool) -> Step:
-    return Step(
-        StepId("devices"),
-        FindDevices(machine=uuid.uuid4().hex if on_cluster else digest(_machine())),
-    )
+def use_devices(request: Request, engine: Engine) -> None:
+    """Find out which devices torch sees, and set the engine to those that `--device` asks for."""
+    settings = request.config.run
+    if settings.device == "cpu":
+        return
+
+    # Nothing here shows when a cluster's devices change, so its answer is never reused.
+    machine = uuid.uuid4().hex if request.scheduler else digest(_device_conditions())
+    step = Step(StepId("devices"), FindDevices(machine=machine))
+    engine.run([step])
+    found = engine.history.required(step.id).facts(DeviceFacts)
+    for note in device_notes(found):
+        engine.say(note)
+
+    engine.devices = choose_devices(settings.device, len(found.cuda), found.mps)
+    if settings.workers is None and not request.scheduler and engine.devices != ("cpu",):
+        engine.resources.replace_pool(LocalPool(len(engine.devices)))
+    engine.gpu_names = found.cuda
 
 
 def _require_accuracy(found: ClassifierFacts, settings: RunSettings) -> None:
+    """Stop the run if the user's network is too close to chance, or below `--min-accuracy`."""
     chance = 1 / max(2, found.outputs)
     least = chance + (1 - chance) / 5 if settings.min_accuracy is None else settings.min_accuracy
     if found.balanced_accuracy < least:
@@ -186,9 +223,11 @@ def _require_accuracy(found: ClassifierFacts, settings: RunSettings) -> None:
         )
 
 
-def _require_best_reading(found: ClassifierFacts, config: Config, display: Display) -> None:
-    """It is only noted where the user has stated the preprocessing, or has said that any accuracy
-    will do.
+def _check_advice(found: ClassifierFacts, config: Config, display: Display) -> None:
+    """Stop the run if the user's network seems to expect other input or other classes.
+
+    This is only a note on a suite, and where the user has stated the preprocessing or has said that
+    any accuracy will do.
     """
     if not found.advice:
         return
@@ -212,10 +251,14 @@ def _require_best_reading(found: ClassifierFacts, config: Config, display: Displ
         )
 
 
-def show_classifier(trial: Trial, config: Config, display: Display) -> None:
-    found, settings = trial.classifier, config.run
+def _report_classifier(trial: Trial, config: Config, display: Display) -> None:
+    """Tell the user how the trial's classifier did in its test, and check one that is their own."""
+    found = trial.classifier
+    settings = config.run
+    # The user's network is the same in every repeat.
     if found is None or (trial.repeat and not found.built_in):
         return
+
     accuracy = (
         f"test accuracy {found.accuracy:.2%} on {found.tested_on:,} images (balanced "
         f"{found.balanced_accuracy:.2%})"
@@ -225,6 +268,7 @@ def show_classifier(trial: Trial, config: Config, display: Display) -> None:
             f"{trial.name if settings.repeats > 1 else trial.goal.name} classifier: {accuracy}"
         )
         return
+
     normalize = found.wrapping["normalize"]
     scaling = f"mean {normalize[0]}, std {normalize[1]}" if normalize else "none (pixels in [0, 1])"
     chosen = (
@@ -236,42 +280,30 @@ def show_classifier(trial: Trial, config: Config, display: Display) -> None:
         f"{'has a' if found.has_gradient else 'has no'} gradient; {accuracy}"
     )
     _require_accuracy(found, settings)
-    _require_best_reading(found, config, display)
+    _check_advice(found, config, display)
 
 
 @dataclass(frozen=True)
 class Prepared:
+    """The plugins and trials of a run, when the classifiers are ready and the factuals are not."""
+
     plugins: Mapping[str, ChosenPlugin]
-    """With their facts."""
+    """The plugins, as `describe_plugins` returns them."""
     trials: Sequence[Trial]
     planting: CueSetup | None = None
-
-
-def use_devices(request: Request, engine: Engine) -> None:
-    """Find out which devices torch sees, and set the engine to those that `--device` asks for."""
-    settings = request.config.run
-    if settings.device == "cpu":
-        return
-    step = devices_step(on_cluster=bool(request.scheduler))
-    engine.run([step])
-    found = engine.history.required(step.id).facts(DeviceFacts)
-    for note in device_notes(found):
-        engine.say(note)
-    engine.devices = choose_devices(settings.device, len(found.cuda), found.mps)
-    if settings.workers is None and not request.scheduler and engine.devices != ("cpu",):
-        engine.resources.replace_pool(LocalPool(len(engine.devices)))
-    engine.gpu_names = found.cuda
+    """In a run with cues, what is planted in which data."""
 
 
 def _with_classifier(trial: Trial, engine: Engine) -> Trial:
+    """Return the trial with the facts of its classifier, if that has been tested."""
     if trial.classifier_id not in engine.history.outcomes:  # a dry run trains none
         return trial
-    return replace(
-        trial, classifier=engine.history.required(trial.classifier_id).facts(ClassifierFacts)
-    )
+    facts = engine.history.required(trial.classifier_id).facts(ClassifierFacts)
+    return replace(trial, classifier=facts)
 
 
-def with_sources(trial: Trial, engine: Engine) -> Trial:
+def _with_sources(trial: Trial, engine: Engine) -> Trial:
+    """Return the trial with the sources that `--source nearest:K` picks, if that was given."""
     if not trial.goal.nearest or trial.classifier is None:
         return trial
     step = sources_step(trial)
@@ -284,27 +316,31 @@ def with_sources(trial: Trial, engine: Engine) -> Trial:
 
 
 def prepare(request: Request, engine: Engine, dry_run: bool = False) -> Prepared:
+    """Describe the plugins, load the data, and give each trial its classifier and its sources."""
     config = request.config
     plugins = describe_plugins(request.plugins, config, request.registry, engine)
     use_devices(request, engine)
     data = load_data(request, engine)
     if request.frozen:
         request.frozen.require_same_data(engine.history)
+
     trials = lay_out_trials(config, request.goals, request.data.classes, data, request.user_code)
     planting = None
     if config.run.cues:
         planting, trials = plant_cues(trials[0], plugins, config, engine, dry_run)
     if request.frozen:
         request.frozen.give_outputs(trials, engine)
+
+    # A dry run trains no classifier, but it does test the user's.
     engine.run(
-        [classifier_step(t, config) for t in trials],
+        [classifier_step(trial, config) for trial in trials],
         cached_only=dry_run and not config.run.classifier,
     )
     trials = [_with_classifier(trial, engine) for trial in trials]
     for trial in trials:
-        show_classifier(trial, config, engine.resources.display)
+        _report_classifier(trial, config, engine.resources.display)
         require_cue_learnt(trial)
-    return Prepared(plugins, [with_sources(trial, engine) for trial in trials], planting)
+    return Prepared(plugins, [_with_sources(trial, engine) for trial in trials], planting)
 
 
 def with_factuals(prepared: Prepared, engine: Engine, dry_run: bool = False) -> list[Trial]:
@@ -314,6 +350,7 @@ def with_factuals(prepared: Prepared, engine: Engine, dry_run: bool = False) -> 
         planting.factual_steps(trials) if planting else map(factuals_step, trials),
         cached_only=dry_run,
     )
+
     counted = []
     for trial in trials:
         found = trial.factuals

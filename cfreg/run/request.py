@@ -1,4 +1,9 @@
-"""What the user asked for, checked as far as that needs no worker."""
+"""Turns the settings into a `Request`, and checks all that can be checked without a worker.
+
+`new_request` is the entry point. It chooses the plugins, finds the user's code, opens the data and
+works out the tasks. For a classifier from the hub, it first completes the settings with the model's
+own.
+"""
 
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -31,11 +36,17 @@ from cfreg.run.plugins import ChosenPlugin, choose_plugins
 from cfreg.run.trials import Goal, Trial, UserCode, resolve_goals
 from cfreg.settings import Config, RunSettings
 
+Values = dict[str, Any]
+"""Settings by name: cfreg's own, or those in a hub model's configuration."""
+MOST_GREY_LEVELS_APART = 1.0
+"""Our preprocessing may differ from a hub model's by this much on average, out of 255.
+
+Libraries resize with slightly different arithmetic. A wrong crop or scale is far beyond this.
+"""
+
 
 class FrozenSteps(Protocol):
-    """All that the kernel knows of a suite: it holds the outputs of the steps that belong to no
-    explainer.
-    """
+    """A suite, as the kernel sees it: the outputs of the steps that belong to no explainer."""
 
     def require_same_data(self, history: History) -> None:
         """Refuse data other than that from which the outputs were made."""
@@ -58,8 +69,10 @@ class Request:
     """The address or file of a Dask scheduler, a Dask client, or None."""
     quiet: bool
     frozen: FrozenSteps | None = None
+    """The suite, in a run on one."""
 
     def require_one_task(self, what: str) -> None:
+        """Refuse several tasks or repeats. The message says that `what` is for only one."""
         if len(self.goals) > 1 or self.config.run.repeats > 1:
             raise UsageError(
                 f"{what} is for one repeat of one task; name one --target, and add --tasks binary "
@@ -68,10 +81,10 @@ class Request:
 
 
 def user_code_digest(function: Any, option: str) -> str:
-    """A digest of the file that holds a user's function; empty if there is none to read.
+    """Return a digest of the file that holds a user's function, or "" if there is none to read.
 
-    What the file imports and reads is recorded as it runs. A copy of it in another folder has other
-    neighbours.
+    What the file imports and reads is recorded as it runs. The digest also holds the file's place,
+    since a copy in another folder has other files beside it.
     """
     if not isinstance(function, str) or (is_hub_name(function) and option == "--classifier"):
         return ""
@@ -89,7 +102,7 @@ def user_code_digest(function: Any, option: str) -> str:
 
 
 def _output_names(classes: tuple[str, ...]) -> tuple[str, ...]:
-    """`--classes` may name a list in place of giving one."""
+    """Return the class names of `--classes`, which may also be `imagenet` or a `.txt` file."""
     if classes == ("imagenet",):
         from torchvision.models import ResNet18_Weights
 
@@ -100,9 +113,6 @@ def _output_names(classes: tuple[str, ...]) -> tuple[str, ...]:
         # `n01440764 tench`.
         return tuple(re.sub(r"^(n\d{8})\s+(.*)", r"\2, \1", line) for line in lines if line)
     return classes
-
-
-FindTask = Callable[[RunSettings, Registry], tuple[DataSet, Sequence[Goal]]]
 
 
 def _data_and_goals(settings: RunSettings, registry: Registry) -> tuple[DataSet, Sequence[Goal]]:
@@ -117,41 +127,62 @@ def new_request(
     live: Mapping[str, Any] = {},
     unpackaged: Sequence[Offer] = (),
     quiet: bool = False,
-    find_task: FindTask = _data_and_goals,
+    find_task: Callable[[RunSettings, Registry], tuple[DataSet, Sequence[Goal]]] = _data_and_goals,
 ) -> Request:
-    """`live` holds the objects that were given in place of names.
+    """Check the settings, choose the plugins, open the data, and return all that as a request.
 
-    `find_task` is for a request without data.
+    `live` holds the Python objects that were given in place of names, by setting, and `unpackaged`
+    the plugins that were given as objects. `find_task` returns the data and the goals; a request
+    that may lack data brings its own.
     """
     settings = config.run
     plugins = choose_plugins(config, registry, unpackaged)
+
     given = {name: live.get(name, getattr(settings, name)) for name in ("classifier", "train")}
-    user_code = UserCode(
-        given, {name: user_code_digest(function, f"--{name}") for name, function in given.items()}
-    )
+    digests = {name: user_code_digest(function, f"--{name}") for name, function in given.items()}
     if settings.weights and not Path(settings.weights).is_file():
         raise UsageError(f"--weights: there is no file {settings.weights}")
     if settings.outputs == "multilabel" and settings.label is None:
         raise UsageError("--outputs multilabel explains one output at a time; name it with --label")
+
     names = _output_names(settings.classes)
     if is_hub_name(given["classifier"]):
-        settings, user_code, own_names = with_hub_model(settings, user_code)
-        config, names = replace(config, run=settings), names or own_names
+        settings, folder, version = _fetch_hub_model(settings)
+        settings, own_names = with_hub_settings(settings, folder)
+        config = replace(config, run=settings)
+        names = names or tuple(own_names)
+        # Workers take the folder, so that all have one revision and none needs the network.
+        given["classifier"] = f"{HUB_PREFIX}{folder}"
+        digests["classifier"] = version
+
     data, goals = find_task(settings.model_copy(update={"classes": names}), registry)
     scheduler = live.get("scheduler", settings.scheduler)
-    return Request(config, registry, plugins, user_code, data, goals, scheduler, quiet)
+    return Request(
+        config, registry, plugins, UserCode(given, digests), data, goals, scheduler, quiet
+    )
 
 
-Values = dict[str, Any]
-# Libraries resize with slightly different arithmetic. A wrong crop or scale is far beyond this.
-MOST_LEVELS_APART = 1.0
+# The rest of this file serves `--classifier hub:NAME`. Such a model is made for timm or for
+# transformers, and brings its preprocessing and its class names along.
+
+
+def _fetch_hub_model(settings: RunSettings) -> tuple[RunSettings, Path, str]:
+    """Fetch the model, and return settings that pin its revision, its folder and its version."""
+    name = str(settings.classifier).removeprefix(HUB_PREFIX)
+    folder = model_folder(name)
+    if is_local(name):
+        return settings, folder, digest(*map(known_file_digest, model_files(folder)))
+    pinned = f"{HUB_PREFIX}{name.partition('@')[0]}@{folder.name}"
+    return settings.model_copy(update={"classifier": pinned}), folder, folder.name
 
 
 def _timm_names(config: Values) -> list[str]:
+    """Return the names of a timm model's outputs, or none if it does not give them."""
     import timm.data
 
     known = config.get("pretrained_cfg", {}) | config
-    names, count = known.get("label_names") or known.get("labels") or [], known.get("num_classes")
+    names = known.get("label_names") or known.get("labels") or []
+    count = known.get("num_classes")
     if isinstance(names, dict):  # by output, and there may be gaps
         by_number = {int(number): name for number, name in names.items()}
         names = [
@@ -166,7 +197,8 @@ def _timm_names(config: Values) -> list[str]:
     return [str(name) for name in names]
 
 
-def _from_timm(config: Values) -> Values:
+def _timm_preprocessing(config: Values) -> Values:
+    """Return a timm model's preprocessing, as cfreg's settings."""
     import timm.data
 
     own = config.get("pretrained_cfg", config)
@@ -184,6 +216,7 @@ def _from_timm(config: Values) -> Values:
 
 
 def _geometry(processor: Values) -> Values:
+    """Return how a transformers image processor resizes and crops, as cfreg's settings."""
     size = processor["size"]
     sides = [size.get("shortest_edge") or size[side] for side in ("height", "width")]
     crop = "center-floor" if size.get("shortest_edge") else "none"
@@ -193,15 +226,16 @@ def _geometry(processor: Values) -> Values:
     return {"size": sides, "crop": crop, "crop_share": processor.get("crop_pct") or 1.0}
 
 
-def _check_against(processor: Any, values: Values) -> None:
-    """Processors have many options.
+def _require_same_pixels(processor: Any, values: Values) -> None:
+    """Raise `ValueError` unless the settings `values` give the same pixels as the processor.
 
-    Rather than know them all, see whether ours gives the same pixels.
+    Processors have many options. This test spares us from knowing them all.
     """
-    # unchecked, since --size may yet replace too large a size.
+    # These are not validated, since --size may yet replace a size that is too large.
     settings = DataSettings.model_construct(**values)
     patches = np.random.RandomState(0).randint(256, size=(6, 8, 3), dtype=np.uint8)
     image = Image.fromarray(patches).resize((431, 300), Image.Resampling.BICUBIC)
+
     mean, std = (np.reshape(part, (-1, 1, 1)) for part in values["normalize"])
     theirs = (np.asarray(processor(image)["pixel_values"][0]) * std + mean) * 255
     ours = resized(image, 3, values["size"], settings, "a test image")
@@ -210,12 +244,13 @@ def _check_against(processor: Any, values: Values) -> None:
     if (
         settings.crop_share > 1
         or theirs.shape != ours.shape
-        or np.abs(theirs - ours).mean() > MOST_LEVELS_APART
+        or np.abs(theirs - ours).mean() > MOST_GREY_LEVELS_APART
     ):
         raise ValueError(f"{type(processor).__name__} does more than resize, crop and normalise")
 
 
-def _from_transformers(folder: Path) -> Values:
+def _transformers_preprocessing(folder: Path) -> Values:
+    """Return a transformers model's preprocessing, as cfreg's settings."""
     import transformers
 
     processor = transformers.AutoImageProcessor.from_pretrained(
@@ -230,19 +265,21 @@ def _from_transformers(folder: Path) -> Values:
         "interpolation": Image.Resampling(own["resample"]).name.lower(),
         "normalize": [(np.atleast_1d(part) / scale).tolist() for part in (mean, std)],
     }
-    _check_against(processor, values)
+    _require_same_pixels(processor, values)
     return values
 
 
 def _transformers_names(config: Values) -> list[str]:
+    """Return the names of a transformers model's outputs, or none if they are placeholders."""
     by_number = {int(number): str(name) for number, name in config.get("id2label", {}).items()}
     names = [by_number[number] for number in sorted(by_number)]
     return [] if all(re.fullmatch(r"LABEL_\d+", name) for name in names) else names
 
 
 def with_hub_settings(settings: RunSettings, folder: Path) -> tuple[RunSettings, list[str]]:
-    """The settings, completed by the model's wherever the user gave none, and the names of its
-    outputs.
+    """Return the settings completed by the hub model's own, and the names of its outputs.
+
+    A setting that the user gave wins over the model's.
     """
     from cfreg.classifier.user_code import refuse_remote_code
 
@@ -255,15 +292,21 @@ def with_hub_settings(settings: RunSettings, folder: Path) -> tuple[RunSettings,
         raise UsageError(
             f"{settings.classifier} is a multi-label network; add --outputs multilabel --label NAME"
         )
+
     try:
         names = _timm_names(config) if library == "timm" else _transformers_names(config)
     except (ValueError, TypeError) as error:
         raise UsageError(
             f"cannot read the class names of {settings.classifier}: {one_line(error)}"
         ) from None
+
     values: Values = {}
     try:
-        values = _from_timm(config) if library == "timm" else _from_transformers(folder)
+        values = (
+            _timm_preprocessing(config)
+            if library == "timm"
+            else _transformers_preprocessing(folder)
+        )
     except (OSError, ValueError, KeyError, TypeError) as error:
         if not (settings.size and settings.normalize):
             raise UsageError(
@@ -278,28 +321,8 @@ def with_hub_settings(settings: RunSettings, folder: Path) -> tuple[RunSettings,
             f"{MIN_SIDE} to {MAX_SIDE} pixels; if the network also works at another size, give "
             "that with --size"
         )
+
     given = {name: getattr(settings, name) for name in settings.model_fields_set}
     if given.get("crop") == "none":
         values.pop("crop_share", None)
     return validate(RunSettings, values | given), names
-
-
-def with_hub_model(
-    settings: RunSettings, user_code: UserCode
-) -> tuple[RunSettings, UserCode, tuple[str, ...]]:
-    """Fetch the model. Returns the completed settings, what workers build it from, and the names of
-    its outputs.
-    """
-    name = str(settings.classifier).removeprefix(HUB_PREFIX)
-    folder = model_folder(name)
-    if is_local(name):
-        version = digest(*map(known_file_digest, model_files(folder)))
-    else:
-        version = folder.name
-        settings = settings.model_copy(
-            update={"classifier": f"{HUB_PREFIX}{name.partition('@')[0]}@{version}"}
-        )
-    settings, names = with_hub_settings(settings, folder)
-    # Workers take the folder, so that all have one revision and none needs the network.
-    given = {**user_code.given, "classifier": f"{HUB_PREFIX}{folder}"}
-    return settings, UserCode(given, {**user_code.digests, "classifier": version}), tuple(names)

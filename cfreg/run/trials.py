@@ -1,4 +1,9 @@
-"""From the settings and the data's classes to the tasks of a run."""
+"""Works out the tasks of a run, their trials, and the steps that set each trial up.
+
+`resolve_goals` goes from the settings and the data's classes to a `Goal` for each task.
+`lay_out_trials` makes a `Trial` for each repeat of each. The last three functions give the steps
+that provide a trial's classifier, sources and factuals, which `prepare.py` runs.
+"""
 
 import math
 import re
@@ -28,16 +33,22 @@ from cfreg.steps.actions import (
     SourcesAndTarget,
 )
 
+MOST_BLOCK_ROWS = 50
+MOST_BLOCK_VALUES = 2**19
+"""A block of large images has fewer factuals, so that it holds at most this many pixel values."""
+
 
 @dataclass(frozen=True)
 class Goal:
+    """The classes of one task: those that its classifier tells apart, its sources and target."""
+
     name: str
     keep: tuple[int, ...]
     """The data's classes that the classifier tells apart. `sources` and `target` index this."""
     sources: tuple[int, ...]
     target: int
     nearest: int = 0
-    """If not 0, the classifier is yet to choose this many sources."""
+    """The K of `--source nearest:K`, or 0. The classifier chooses that many sources later."""
     pool: str = ""
     """In a run with several targets, the name that the tasks of one kind share."""
     outputs: Outputs | None = None
@@ -45,28 +56,29 @@ class Goal:
 
 
 def describe_classes(data: DataSet) -> str:
-    """The classes that have images, each with its output."""
+    """List the classes that have images, each with the number of its output, for a message."""
     shown = [
         (index, name) for index, name in enumerate(data.classes) if index not in data.without_images
     ]
     text = listed([name if name == str(index) else f"{index}={name}" for index, name in shown])
-    return text + (
-        f" ({len(data.without_images):,} more outputs have no images)"
-        if data.without_images
-        else ""
-    )
+    if data.without_images:
+        text += f" ({len(data.without_images):,} more outputs have no images)"
+    return text
 
 
 def class_index(text: str, classes: Sequence[str], option: str) -> int:
+    """Return the index of the class that `text` names or numbers, or blame `option`."""
     text = unicodedata.normalize("NFC", text)
     if text in classes:
         return classes.index(text)
+
     # torchvision calls two of Fashion-MNIST's classes "T-shirt/top" and "Ankle boot".
     spellings = (text.strip().casefold(), text.casefold().removesuffix("/top").replace(" ", "-"))
     alike = [index for index, name in enumerate(classes) if name.casefold() in spellings]
     if len(alike) == 1:
         return alike[0]
-    # Where some names are numbers, a number that is no name is more likely a slip than an index.
+
+    # Where some names are numbers, a number that is no name is more likely a typo than an index.
     if (
         text.isdecimal()
         and int(text) < len(classes)
@@ -76,15 +88,18 @@ def class_index(text: str, classes: Sequence[str], option: str) -> int:
     raise UsageError(f"{option} {text!r} is no class of the data")
 
 
-def _indices(names: Sequence[str], classes: Sequence[str], option: str = "--source") -> list[int]:
+def _class_indices(
+    names: Sequence[str], classes: Sequence[str], option: str = "--source"
+) -> list[int]:
+    """Return the sorted indices of the classes in a list that the user typed."""
     # A class's name may itself hold commas, at which the list was cut.
     by_parts = {tuple(part.strip() for part in name.split(",")): name for name in classes}
-    indices, rest = set(), tuple(names)
+    indices = set()
+    rest = tuple(names)
     while rest:
         length = next((n for n in range(len(rest), 1, -1) if rest[:n] in by_parts), 1)
-        indices.add(
-            class_index(by_parts[rest[:length]] if length > 1 else rest[0], classes, option)
-        )
+        name = by_parts[rest[:length]] if length > 1 else rest[0]
+        indices.add(class_index(name, classes, option))
         rest = rest[length:]
     return sorted(indices)
 
@@ -94,6 +109,7 @@ def _means_all(text: str, classes: Sequence[str]) -> bool:
 
 
 def _targets(settings: RunSettings, data: DataSet) -> list[int]:
+    """Return the indices of the target classes."""
     classes = data.classes
     if settings.target is None and settings.label is not None:
         return [1]
@@ -102,11 +118,13 @@ def _targets(settings: RunSettings, data: DataSet) -> list[int]:
         raise UsageError("name the class that counterfactuals should reach with --target")
     if _means_all(text, classes):
         return list(range(len(classes)))
-    return _indices([text] if text in classes else split_list(text) or [text], classes, "--target")
+    return _class_indices(
+        [text] if text in classes else split_list(text) or [text], classes, "--target"
+    )
 
 
-def _kinds(settings: RunSettings, data: DataSet, sources: int) -> Sequence[str]:
-    """Binary, multiclass or both. `sources` counts those that the user gave."""
+def _task_kinds(settings: RunSettings, data: DataSet, sources: int) -> Sequence[str]:
+    """Return `binary`, `multiclass` or both. `sources` counts the sources that the user gave."""
     if settings.tasks:
         return settings.tasks
     if settings.classifier:
@@ -120,6 +138,7 @@ def _kinds(settings: RunSettings, data: DataSet, sources: int) -> Sequence[str]:
 def _goal(
     kind: str, sources: list[int], target: int, settings: RunSettings, classes: Sequence[str]
 ) -> Goal:
+    """Return the goal of one task. `sources` and `target` index the data's `classes`."""
     if kind == "binary" and settings.classifier and len(classes) > 2:
         raise UsageError(
             f"your classifier tells {len(classes)} classes apart, so its task is multiclass"
@@ -135,36 +154,39 @@ def _goals(settings: RunSettings, data: DataSet) -> list[Goal]:
     with_images = [index for index in range(len(classes)) if index not in data.without_images]
     if len(set(classes)) != len(classes) or len(classes) < 2:
         raise UsageError("a task needs two or more classes of different names")
-    source_text, targets = ",".join(settings.source), _targets(settings, data)
+
+    targets = _targets(settings, data)
     if len(targets) == len(classes):
         targets = with_images
+
+    source_text = ",".join(settings.source)
     rule = re.fullmatch(r"nearest:(\d+)", source_text, re.IGNORECASE)
     nearest = int(rule[1]) if rule else 0
     if rule and not 0 < nearest < len(classes):
         raise UsageError(f"--source nearest:K needs K from 1 to {len(classes) - 1}")
-    given = [] if rule or _means_all(source_text, classes) else _indices(settings.source, classes)
+    given = (
+        [] if rule or _means_all(source_text, classes) else _class_indices(settings.source, classes)
+    )
 
-    goals, lacking = [], {}
-    for kind, target in product(_kinds(settings, data, len(given)), targets):
+    goals = []
+    impossible = {}  # the sources of each target that gets no task
+    for kind, target in product(_task_kinds(settings, data, len(given)), targets):
         sources = given or with_images
         if kind in data.sources and not settings.source:
-            sources = _indices(data.sources[kind], classes)
+            sources = _class_indices(data.sources[kind], classes)
         # A target leaves the sources, unless the user named just this one and named it among them.
         others = [source for source in sources if source != target]
         if others and not (target in given and len(targets) == 1):
-            goal = replace(
-                _goal(kind, others, target, settings, classes),
-                nearest=nearest,
-                outputs=data.outputs,
-            )
-            goals.append(
-                replace(goal, name=f"{kind}-{target}", pool=kind) if len(targets) > 1 else goal
-            )
+            goal = _goal(kind, others, target, settings, classes)
+            if len(targets) > 1:
+                goal = replace(goal, name=f"{kind}-{target}", pool=kind)
+            goals.append(replace(goal, nearest=nearest, outputs=data.outputs))
         else:
-            lacking[target] = sources
-    # Only a task that the user did not ask for by name may go without a word.
+            impossible[target] = sources
+
+    # A task is dropped silently only if the user did not ask for it by name.
     served = {goal.keep[goal.target] for goal in goals}
-    for target, sources in lacking.items():
+    for target, sources in impossible.items():
         if not _means_all(str(settings.target), classes) and (
             settings.tasks or target not in served
         ):
@@ -180,23 +202,21 @@ def _goals(settings: RunSettings, data: DataSet) -> list[Goal]:
 
 
 def resolve_goals(settings: RunSettings, data: DataSet) -> list[Goal]:
+    """Return the goal of each task of the run. Any error also lists the data's classes."""
     try:
         return _goals(settings, data)
     except UsageError as error:
         raise UsageError(f"{error}; the classes are {describe_classes(data)}") from None
 
 
-MOST_BLOCK_ROWS, MOST_BLOCK_VALUES = 50, 2**19
-
-
 @dataclass(frozen=True)
 class UserCode:
-    """The user's `classifier` and `train`."""
+    """The user's own code, under the names of its two settings: `classifier` and `train`."""
 
     given: Mapping[str, Any]
-    """Names to import, or the objects themselves."""
+    """For each of the two, the name to import or the object itself."""
     digests: Mapping[str, str]
-    """Empty for one that has no file to read."""
+    """A digest of each one's code, which is empty if there is no file to read."""
 
 
 @dataclass(frozen=True)
@@ -207,25 +227,26 @@ class Trial:
     repeat: int
     seed: int
     view: DataView
+    """The classes of the data set that the task uses. Steps get them through `data`."""
     user_code: UserCode
     recipe: dict[str, Any] | None
     """What decides how its classifier is trained; None if cfreg cannot train it."""
     factuals: int
+    """The number of factuals: first as asked for, and then as found."""
     classifier: ClassifierFacts | None = None
-    """None until it has been tested, which a dry run may leave undone."""
+    """The classifier's facts. None until it has been tested, which a dry run may leave undone."""
     cue: int | None = None
-    """In a run with cues, the place of the one that its classifier reads."""
+    """In a run with cues, the index of the cue that its classifier reads."""
 
     @property
     def data(self) -> DataView:
-        """With a class for each further output that the network turned out to have."""
-        view, count = self.view, self.classifier.outputs if self.classifier else 0
+        """The `view`, with a class for each further output that the network turned out to have."""
+        view = self.view
+        count = self.classifier.outputs if self.classifier else 0
         if count <= len(view.classes):
             return view
-        classes = (
-            *view.classes,
-            *(f"output {output}" for output in range(len(view.classes), count)),
-        )
+        further = (f"output {output}" for output in range(len(view.classes), count))
+        classes = (*view.classes, *further)
         return DataView(
             shape=view.shape, classes=classes, keep=tuple(range(count)), all_classes=classes
         )
@@ -236,16 +257,17 @@ class Trial:
 
     @property
     def aim(self) -> SourcesAndTarget:
+        """The sources and the target of its goal, in the form that actions hold."""
         return SourcesAndTarget(sources=self.goal.sources, target=self.goal.target)
 
     @property
     def data_id(self) -> StepId:
-        """The data that explainers and metrics learn from."""
+        """The step that gives the data from which explainers and metrics learn."""
         return DATA if self.cue is None else PLANTED
 
     @property
     def classifier_data_id(self) -> StepId:
-        """The data that its classifier learns from."""
+        """The step that gives the data from which the classifier learns."""
         return DATA if self.cue is None else StepId("lessons", self.name)
 
     @property
@@ -262,32 +284,36 @@ class Trial:
 
     @property
     def live(self) -> LiveObjects:
-        """For a step that builds the classifier."""
+        """The objects that a step needs to build the classifier."""
         return LiveObjects(user_code=self.user_code.given)
 
     @property
     def blocks(self) -> list[Block]:
-        """They depend on nothing but the image size, so no batch changes when a plugin is added."""
+        """The start and stop of each block of factuals.
+
+        A block's size depends only on the image size, so no batch changes when a plugin is added.
+        """
         size = max(1, min(MOST_BLOCK_ROWS, MOST_BLOCK_VALUES // math.prod(self.data.shape)))
         return [
             (start, min(start + size, self.factuals)) for start in range(0, self.factuals, size)
         ]
 
     def cost_of(self, kind: str) -> Cost:
-        """Of a step that sets the trial up.
+        """Return the cost of a step that sets the trial up, given the kind of its action.
 
-        It takes as long in every repeat, and with every seed.
+        Such a step takes as long in every repeat, and with every seed.
         """
         alike = self.data.model_dump(mode="json"), self.user_code.digests
-        return Cost(
-            digest(kind, alike, self.recipe if kind == actions.TrainClassifier.kind else None)[:16]
-        )
+        recipe = self.recipe if kind == actions.TrainClassifier.kind else None
+        return Cost(digest(kind, alike, recipe)[:16])
 
     def seed_for(self, *names: object) -> int:
+        """Derive a seed for one purpose from the run's seed, the repeat and `names`."""
         return derive_seed(self.seed, self.repeat, *names)
 
 
 def _recipe(config: Config, user_code: UserCode, images: int) -> dict[str, Any] | None:
+    """Return a trial's `recipe`, for a task with this many training images."""
     if not config.run.classifier:
         six_passes = min(400, max(80, 6 * images // 64))
         return config.cnn.model_dump() | {"min_steps": config.cnn.min_steps or six_passes}
@@ -295,8 +321,9 @@ def _recipe(config: Config, user_code: UserCode, images: int) -> dict[str, Any] 
 
 
 def _with_training_images(goal: Goal, config: Config, view: DataView, data: DataFacts) -> Goal:
-    """Default sources that have none are dropped; for a class that the user named, that is an
-    error.
+    """Return the goal without those default sources that have no training images.
+
+    If the target has none, or a source that the user named, that is an error.
     """
     has_images = [data.train[label] > 0 for label in goal.keep]
     named_sources = [name for name in config.run.source if name.lower() != "all"]
@@ -316,8 +343,12 @@ def lay_out_trials(
     data: DataFacts,
     user_code: UserCode,
 ) -> list[Trial]:
-    """Larger tasks come first, so that the small ones fill the gaps."""
-    settings, trials = config.run, []
+    """Return a trial for each repeat of each task.
+
+    Tasks with more classes come first, so that the small ones fill the gaps in the workers' time.
+    """
+    settings = config.run
+    trials = []
     for goal in sorted(goals, key=lambda goal: -len(goal.keep)):
         if (
             str(settings.target).lower() == "all"
@@ -325,6 +356,7 @@ def lay_out_trials(
             and not data.train[goal.keep[goal.target]]
         ):
             continue  # an output of the classifier for which the data has no images
+
         kept = tuple(classes[label] for label in goal.keep)
         view = DataView(shape=data.shape, classes=kept, keep=goal.keep, all_classes=tuple(classes))
         goal = _with_training_images(goal, config, view, data)
@@ -337,7 +369,9 @@ def lay_out_trials(
 
 
 def classifier_step(trial: Trial, config: Config) -> Step:
-    settings, inputs = config.run, {"data": trial.classifier_data_id}
+    """Return the step that trains the built-in classifier, or loads and tests the user's."""
+    settings = config.run
+    inputs = {"data": trial.classifier_data_id}
     if not settings.classifier:
         train = actions.TrainClassifier(data=trial.data, recipe=trial.recipe or {})
         return Step(
@@ -347,6 +381,7 @@ def classifier_step(trial: Trial, config: Config) -> Step:
             trial.seed_for("classifier"),
             cost=trial.cost_of(train.kind),
         )
+
     expected = trial.goal.outputs or Outputs(len(trial.view.classes))
     takes_any_accuracy = settings.min_accuracy == 0 and "normalize" in config.asked
     load = actions.LoadClassifier(
@@ -371,7 +406,7 @@ def classifier_step(trial: Trial, config: Config) -> Step:
 
 
 def sources_step(trial: Trial) -> Step:
-    """The first repeat's classifier chooses `nearest:K` for all."""
+    """Return the step for `--source nearest:K`. The first repeat's classifier chooses for all."""
     action = actions.ChooseSources(
         data=trial.data, target=trial.goal.target, count=trial.goal.nearest
     )
@@ -380,6 +415,7 @@ def sources_step(trial: Trial) -> Step:
 
 
 def factuals_step(trial: Trial) -> Step:
+    """Return the step that chooses the trial's factuals."""
     order = derive_seed(trial.seed, "factuals")
     action = actions.ChooseFactuals(
         data=trial.data, goal=trial.aim, count=trial.factuals, order=order
