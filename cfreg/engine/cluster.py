@@ -22,13 +22,14 @@ CONNECT_SECONDS = 10
 SILENT_WAIT_SECONDS = 10
 
 Software = Callable[[], Mapping[str, str]]
-"""Lists what is installed where it is called: a version for each name."""
+"""A function that lists what is installed where it is called, as a version for each name."""
 
 _children: dict[tuple[str, int], Worker] = {}
+"""The child processes of a Dask worker, by the name of the run and the id of the thread."""
 
 
 def _mismatch(software: Software, expected: Mapping[str, str], scratch: Path) -> str | None:
-    """What keeps this worker from computing what the client would."""
+    """Return what keeps this Dask worker from computing what the client would, if anything."""
     if not scratch.is_dir():
         return f"does not see the cache {scratch.parent.parent}; set CFREG_CACHE to a shared folder"
     found = software()
@@ -38,29 +39,35 @@ def _mismatch(software: Software, expected: Mapping[str, str], scratch: Path) ->
     return None
 
 
-def _run(
+def _run_in_child(
     mismatch: Callable[[Path], str | None],
     packed: bytes,
     crash: Path,
     timeout: float | None,
     threads: int,
 ) -> Outcome:
+    """Run a job on a Dask worker, in the child process that belongs to this thread."""
     key = (crash.parent.name, threading.get_ident())
     if key not in _children:
         if problem := mismatch(crash.parent):  # it may have joined after the first check
             return Outcome("usage", reason=f"a worker that joined the cluster {problem}")
-        # A nanny's worker may otherwise have no children.
+        # Under Dask's nanny a worker is a daemon process, which may have no children.
         multiprocessing.current_process().daemon = False
         _children[key] = Worker()
     return _children[key].run(packed, crash, timeout, threads)
 
 
-def _close(run: str) -> None:
+def _close_children(run: str) -> None:
     for key in [key for key in _children if key[0] == run]:
         _children.pop(key).close()
 
 
 class ClusterPool:
+    """A `WorkerPool` on a Dask cluster, whose workers must have the `needed` software.
+
+    `scheduler` is an address, the path of a scheduler file, or a Dask client, which is left open.
+    """
+
     capacity = 10_000  # Dask does the queueing
 
     def __init__(
@@ -72,12 +79,11 @@ class ClusterPool:
             raise UsageError(
                 "--scheduler needs Dask: from a clone of cfreg, run `pip install '.[dask]'`"
             ) from None
-        self._run_name, self._client, self._is_ours = (
-            scratch.name,
-            scheduler,
-            isinstance(scheduler, str),
-        )
-        if self._is_ours:
+
+        self._run_name = scratch.name
+        self._client = scheduler
+        self._owns_client = isinstance(scheduler, str)
+        if self._owns_client:
             is_file = scheduler.endswith(".json") or Path(scheduler).is_file()
             if is_file and not Path(scheduler).is_file():
                 raise UsageError(f"there is no scheduler file {scheduler}")
@@ -88,6 +94,7 @@ class ClusterPool:
                 raise UsageError(
                     f"cannot reach the Dask scheduler {scheduler}: {one_line(error)}"
                 ) from None
+
         expected = {name: version for name, version in software().items() if name in needed}
         self._mismatch = partial(_mismatch, software, expected)
         self._executor = self._client.get_executor(pure=False)
@@ -98,6 +105,7 @@ class ClusterPool:
             raise
 
     def _check_workers(self, scratch: Path) -> None:
+        """Wait for a first worker, then raise unless all workers can run this command's jobs."""
         try:
             self._client.wait_for_workers(1, timeout=SILENT_WAIT_SECONDS)
         except TimeoutError:  # a batch system's queue may take hours
@@ -105,6 +113,7 @@ class ClusterPool:
                 "waiting for a first worker to join the Dask cluster; Ctrl-C stops", file=sys.stderr
             )
             self._client.wait_for_workers(1)
+
         answers = self._client.run(self._mismatch, scratch, on_error="return")
         problems = [
             f"worker {address} "
@@ -117,13 +126,13 @@ class ClusterPool:
 
     def submit(self, job: Job) -> "Future[Outcome]":
         future: Future[Outcome] = self._executor.submit(
-            _run, self._mismatch, pack(job), crash_file(job), job.step.timeout, job.threads
+            _run_in_child, self._mismatch, pack(job), crash_file(job), job.step.timeout, job.threads
         )
         return future
 
     def close(self) -> None:
         with suppress(Exception):  # the cluster may be gone
             self._executor.shutdown(wait=False)
-            self._client.run(_close, self._run_name, on_error="ignore")
-        if self._is_ours:
+            self._client.run(_close_children, self._run_name, on_error="ignore")
+        if self._owns_client:
             self._client.close()

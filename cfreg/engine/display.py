@@ -1,4 +1,4 @@
-"""How long steps will take: as long as their like took before on this cache."""
+"""Shows messages and progress bars on stderr, and forecasts how long steps will take."""
 
 import json
 import sys
@@ -21,36 +21,48 @@ from cfreg.engine.job import Job, Outcome, Step
 from cfreg.progress import read_progress
 from cfreg.terminal import printable
 
+MOST_BARS = 8
+"""The most steps that have a progress bar of their own at one time."""
+WORTH_A_LINE_SECONDS = 5
+"""Where there are no bars, a step that took longer than this gets a line."""
+LINE_WIDTH = 64
+"""The width of the line that shows progress in a notebook."""
+
 
 class Forecast:
+    """Expects steps to take as long as others of their `Cost.family` took on this cache."""
+
     def __init__(self, file: Path) -> None:
         self._file = file
         self._seconds_per_unit: dict[str, float] = {}
-        # Then no step has been timed.
+        # If the file is missing or damaged, no step counts as timed.
         with suppress(OSError, ValueError, AttributeError, TypeError):
             self._seconds_per_unit = {
                 name: float(rate) for name, rate in json.loads(file.read_bytes()).items()
             }
 
     def untimed(self, steps: Iterable[Step]) -> int:
+        """Count the steps whose family has never been timed."""
         return sum(step.cost.family not in self._seconds_per_unit for step in steps)
 
     def seconds(self, step: Step) -> float:
-        """Zero if nothing like it has been timed."""
+        """Return the time that a step should take, or zero if its family has never been timed."""
         return step.cost.units * self._seconds_per_unit.get(step.cost.family, 0.0)
 
     def total(self, steps: Iterable[Step], workers: int) -> float:
-        """Steps that are alike in all but their ids run once, and no number of workers shortens the
+        """Return the seconds that some steps should take on a number of workers.
+
+        Steps that are alike in all but their ids run once, and no number of workers shortens the
         longest.
         """
-        each = [
-            self.seconds(step)
-            for step in {step.cost.once or step.id: step for step in steps}.values()
-        ]
+        distinct = {step.cost.once or step.id: step for step in steps}
+        each = [self.seconds(step) for step in distinct.values()]
         return max([sum(each) / workers, *each])
 
     def sentence(self, steps: Sequence[Step], workers: int) -> str:
-        seconds, untimed = self.total(steps, workers), self.untimed(steps)
+        """Return the forecast for some steps as a sentence for the user."""
+        seconds = self.total(steps, workers)
+        untimed = self.untimed(steps)
         needed = f"{duration(seconds)} on {workers} {'worker' if workers == 1 else 'workers'}"
         if not untimed:
             return f"This would take about {needed}: going by earlier runs."
@@ -61,11 +73,10 @@ class Forecast:
         return f"{unknown} The others need about {needed}." if seconds else unknown
 
     def learn(self, step: Step, seconds: float) -> None:
-        if step.cost.family:
+        """Move the rate of a step's family halfway towards the one that was just measured."""
+        if family := step.cost.family:
             rate = seconds / step.cost.units
-            self._seconds_per_unit[step.cost.family] = (
-                self._seconds_per_unit.get(step.cost.family, rate) + rate
-            ) / 2
+            self._seconds_per_unit[family] = (self._seconds_per_unit.get(family, rate) + rate) / 2
 
     def save(self) -> None:
         with suppress(OSError):
@@ -73,39 +84,36 @@ class Forecast:
 
 
 def duration(seconds: float) -> str:
+    """Format a time roughly, in seconds, minutes or hours."""
     if seconds < 90:
         return f"{max(5, 5 * round(seconds / 5))} s"
     return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
 
 
-MOST_BARS = 8
-WORTH_A_LINE_SECONDS = 5
-LINE_WIDTH = 64
-
-
 class Display:
+    """Reports to the user: with bars in a terminal, one line in a notebook, or else plain lines."""
+
     def __init__(self, quiet: bool) -> None:
         self._console = Console(
             stderr=True, quiet=quiet, markup=False, highlight=False, emoji=False, soft_wrap=True
         )
         self._progress: Progress | None = None
-        self._bars: dict[str, TaskID] = {}
-        self._time_left, self._next_forecast = "", time.monotonic() + 10
+        self._bars: dict[str, TaskID] = {}  # by the name of the step; "" is the overall bar
+        self._time_left = ""
+        self._next_forecast = time.monotonic() + 10
         self._has_line = False
         self.notes: list[str] = []
-        """The messages that began with `note:`, whole and each once, even if they were not
-        shown.
-        """
+        """Each message that began with `note:`, whole and once, even if it was not shown."""
 
     def say(self, message: str, private: str = "") -> None:
-        """`private` follows the message in the terminal, and is kept in no note."""
+        """Print a message. `private` follows it in the terminal, but is kept out of `notes`."""
         if message.startswith("note:") and message not in self.notes:
             self.notes.append(message)
         self._erase_line()
         self._console.print(printable(message + private))
 
     def _draw_line(self, share: float) -> None:
-        """A notebook obeys a carriage return, but cannot move the cursor as rich's bars do."""
+        """Draw a bar in a notebook, which obeys a carriage return but not rich's cursor moves."""
         line = f"|{'█' * round(30 * share):<30}| {share:4.0%} {self._time_left}"
         print(f"\r{line:<{LINE_WIDTH}}", end="", file=sys.stderr, flush=True)
         self._has_line = True
@@ -117,18 +125,17 @@ class Display:
 
     @contextmanager
     def bars(self) -> Iterator[None]:
+        """Show progress within this block, and clear it at the end."""
         if not self._console.is_terminal:
             yield
             self._erase_line()
             return
-        columns = (
+
+        with Progress(
             TextColumn("{task.description}"),
             BarColumn(),
             TaskProgressColumn(),
             TimeElapsedColumn(),
-        )
-        with Progress(
-            *columns,
             console=self._console,
             transient=True,
             redirect_stdout=False,
@@ -141,16 +148,19 @@ class Display:
     def update(
         self, done: int, total: int, running: Sequence[Job], time_left: Callable[[], str]
     ) -> None:
-        now, has_bar = time.monotonic(), self._progress or self._console.is_jupyter
+        """Show how far the steps are. `time_left` is called only when a new forecast is due."""
+        now = time.monotonic()
+        has_bar = self._progress or self._console.is_jupyter
         if now >= self._next_forecast:
             self._time_left = time_left()
             self._next_forecast = now + (2 if has_bar else 30)
             if self._time_left and not has_bar:
                 self.say(f"[{done}/{total}] {self._time_left}")
+
         if self._console.is_jupyter and running and not self._console.quiet:
-            self._draw_line(
-                (done + sum(read_progress(job.progress_file) for job in running)) / total
-            )
+            under_way = sum(read_progress(job.progress_file) for job in running)
+            self._draw_line((done + under_way) / total)
+
         if not self._progress:
             return
         self._progress.update(
@@ -171,6 +181,7 @@ class Display:
                 self._progress.update(self._bars[name], completed=read_progress(job.progress_file))
 
     def finished(self, step: Step, outcome: Outcome, done: int, total: int) -> None:
+        """Remove a step's bar, and print a line if it failed or, without bars, if it was slow."""
         name = str(step.id)
         if self._progress and name in self._bars:
             self._progress.remove_task(self._bars.pop(name))

@@ -1,4 +1,4 @@
-"""What a command must give back when it ends: the cache's scratch space and the workers."""
+"""Runs steps in the order of their dependencies, from the cache where it can."""
 
 import heapq
 import tempfile
@@ -17,8 +17,18 @@ from cfreg.errors import RunError, UsageError, one_line
 from cfreg.files import digest
 from cfreg.progress import read_progress
 
+POLL_SECONDS = 0.3
+WORTH_A_FORECAST_SECONDS = 20
+"""The least time left that is shown to the user."""
+
 
 class Resources(ExitStack):
+    """The cache, workers and display of one command, as a context manager.
+
+    On exit it stops the workers and deletes the cache's scratch folder. With `read_only`, new
+    entries go to a temporary folder, which is deleted too.
+    """
+
     def __init__(
         self,
         cache: Path,
@@ -26,7 +36,6 @@ class Resources(ExitStack):
         display: Display,
         read_only: bool = False,
     ):
-        """With `read_only`, new entries go to a folder that is deleted at the end."""
         super().__init__()
         self.display = display
         with ExitStack() as opened:
@@ -39,18 +48,21 @@ class Resources(ExitStack):
             self.push(opened.pop_all())
 
     def replace_pool(self, pool: WorkerPool) -> None:
+        """Stop the present workers, and use `pool` for all later steps."""
         self.pool.close()
         self.pool = pool
 
 
-POLL_SECONDS = 0.3
-WORTH_A_FORECAST_SECONDS = 20
-
-
 class Engine:
+    """Runs steps, and keeps each one's outcome in `history`.
+
+    `runner` and `threads` go into every `Job`. `software` is a digest of all that the runner
+    depends on, and goes into every cache key.
+    """
+
     def __init__(self, resources: Resources, runner: str, software: str, threads: int) -> None:
-        """`runner` is that of every `Job`, and `software` a digest of all that it depends on."""
-        self.resources, self.history = resources, History()
+        self.resources = resources
+        self.history = History()
         self.forecast = Forecast(resources.store.timings)
         self.devices: tuple[str, ...] = ("cpu",)
         self.gpu_names: Sequence[str] = []
@@ -58,23 +70,35 @@ class Engine:
         self.find_shipped: Callable[[Step, Mapping[str, Entry]], Entry | None] = (
             lambda step, inputs: None
         )
-        self._runner, self._software, self._threads = runner, software, threads
+        """Looks for shipped weights that spare a step its training; see `SHIPPED`."""
+        self._runner = runner
+        self._software = software
+        self._threads = threads
 
     def run(self, steps: Iterable[Step], cached_only: bool = False) -> None:
-        """With `cached_only`, steps that the cache cannot answer get no outcome."""
+        """Run those of the steps that have no outcome yet, and wait for them.
+
+        With `cached_only` nothing is computed, and steps that the cache cannot answer get no
+        outcome.
+        """
         asked = {step.id: step for step in steps}
         new = {id: step for id, step in asked.items() if id not in self.history.outcomes}
         for id, step in asked.items():
-            # One whose output was given is listed too.
+            # A step whose output came from `History.give` is listed too.
             if id in new or id not in self.history.steps:
                 self.history.steps[id] = step
+
         with self.resources.display.bars():
             _Batch(self, new, cached_only).run()
         if not cached_only and any(step.cost.family for step in new.values()):
             self.forecast.save()
 
     def job_or_outcome(self, step: Step) -> Job | Outcome | None:
-        """An outcome if the step need not run, and None if one of its inputs has not run."""
+        """Make a step's cache key, and return the job that computes it.
+
+        The result is an outcome if the step need not run, because it is cached or an input has no
+        entry. It is None if one of its inputs has not run.
+        """
         inputs = {}
         for role, earlier in step.inputs.items():
             outcome = self.history.outcomes.get(earlier)
@@ -85,6 +109,7 @@ class Engine:
             inputs[role] = outcome.entry
         if shipped := self.find_shipped(step, inputs):
             inputs[SHIPPED] = shipped
+
         key = digest(
             step.action.kind,
             step.action.model_dump(mode="json"),
@@ -102,16 +127,19 @@ class Engine:
 
 
 class _Batch:
-    """The steps of one call of `Engine.run`."""
+    """Schedules the steps of one call of `Engine.run`."""
 
     def __init__(self, engine: Engine, steps: dict[Hashable, Step], cached_only: bool) -> None:
-        self._engine, self._steps, self._cached_only = engine, steps, cached_only
-        self._display, self._pool = engine.resources.display, engine.resources.pool
+        self._engine = engine
+        self._steps = steps
+        self._cached_only = cached_only
+        self._display = engine.resources.display
+        self._pool = engine.resources.pool
         self._order = TopologicalSorter(
             {s.id: [i for i in s.inputs.values() if i in steps] for s in steps.values()}
         )
         self._place = {step: number for number, step in enumerate(steps)}
-        self._waiting: list[tuple[int, int, Job]] = []
+        self._waiting: list[tuple[int, int, Job]] = []  # a heap, by urgency and then by place
         self._running: dict[Future[Outcome], Job] = {}
         self._failures: dict[Hashable, Outcome] = {}  # of the steps whose fallback is under way
         self._same_key: dict[str, list[Step]] = {}  # the steps that wait for the job with this key
@@ -130,31 +158,35 @@ class _Batch:
                 self._done, len(self._steps), list(self._running.values()), self._time_left
             )
             for future in wait(self._running, POLL_SECONDS, FIRST_COMPLETED).done:
-                job, outcome = self._running.pop(future), _result(future)
-                followers = self._same_key.pop(job.key)
-                self._display.finished(job.step, outcome, self._done + 1, len(self._steps))
-                if outcome.status == "ok" and SHIPPED not in job.inputs:
-                    self._engine.forecast.learn(job.step, outcome.seconds)
-                self._collect(job.step, outcome)
-                for follower in followers:
-                    self._collect(
-                        follower, replace(outcome, seconds=0.0, cached=outcome.status == "ok")
-                    )
+                self._receive(self._running.pop(future), _outcome_of(future))
+
+    def _receive(self, job: Job, outcome: Outcome) -> None:
+        """Pass a worker's outcome to its step, and to the steps that have the same key."""
+        followers = self._same_key.pop(job.key)
+        self._display.finished(job.step, outcome, self._done + 1, len(self._steps))
+        if outcome.status == "ok" and SHIPPED not in job.inputs:
+            self._engine.forecast.learn(job.step, outcome.seconds)
+        self._collect(job.step, outcome)
+        for follower in followers:
+            self._collect(follower, replace(outcome, seconds=0.0, cached=outcome.status == "ok"))
 
     def _time_left(self) -> str:
-        forecast, outcomes = self._engine.forecast, self._engine.history.outcomes
+        """Return the time left as text, or nothing if it is too short to mention."""
+        forecast = self._engine.forecast
+        outcomes = self._engine.history.outcomes
         unfinished = [step for step in self._steps.values() if step.id not in outcomes]
-        behind = sum(
+        already_done = sum(
             forecast.seconds(job.step) * read_progress(job.progress_file)
             for job in self._running.values()
         )
         workers = max(1, len(self._running))
-        seconds = forecast.total(unfinished, workers) - behind / workers
+        seconds = forecast.total(unfinished, workers) - already_done / workers
         if seconds < WORTH_A_FORECAST_SECONDS:
             return ""
         return f"{'at least' if forecast.untimed(unfinished) else 'about'} {duration(seconds)} left"
 
     def _start(self, step: Step) -> None:
+        """Finish a step that needs no worker, and queue any other unless its key is under way."""
         job = self._engine.job_or_outcome(step)
         if isinstance(job, Outcome):
             self._finish(step, job)
@@ -167,6 +199,7 @@ class _Batch:
             heapq.heappush(self._waiting, (-step.action.urgency, self._place[step.id], job))
 
     def _collect(self, step: Step, outcome: Outcome) -> None:
+        """Blame a step's owner if it went wrong, then start its fallback or finish it."""
         if outcome.status != "ok":
             outcome = replace(outcome, culprit=step.owner)
         if outcome.status == "failed" and step.fallback:
@@ -176,6 +209,7 @@ class _Batch:
             self._finish(step, outcome)
 
     def _finish(self, step: Step, outcome: Outcome) -> None:
+        """Record a step's outcome. After a fallback, that is the failure with the new entry."""
         if failure := self._failures.pop(step.id, None):
             outcome = replace(failure, entry=outcome.entry)
         self._engine.history.outcomes[step.id] = outcome
@@ -183,7 +217,8 @@ class _Batch:
         self._order.done(step.id)
 
 
-def _result(future: "Future[Outcome]") -> Outcome:
+def _outcome_of(future: "Future[Outcome]") -> Outcome:
+    """Return a finished job's outcome, or raise if it ends the run."""
     try:
         outcome = future.result()
     except Exception as error:  # a pool reports a step's own faults as outcomes

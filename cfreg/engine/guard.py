@@ -14,7 +14,10 @@ import psutil
 
 
 def kill_family(worker: psutil.Process) -> None:
-    """Its process group holds the orphans, and its tree those that have left the group."""
+    """Kill a worker and every process that it started.
+
+    Its process group holds the orphans, and its tree holds those that have left the group.
+    """
     family = [worker]
     with suppress(psutil.Error):
         family += worker.children(recursive=True)
@@ -27,6 +30,8 @@ def kill_family(worker: psutil.Process) -> None:
 
 
 class Guard:
+    """A process that kills the worker `pid` as soon as the run's own process ends."""
+
     def __init__(self, pid: int) -> None:
         self._worker = psutil.Process(pid)
         self._process = subprocess.Popen(
@@ -38,6 +43,7 @@ class Guard:
         )
 
     def end_worker(self) -> None:
+        """Kill the worker with all that it started, and then the guard."""
         kill_family(self._worker)
         self._process.kill()
         self._process.communicate()

@@ -1,4 +1,4 @@
-"""What passes between the engine and a worker."""
+"""Defines what passes between the engine and a worker, and the history of how each step ended."""
 
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
@@ -11,7 +11,7 @@ from cfreg.engine.store import Entry, Store
 from cfreg.errors import RunError
 
 SHIPPED = "shipped"
-"""The role of an input that holds what the step would otherwise spend its time on."""
+"""The role of an input that holds shipped weights, which spare the step its training."""
 
 
 class Action(BaseModel):
@@ -23,9 +23,9 @@ class Action(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     kind: ClassVar[str]
-    """Its folder in the cache."""
+    """The name of the folder in which the cache keeps the action's entries."""
     urgency: ClassVar[int] = 0
-    """Of the steps that are ready, those with the highest start first."""
+    """Of the steps that are ready, those with the highest urgency start first."""
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Cost:
     """Steps of one family take the same time for each unit."""
     units: int = 1
     once: str = ""
-    """Steps that share this will turn out to have the same key."""
+    """Steps that share this label will turn out to have the same key, and so run once."""
 
 
 @dataclass(frozen=True)
@@ -57,9 +57,9 @@ class Step:
     timeout: float | None = None
     cost: Cost = Cost()
     fresh: bool = False
-    """Run even if the cache has the key: the key cannot see all that the step depends on."""
+    """Whether to run even if the cache has the key, which cannot cover all that the step needs."""
     fallback: "Step | None" = None
-    """If this step fails, later ones read the output of that one."""
+    """A step that runs if this one fails, and whose output later steps then read."""
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ class Job:
     folder: Path
     """The working directory, from which the user's paths count."""
     runner: str
-    """`module:function` that takes the job and a worker's number, and returns an `Outcome`."""
+    """The `module:function` that takes the job and a worker's number, and returns an `Outcome`."""
 
     @property
     def progress_file(self) -> Path:
@@ -84,8 +84,10 @@ class Job:
 
 @dataclass(frozen=True)
 class Outcome:
-    """`usage` and `fatal` end the run; `failed` and `skipped` reach only the steps that depend on
-    them.
+    """How a step ended: with an entry, or with a reason.
+
+    The statuses `usage` (the user's mistake) and `fatal` end the run. `failed` and `skipped` reach
+    only the steps that depend on this one.
     """
 
     status: Literal["ok", "skipped", "failed", "usage", "fatal"]
@@ -104,6 +106,8 @@ class Outcome:
 
 @dataclass
 class History:
+    """The steps that an engine was given and their outcomes, both by the step's id."""
+
     steps: dict[Hashable, Step] = field(default_factory=dict)
     outcomes: dict[Hashable, Outcome] = field(default_factory=dict)
     """A step that failed still has an entry if its fallback ran."""
@@ -113,11 +117,12 @@ class History:
         self.outcomes[step] = Outcome("ok", entry, cached=True)
 
     def output(self, step: Hashable) -> Entry | None:
+        """Return a step's entry, or None if it has not run or left none."""
         outcome = self.outcomes.get(step)
         return outcome.entry if outcome else None
 
     def required(self, step: Hashable) -> Entry:
-        """The output of a step without which the run cannot go on."""
+        """Return the entry of a step without which the run cannot go on, or raise."""
         outcome = self.outcomes[step]
         if outcome.status != "ok" or outcome.entry is None:
             raise RunError(f"{step} {outcome.status}: {outcome.message}")

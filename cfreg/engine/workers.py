@@ -1,4 +1,7 @@
-"""Local workers. Each is a process of its own, so a crash names the one step that caused it."""
+"""Runs jobs on this machine.
+
+Each worker is a process of its own, so a crash names the one step that caused it.
+"""
 
 import faulthandler
 import functools
@@ -23,17 +26,19 @@ from cfreg.engine.job import Job, Outcome
 from cfreg.errors import UsageError, one_line
 from cfreg.progress import outlive_reader_of_messages
 
+POLL_SECONDS = 0.2
+
 
 def cores() -> int:
+    """Count the cores that this process may use."""
     import loky  # slow to import, and few commands need it
 
     return int(loky.cpu_count())  # honours affinity and container quotas
 
 
-POLL_SECONDS = 0.2
-
-
 class WorkerPool(Protocol):
+    """Runs jobs. The engine submits at most `capacity` of them at a time."""
+
     capacity: int
 
     def submit(self, job: Job) -> "Future[Outcome]": ...
@@ -41,7 +46,7 @@ class WorkerPool(Protocol):
     def close(self) -> None: ...
 
 
-def _cached(function: Any, parameters: dict[str, Any]) -> Any:
+def _with_lru_cache(function: Any, parameters: dict[str, Any]) -> Any:
     return functools.lru_cache(**parameters)(function)
 
 
@@ -56,11 +61,12 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if isinstance(value, functools._lru_cache_wrapper):
             function = value.__wrapped__
             if function.__module__ == "__main__" or "<locals>" in function.__qualname__:
-                return _cached, (function, value.cache_parameters())
+                return _with_lru_cache, (function, value.cache_parameters())
         return super().reducer_override(value)
 
 
 def pack(job: Job) -> bytes:
+    """Pickle a job for a worker, or raise a `UsageError` if it cannot be sent."""
     packed = io.BytesIO()
     try:
         _Pickler(packed).dump(job)
@@ -72,6 +78,7 @@ def pack(job: Job) -> bytes:
 
 
 def _start_worker() -> None:
+    """Set up a new worker's process, before its first job."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the run decides what Ctrl-C means
     if sys.platform != "win32":
         os.setsid()  # whatever it starts can then be killed with it
@@ -87,17 +94,15 @@ def _execute(job: Job, slot: int = 0) -> Outcome:
 
 
 def _work(packed: bytes, slot: int, crash_file: Path, timeout: float | None) -> Outcome:
+    """Run a pickled job in the worker. A crash or timeout dumps its traceback to `crash_file`."""
     job: Job = cloudpickle.loads(packed)
     resolve_name(job.runner)  # its imports are no part of the step's time
     try:
         log = crash_file.open("w")
     except OSError as error:
-        return Outcome(
-            "fatal",
-            reason=(
-                f"a worker cannot write to the cache in {crash_file.parents[2]}: {error.strerror}"
-            ),
-        )
+        reason = f"a worker cannot write to the cache in {crash_file.parents[2]}: {error.strerror}"
+        return Outcome("fatal", reason=reason)
+
     with log:
         faulthandler.enable(log)
         # The run sees the dump, and kills this process while it can still find its children.
@@ -110,7 +115,7 @@ def _work(packed: bytes, slot: int, crash_file: Path, timeout: float | None) -> 
             faulthandler.disable()
 
 
-def _dump(crash_file: Path) -> str:
+def _read_dump(crash_file: Path) -> str:
     return crash_file.read_text(errors="replace") if crash_file.exists() else ""
 
 
@@ -123,10 +128,12 @@ def _cause_of_death(dump: str, error: BrokenExecutor, timeout: float | None) -> 
 
 
 class Worker:
-    """One process, started on first use and again after each crash."""
+    """One worker's process, which is started on first use and again after each crash."""
 
     def __init__(self, slot: int = 0) -> None:
-        self._slot, self._closed, self._lock = slot, False, threading.Lock()
+        self._slot = slot
+        self._closed = False
+        self._lock = threading.Lock()
         self._executor: Any = None
         self._guard: Guard | None = None
 
@@ -141,7 +148,7 @@ class Worker:
             limits |= dict.fromkeys(
                 ("MALLOC_MMAP_THRESHOLD_", "MALLOC_TRIM_THRESHOLD_"), str(2**26)
             )
-            # Else loky takes torch for a leak.
+            # Otherwise loky takes torch's memory for a leak.
             limits["LOKY_MAX_MEMORY_LEAK_SIZE"] = str(sys.maxsize)
             self._executor = loky.ProcessPoolExecutor(1, initializer=_start_worker, env=limits)
         future: Future[Outcome] = self._executor.submit(_work, *work)
@@ -159,23 +166,26 @@ class Worker:
             self._executor = self._guard = None
 
     def run(self, packed: bytes, crash_file: Path, timeout: float | None, threads: int) -> Outcome:
+        """Run a pickled job and wait for it. A crash or a timeout gives a failed outcome."""
         began = time.perf_counter()
         with self._lock:
             if self._closed:
                 return Outcome("failed", reason="the run was stopped")
             future = self._submit(threads, packed, self._slot, crash_file, timeout)
+
         while timeout and not wait([future], POLL_SECONDS).done:
-            if _dump(crash_file).startswith("Timeout"):
+            if _read_dump(crash_file).startswith("Timeout"):
                 wait([future], POLL_SECONDS)  # for the rest of the traceback
                 self._kill()
+
         try:
             outcome = future.result()
         except BrokenExecutor as error:
             self._kill()
-            dump, seconds = _dump(crash_file), time.perf_counter() - began
-            outcome = Outcome(
-                "failed", None, _cause_of_death(dump, error, timeout), f"{dump}\n{error}", seconds
-            )
+            dump = _read_dump(crash_file)
+            reason = _cause_of_death(dump, error, timeout)
+            seconds = time.perf_counter() - began
+            outcome = Outcome("failed", None, reason, f"{dump}\n{error}", seconds)
         except Exception as error:  # the job could not be unpacked
             outcome = Outcome(
                 "failed", reason=one_line(error), traceback=str(error.__cause__ or error)
@@ -190,10 +200,13 @@ class Worker:
 
 
 def crash_file(job: Job) -> Path:
+    """Return the file to which a job's worker dumps its traceback if it crashes or times out."""
     return job.progress_file.with_suffix(".crash")
 
 
 class LocalPool:
+    """A `WorkerPool` of processes on this machine, with a thread to wait for each busy one."""
+
     def __init__(self, capacity: int) -> None:
         self.capacity = capacity
         self._workers = [Worker(slot) for slot in range(capacity)]
@@ -233,5 +246,5 @@ class InlinePool:
 
 
 def local_pool(workers: int | None, threads: int = 1) -> WorkerPool:
-    """By default, as many workers as keep every core busy."""
+    """Return a pool of `workers` processes: none for 0, and enough to fill the cores for None."""
     return InlinePool() if workers == 0 else LocalPool(workers or max(1, cores() // threads))

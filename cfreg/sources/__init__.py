@@ -1,5 +1,14 @@
-"""What a step ran and read outside cfreg and the installed libraries, so that an edit to any of it
-is noticed.
+"""Tracks what a step ran and read outside cfreg and the libraries, so that an edit is noticed.
+
+Each such thing is a *source*, which has nothing to do with a task's source classes. Text names it:
+
+    PATH          a file or folder
+    PATH exists   one that was only tested for
+    $NAME         a variable of the environment
+    import NAME   the place from which a package comes
+
+This file tells a source's present *state*, which is text that changes when the source does.
+`recording.py` watches a step as it runs, and `reads.py` keeps what was seen.
 """
 
 import os
@@ -13,12 +22,14 @@ from pathlib import Path
 from cfreg.files import digest, known_file_digest
 
 VARIABLE, PACKAGE, EXISTS = "$", "import ", " exists"
+"""The marks in the name of a source that is not a plain path."""
 ABSENT, INSTALLED = "absent", "installed"
+"""The states of a source that is missing, and of a package among the installed libraries."""
 
 
 @cache
 def _library_folders() -> tuple[str, ...]:
-    """Besides every `site-packages`.
+    """Return the folders, besides every `site-packages`, that hold nothing of the user's.
 
     Torch and numpy may be built from source, or installed with `pip --target`.
     """
@@ -38,14 +49,16 @@ def _is_own_folder(folder: str) -> bool:
 
 @cache
 def is_own(path: str) -> bool:
-    """Whether an absolute path is the user's, and no part of Python, cfreg, the system or an
-    installed library.
+    """Tell whether an absolute path is the user's.
+
+    It is not if it belongs to Python, cfreg, the system or an installed library.
     """
     # The folder settles it for nearly all of the thousands of modules.
     return _is_own_folder(path.rpartition(os.sep)[0]) and _is_own_folder(path)
 
 
 def _place_of(package: str) -> str:
+    """Return the real path of a package of the user's, or else `INSTALLED` or `ABSENT`."""
     spec = find_spec(package)
     place = spec and (spec.origin or next(iter(spec.submodule_search_locations or ()), None))
     if not place:
@@ -54,6 +67,7 @@ def _place_of(package: str) -> str:
 
 
 def state(source: str) -> str:
+    """Return a source's present state, such as the digest of a file or of a folder's listing."""
     try:
         if source.startswith(VARIABLE):
             return digest(os.environ.get(source.removeprefix(VARIABLE)))
@@ -72,19 +86,20 @@ def state(source: str) -> str:
 
 
 @lru_cache(1)
-def _asked_by(command: str) -> dict[str, str]:
+def _states_seen_by(command: str) -> dict[str, str]:
+    """Return the dict in which the latest command keeps the states that it has looked up."""
     return {}
 
 
 def unchanged(sources: Mapping[str, str], command: str | None = None) -> bool:
-    """Whether each source is in the state that was recorded.
+    """Tell whether each source is in the state that was recorded for it.
 
-    One `command` looks at a source once.
+    Calls that name the same `command` look at each source only once.
     """
-    states = _asked_by(command) if command else {}
+    states = _states_seen_by(command) if command else {}
     for source, recorded in sources.items():
         now = states[source] = states.get(source) or state(source)
-        # The step itself puts it on the path.
+        # A package that cannot be found from here is one that the step itself puts on the path.
         is_out_of_sight = source.startswith(PACKAGE) and now == ABSENT
         if now != recorded and not is_out_of_sight:
             return False

@@ -1,7 +1,8 @@
-"""The modules that a file names.
+"""Keeps what the user's code has read in this process, and works out what a step depends on.
 
-Python opens a module only for the first that asks. That a second plugin needs it too shows only in
-that one's source.
+That knowledge lasts from step to step, because imported modules do. Python opens a module only for
+the first file that imports it. That a second file needs it too shows only in that file's text, so
+imports are also found by parsing.
 """
 
 import ast
@@ -18,20 +19,24 @@ import psutil
 
 from cfreg.sources import ABSENT, EXISTS, INSTALLED, PACKAGE, VARIABLE, is_own, state
 
+UNKNOWN = "unknown"
+"""The state of a module that was imported unwatched. No entry that holds it is used again."""
+
 
 @cache
 def _absolute(file: str) -> str:
     return str(Path(file).absolute())
 
 
-def file_of(module: object) -> str | None:
-    # Getattr wakes a lazy module.
+def _file_of(module: object) -> str | None:
+    # `getattr` would wake a lazy module.
     file = vars(module).get("__file__") if isinstance(module, ModuleType) else None
     return _absolute(file) if isinstance(file, str) else None
 
 
 @lru_cache(4096)
-def _names(file: Path, changed_at: int) -> set[tuple[int, str]]:
+def _parsed_imports(file: Path, changed_at: int) -> set[tuple[int, str]]:
+    """Parse a file for `_named_modules`. `changed_at` serves only to renew the cached result."""
     try:
         tree = ast.parse(file.read_bytes())
     except (SyntaxError, ValueError):  # reported when the file is run
@@ -51,41 +56,41 @@ def _names(file: Path, changed_at: int) -> set[tuple[int, str]]:
     return names
 
 
-def named_modules(file: str) -> set[tuple[int, str]]:
-    """The leading dots and the name of all that may be a module, imports inside functions
-    included.
+def _named_modules(file: str) -> set[tuple[int, str]]:
+    """Return all that a file may import as a module, in its functions too.
+
+    Each is the number of leading dots, and the name.
     """
     path = Path(file)
-    return (
-        _names(path, path.stat().st_ctime_ns) if path.suffix == ".py" and path.is_file() else set()
-    )
+    if path.suffix == ".py" and path.is_file():
+        return _parsed_imports(path, path.stat().st_ctime_ns)
+    return set()
 
 
 def module_files(name: str, folders: list[str]) -> Iterator[tuple[str, str]]:
-    """The name and file of `a`, `a.b` and so on.
+    """Yield the name and file of `a`, `a.b` and so on, for a module such as `a.b.c`.
 
-    One that is not loaded is looked for in `folders`.
+    A module that is not loaded is looked for in `folders`.
     """
     parts = name.split(".")
     for count, part in enumerate(parts, 1):
         prefix = ".".join(parts[:count])
         if prefix in sys.modules:
-            file = file_of(sys.modules[prefix])
-            folders = (
-                list(getattr(sys.modules[prefix], "__dict__", {}).get("__path__", ()))
-                if folders
-                else []
-            )
+            module = sys.modules[prefix]
+            file = _file_of(module)
+            if folders:
+                folders = list(getattr(module, "__dict__", {}).get("__path__", ()))
         elif spec := PathFinder.find_spec(part, folders):
-            file, folders = spec.origin, list(spec.submodule_search_locations or ())
+            file = spec.origin
+            folders = list(spec.submodule_search_locations or ())
         else:
             return
         if file:
             yield prefix, file
 
 
-def files_beside(file: str, dots: int, name: str) -> Iterator[str]:
-    """The files of a relative import."""
+def _files_beside(file: str, dots: int, name: str) -> Iterator[str]:
+    """Yield the files that a relative import in `file` may run."""
     for place in Path(file).parents[dots - 1 : dots]:
         candidates = [place / "__init__.py"]
         for part in name.split("."):
@@ -94,31 +99,28 @@ def files_beside(file: str, dots: int, name: str) -> Iterator[str]:
         yield from (str(candidate) for candidate in candidates if candidate.is_file())
 
 
-UNKNOWN = "unknown"
-"""The state of a module that was imported while nothing watched. No entry that holds it is used
-again.
-"""
-
-
 class ReadLog:
+    """Which sources each of the user's files has read or imported, and in what state they were."""
+
     def __init__(self) -> None:
         self.states: dict[str, str] = {}
-        """Each source, as it was when this process first read it."""
+        """The state that each source had when this process first read it."""
         self.reads: dict[str, set[str]] = defaultdict(set)
         """The sources that each file's code has read."""
         self._plugin_packages: set[str] = set()
-        """Their code is followed even where it is installed."""
+        """The packages of plugins, whose code is followed even where it is installed."""
         self._libraries: dict[str, object] = {}
-        """The modules that need no second look. There are thousands."""
+        """The thousands of loaded modules that are not followed, and need no second look."""
 
     def note(self, source: str, readers: Iterable[str] = ()) -> None:
+        """Record that the code in the files `readers` has read a source."""
         if source not in self.states:
             self.states[source] = state(source)
         for reader in readers:
             self.reads[reader].add(source)
 
     def note_import(self, module: str, readers: Iterable[str]) -> None:
-        """A module whose name was worked out as the code ran."""
+        """Record the import of a module whose name was worked out as the code ran."""
         for reader in readers:
             self.reads[reader].update(self._sources_of(module, []))
 
@@ -131,13 +133,14 @@ class ReadLog:
         return module.partition(".")[0] in self._plugin_packages
 
     def follows(self, module: str, file: str) -> bool:
+        """Tell whether a module is tracked, as those of plugins and of the user are."""
         return module != "__main__" and (self.is_plugin(module) or is_own(file))
 
     def _loaded(self) -> dict[str, str]:
-        """The file of each module that is followed."""
+        """Return the file of each loaded module that is followed."""
         followed = {}
         for name, module in sys.modules.copy().items():
-            if self._libraries.get(name) is not module and (file := file_of(module)):
+            if self._libraries.get(name) is not module and (file := _file_of(module)):
                 if self.follows(name, file):
                     followed[name] = file
                 else:
@@ -145,6 +148,7 @@ class ReadLog:
         return followed
 
     def _sources_of(self, module: str, folders: list[str]) -> Iterator[str]:
+        """Yield the sources on which an absolute import of a module depends."""
         yield from (
             file for name, file in module_files(module, folders) if self.follows(name, file)
         )
@@ -153,18 +157,21 @@ class ReadLog:
             yield PACKAGE + package
 
     def _imported(self, file: str, look_ahead: bool) -> Iterator[str]:
+        """Yield the sources on which the import statements of a file depend."""
         folders = [str(Path(file).parent), *sys.path] if look_ahead else []
-        for dots, name in named_modules(file):
+        for dots, name in _named_modules(file):
             if dots:
-                yield from files_beside(file, dots, name)
+                yield from _files_beside(file, dots, name)
             else:
                 yield from self._sources_of(name, folders)
 
     def reached(self, roots: Iterable[str], look_ahead: bool = False) -> set[str]:
-        """The sources on which some files depend; with `look_ahead`, also through modules that are
-        not yet loaded.
+        """Return the sources on which the files `roots` depend, directly or not.
+
+        With `look_ahead`, the search also passes through modules that are not yet loaded.
         """
-        found, waiting = set(), set(roots)
+        found = set()
+        waiting = set(roots)
         while waiting:
             source = waiting.pop()
             found.add(source)
@@ -172,8 +179,12 @@ class ReadLog:
         return found
 
     def _unwatched(self) -> set[str]:
-        """Loaded modules that may have been edited since, or have read a file unseen."""
-        started, doubtful = psutil.Process().create_time(), set()
+        """Return the files of modules that were imported while nothing watched.
+
+        They may have been edited since, or have read a file unseen.
+        """
+        started = psutil.Process().create_time()
+        doubtful = set()
         for name, file in self._loaded().items():
             if self.states.get(file, UNKNOWN) == UNKNOWN and is_own(file) and Path(file).is_file():
                 # A plugin's key covers all its package, and a compiled module cannot be imported
@@ -187,14 +198,14 @@ class ReadLog:
         """Have the modules that depend on these sources imported afresh."""
         if not sources:
             return
-        loaded = self._loaded()
         outdated = {
             name: file
-            for name, file in loaded.items()
+            for name, file in self._loaded().items()
             if file in sources
             or ((file in self.states or self.is_plugin(name)) and self.reached([file]) & sources)
         }
         compiled = {file for file in outdated.values() if not file.endswith(".py")}
+
         for name, file in outdated.items():
             if file not in compiled:
                 del sys.modules[name]
@@ -206,16 +217,17 @@ class ReadLog:
         invalidate_caches()
 
     def forget_edited(self) -> None:
+        """Have every module imported afresh that depends on a source which has changed."""
         self._forget({source for source, seen in self.states.items() if state(source) != seen})
 
     def forget_unwatched(self, roots: Iterable[str]) -> None:
+        """Have the unwatched modules that `roots` may need imported afresh, to be watched then."""
         if unwatched := self._unwatched():
             self._forget(unwatched & self.reached(roots, look_ahead=True))
 
     def sources(self, roots: Iterable[str]) -> dict[str, str]:
-        """All that some files depend on, in the state in which this process read it."""
+        """Return all that the files `roots` depend on, in the state in which it was read."""
         reached = self.reached(roots)
-        found: dict[str, str] = {}
         unseen = {
             source
             for source in reached - self.states.keys()
@@ -223,9 +235,11 @@ class ReadLog:
         }
         for file in unseen & self._unwatched() if unseen else ():
             self.states[file] = UNKNOWN
+
+        found: dict[str, str] = {}
         for source in sorted(reached):
             if source.startswith(PACKAGE):
-                found |= _whence(source)
+                found |= _package_origin(source)
             elif source in self.states or source in unseen:
                 self.note(source)
                 if not _was_temporary(source, self.states[source]):
@@ -234,12 +248,16 @@ class ReadLog:
 
 
 def _was_temporary(source: str, seen: str) -> bool:
+    """Tell whether a source is a data file that existed when it was read, and is gone."""
     is_file = not source.startswith(VARIABLE) and not source.endswith(".py")
     return seen != ABSENT and is_file and not Path(source.removesuffix(EXISTS)).exists()
 
 
-def _whence(source: str) -> dict[str, str]:
-    """Another copy of a package is other code, though no recorded file has changed."""
+def _package_origin(source: str) -> dict[str, str]:
+    """Return the source and state that say from where a package is imported.
+
+    Another copy of a package is other code, though no recorded file has changed.
+    """
     place = state(source)
     libraries = [folder for folder in sys.path if not is_own(str(Path(folder).absolute()))]
     if place != INSTALLED and PathFinder.find_spec(source.removeprefix(PACKAGE), libraries):

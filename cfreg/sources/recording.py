@@ -1,7 +1,7 @@
 """Watches what the user's code reads while a step runs.
 
-Python's audit events tell of each file that is opened. It counts for the user's code that asked, as
-the stack shows.
+Python's audit events tell of each file that is opened. The stack then shows which of the user's
+files asked for it, and the read counts for those.
 """
 
 import functools
@@ -34,8 +34,9 @@ _EVENTS = {
     "cfreg.import",
     "cfreg.stat",
 }
+"""The audit events that are watched. Those named `cfreg.*` come from `_SILENT`."""
 _WRITING = os.O_WRONLY | os.O_CREAT | os.O_TRUNC
-_GO_BETWEENS = {"os", "genericpath", "posixpath", "glob", "pathlib", "collections"}
+_STDLIB_WRAPPERS = {"os", "genericpath", "posixpath", "glob", "pathlib", "collections"}
 """The parts of Python through which code lists a folder, tests for a file or reads a variable."""
 
 
@@ -44,6 +45,7 @@ def _module(frame: FrameType) -> str:
 
 
 def _stack(frame: FrameType | None) -> Iterator[FrameType]:
+    """Yield a frame and those of its callers, but none from this module."""
     while frame:
         if _module(frame) != __name__:
             yield frame
@@ -51,6 +53,8 @@ def _stack(frame: FrameType | None) -> Iterator[FrameType]:
 
 
 def _announcing(function: Callable[..., Any], announce: Callable[..., None]) -> Callable[..., Any]:
+    """Wrap a function so that `announce` is called first, with the same arguments."""
+
     @functools.wraps(function, updated=())
     def announcing(*arguments: Any, **named: Any) -> Any:
         announce(*arguments, **named)
@@ -59,40 +63,49 @@ def _announcing(function: Callable[..., Any], announce: Callable[..., None]) -> 
     return announcing
 
 
-def _reads(*arguments: object, filename: object = None, f: object = None, **_: object) -> None:
+def _announce_read(
+    *arguments: object, filename: object = None, f: object = None, **_: object
+) -> None:
     sys.audit("open", arguments[0] if arguments else filename or f, "r", os.O_RDONLY)
 
 
-def _saves(obj: object = None, f: object = None, *_: object, **__: object) -> None:
+def _announce_save(obj: object = None, f: object = None, *_: object, **__: object) -> None:
     sys.audit("open", f, "w", os.O_WRONLY)
 
 
-def _tests(path: object = None, *_: object, **__: object) -> None:
+def _announce_stat(path: object = None, *_: object, **__: object) -> None:
     sys.audit("cfreg.stat", path)
 
 
-def _imports(name: str, package: str | None = None, level: int = 0) -> None:
+def _announce_import(name: str, package: str | None = None, level: int = 0) -> None:
     sys.audit("cfreg.import", resolve_name("." * level + name, package))
 
 
 _SILENT: list[tuple[Any, str, Callable[..., None]]] = [
-    (safetensors, "safe_open", _reads),
-    (safetensors.numpy, "safe_open", _reads),
-    (safetensors.torch, "safe_open", _reads),
-    (torch.jit, "load", _reads),
-    (torch, "save", _saves),
-    *((os, name, _tests) for name in ("stat", "lstat", "access")),
-    (sys.modules["importlib._bootstrap"], "_gcd_import", _imports),  # what `import_module` calls
+    (safetensors, "safe_open", _announce_read),
+    (safetensors.numpy, "safe_open", _announce_read),
+    (safetensors.torch, "safe_open", _announce_read),
+    (torch.jit, "load", _announce_read),
+    (torch, "save", _announce_save),
+    *((os, name, _announce_stat) for name in ("stat", "lstat", "access")),
+    (
+        sys.modules["importlib._bootstrap"],
+        "_gcd_import",
+        _announce_import,
+    ),  # what `import_module` calls
     (type(os.environ), "__getitem__", lambda _, name: sys.audit("cfreg.getenv", name)),
 ]
-"""Functions that have no audit event, and what gives each one while a step runs."""
+"""The functions that raise no audit event, each with one that does so for it while a step runs."""
 
 
 class Recorder:
+    """Records the sources of each step that runs within `watching`."""
+
     def __init__(self) -> None:
-        self._reads = ReadLog()
-        self._written: set[str] = set()
-        self._roots: set[str] | None = None  # None between steps
+        self._log = ReadLog()
+        self._written: set[str] = set()  # the files and variables that this command has written
+        self._roots: set[str] | None = None
+        """The sources from which the running step's dependencies start. None between steps."""
         self._checked: set[str] = set()  # the roots that this command has met
         self._command: object = None
         self._folder = Path()
@@ -101,9 +114,10 @@ class Recorder:
 
     @contextmanager
     def watching(self, command: str | None = None) -> Iterator[None]:
-        """The steps of one `command` run one version of each module.
+        """Record what is read within this block. A block within another changes nothing.
 
-        The next command gets what has been edited.
+        The steps of one `command` run one version of each module. The next command gets what has
+        been edited.
         """
         if self._roots is not None:
             yield
@@ -112,30 +126,32 @@ class Recorder:
             sys.addaudithook(self._hook)
             self._is_hooked = True
         if command is None or command != self._command:
-            self._command, self._checked, self._written = command, set(), set()
-            self._reads.forget_edited()
+            self._command = command
+            self._checked = set()
+            self._written = set()
+            self._log.forget_edited()
+
         with ExitStack() as undo:
             for owner, name, announce in _SILENT:
                 undo.callback(setattr, owner, name, getattr(owner, name))
                 setattr(owner, name, _announcing(getattr(owner, name), announce))
             undo.callback(setattr, self, "_roots", None)
-            self._roots, self._folder = set(), Path.cwd()
+            self._roots = set()
+            self._folder = Path.cwd()
             yield
 
     def runs_file(self, file: Path) -> None:
-        """The step may run this file, afresh."""
+        """Record that the step may run this file afresh."""
         self._add_roots({str(file)})
-        self._reads.note(str(file))
+        self._log.note(str(file))
 
     def runs_module(self, name: str, is_plugin: bool = False) -> None:
-        """The step may import this module, or use it as an earlier step did."""
+        """Record that the step may import this module, or use it as an earlier step left it."""
         package = name.partition(".")[0]
         if is_plugin:
-            self._reads.add_plugin(package)
+            self._log.add_plugin(package)
         files = {
-            file
-            for module, file in module_files(name, sys.path)
-            if self._reads.follows(module, file)
+            file for module, file in module_files(name, sys.path) if self._log.follows(module, file)
         }
         self._add_roots({PACKAGE + package, *files})
 
@@ -145,14 +161,16 @@ class Recorder:
         if new := roots - self._checked:
             self._checked |= new
             with self._paused():
-                self._reads.forget_unwatched(new)
+                self._log.forget_unwatched(new)
 
     def sources(self) -> dict[str, str]:
+        """Return the state of each source on which the running step depends."""
         with self._paused():
-            return self._reads.sources(self._roots or ())
+            return self._log.sources(self._roots or ())
 
     @contextmanager
     def _paused(self) -> Iterator[None]:
+        """Ignore this thread's events within the block, since the recorder reads files too."""
         self._thread.is_paused = True
         try:
             yield
@@ -160,6 +178,7 @@ class Recorder:
             self._thread.is_paused = False
 
     def _hook(self, event: str, arguments: tuple[Any, ...]) -> None:
+        """Handle one audit event."""
         if event not in _EVENTS or self._roots is None or getattr(self._thread, "is_paused", False):
             return
         with self._paused():
@@ -169,7 +188,7 @@ class Recorder:
             elif event == "import":  # it names a file only for a compiled module
                 self._opened(arguments[1], stack)
             elif event == "cfreg.import":
-                self._reads.note_import(arguments[0], self._readers(stack))
+                self._log.note_import(arguments[0], self._readers(stack))
             elif event == "subprocess.Popen":
                 for word in arguments[1] or ():
                     if str(word).endswith((".py", ".sh")):
@@ -179,41 +198,44 @@ class Recorder:
             elif event == "cfreg.getenv":
                 self._looked_up(arguments[0], stack)
             elif self._own_caller(stack):
-                self._opened(
-                    arguments[0] or os.curdir, stack, ending=EXISTS if event == "cfreg.stat" else ""
-                )
+                ending = EXISTS if event == "cfreg.stat" else ""
+                self._opened(arguments[0] or os.curdir, stack, ending=ending)
 
     def _own_file(self, frame: FrameType) -> str | None:
+        """Return the file of a frame's code, if it is the user's or a plugin's."""
         file = frame.f_globals.get("__file__")
         file = str(self._folder / file) if isinstance(file, str) else None
-        return file if file and self._reads.follows(_module(frame), file) else None
+        return file if file and self._log.follows(_module(frame), file) else None
 
     def _own_caller(self, stack: list[FrameType]) -> str | None:
-        """The user's file that asks directly.
+        """Return the user's file that asked directly, if one did.
 
-        Libraries list folders and read variables for their own ends.
+        Libraries list folders and read variables for their own ends, which does not count.
         """
-        callers = [frame for frame in stack if _module(frame).partition(".")[0] not in _GO_BETWEENS]
+        callers = [
+            frame for frame in stack if _module(frame).partition(".")[0] not in _STDLIB_WRAPPERS
+        ]
         return self._own_file(callers[0]) if callers else None
 
     def _looked_up(self, name: str, stack: list[FrameType]) -> None:
+        """Record a variable of the environment, if the user's code reads it by name."""
         source, caller = f"{VARIABLE}{name}", self._own_caller(stack)
-        # cfreg sets those.
+        # cfreg itself sets the numbers of threads.
         if not caller or source in self._written or source.endswith("_NUM_THREADS"):
             return
         # A copy of the whole environment reads variables that the code never names, and that change
         # with each login.
         with suppress(OSError):
-            if not re.search(
-                f"['\"]{re.escape(str(name))}['\"]", Path(caller).read_text(errors="replace")
-            ):
+            code = Path(caller).read_text(errors="replace")
+            if not re.search(f"['\"]{re.escape(str(name))}['\"]", code):
                 return
-        self._reads.note(source, self._readers(stack))
+        self._log.note(source, self._readers(stack))
 
     def _readers(self, stack: list[FrameType]) -> list[str]:
-        """The user's files on the stack.
+        """Return the user's files on the stack, for which a read counts.
 
-        What cfreg reads for them is in the key, and a library's import is its own.
+        The search stops at cfreg, because what it reads for them is in the cache key. It also stops
+        at a library that is being imported, whose reads are its own.
         """
         readers = []
         for frame in stack:
@@ -229,6 +251,7 @@ class Recorder:
     def _opened(
         self, given: object, stack: list[FrameType], is_written: bool = False, ending: str = ""
     ) -> None:
+        """Record that a path was written, imported or read. `ending` is added to its name."""
         if not isinstance(given, str | bytes | os.PathLike):  # it is open already
             return
         path = Path(os.fsdecode(given))
@@ -240,14 +263,15 @@ class Recorder:
         elif stack and _module(stack[0]).endswith(("_bootstrap", "_bootstrap_external")):
             self._imported(file, stack)
         elif readers := self._readers(stack):
-            counts_from_here = not path.is_absolute() and Path.cwd() == self._folder
-            self._reads.note((f"./{path}" if counts_from_here else file) + ending, readers)
+            is_from_working_folder = not path.is_absolute() and Path.cwd() == self._folder
+            self._log.note((f"./{path}" if is_from_working_folder else file) + ending, readers)
 
     def _imported(self, file: str, stack: list[FrameType]) -> None:
+        """Record the import of a file, and keep Python from using bytecode that may be stale."""
         source = file
         with suppress(ValueError):  # unless it is bytecode
             source = source_from_cache(file)
-        self._reads.note(source, self._readers(stack))
+        self._log.note(source, self._readers(stack))
         if source != file and Path(source).stat().st_ctime_ns >= Path(file).stat().st_mtime_ns:
             # Python trusts bytecode after an edit that kept the size and the second. On this error
             # it reads the source.
@@ -255,4 +279,4 @@ class Recorder:
 
 
 recorder = Recorder()
-"""One for the process, as modules and audit hooks are."""
+"""The one recorder of this process, since modules and audit hooks belong to the whole process."""

@@ -1,4 +1,6 @@
-"""What workers compute.
+"""Defines what each kind of step computes.
 
-`actions`, `facts` and `ids` describe steps, and import no torch; the rest runs them.
+`actions.py` describes the steps and imports no torch, so that the main process can plan them. The
+other files run in a worker. `execute.py` takes a job and calls its action's function, which is in
+`tasks.py`, `cues.py`, `plugins.py` or `scoring.py` and reads its inputs through `context.py`.
 """

@@ -1,4 +1,8 @@
-"""What steps report beside their tensors."""
+"""Describes every kind of step: its action, with the parameters, and the facts that it reports.
+
+`FUNCTIONS` in `execute.py` says which function runs each action. Urgencies put the long steps
+first, so that the short ones fill the gaps. This file imports no torch.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -14,31 +18,48 @@ from cfreg.plugin.settings import GivenSettings
 from cfreg.plugin.specs import Counts, Site
 
 Shape = tuple[int, int, int]
+"""An image's channels, height and width."""
 StagedSettings = dict[str, dict[str, Any]]
 """A plugin's settings, under `pretraining`, `training` and `settings`."""
+Block = tuple[int, int]
+"""The position of a block's first factual, and of the one after its last."""
+
+CUE_SOURCE, CUE_TARGET = 0, 1
+"""The labels of the source and the target in a task with cues."""
+
+
+# Facts: what steps report beside their tensors.
 
 
 class DataFacts(BaseModel):
+    """The size of a data set."""
+
     shape: Shape
     train: list[int]
-    """Images of each class."""
+    """The number of training images in each class."""
     test: list[int]
 
 
 class DeviceFacts(BaseModel):
+    """The accelerators that torch sees."""
+
     cuda: list[str]
     """The names of the GPUs."""
     mps: bool
     unusable: int = 0
-    """GPUs that torch counts and cannot start."""
+    """The number of GPUs that torch counts and cannot start."""
 
 
 class Use(BaseModel):
+    """A plugin that another one asks for, with the settings that it is to have."""
+
     name: str
     settings: dict[str, Any]
 
 
 class PluginFacts(BaseModel):
+    """What the planner must know of a plugin, and only the plugin's own code can tell."""
+
     settings: StagedSettings = {}
     files: list[str] = []
     """The paths among its settings."""
@@ -48,17 +69,21 @@ class PluginFacts(BaseModel):
     needs_recipe: bool = False
     needs_all_classes: bool = False
     explains_with_data: bool = False
+    """Whether its explain steps need the training data, as a plain function's may."""
     uses: dict[str, Use] = {}
+    """The plugins that it uses, by role."""
     levels: list[float | None] = [None]
     draws: int = 1
     skip: str | None = None
-    """Why it does not apply."""
+    """Why the plugin does not apply, if it does not."""
 
 
 class ClassifierFacts(BaseModel):
+    """How to rebuild a classifier from its weights, and how it did in its test."""
+
     built_in: bool
     dense_relu: bool = False
-    """Whether the built-in network is that of format 1."""
+    """Whether the built-in network is the variant that runs of format 1 used."""
     reads_cue: bool = False
     """Whether the built-in network is that of a run with cues."""
     wrapping: dict[str, Any]
@@ -70,61 +95,73 @@ class ClassifierFacts(BaseModel):
     identity: str
     """A digest of its weights and its normalisation."""
     behaviour: str
-    """A digest of some outputs: the same weights can compute something else once the network's code
-    is edited.
-    """
+    """A digest of some outputs, since edited code can make the same weights compute otherwise."""
     outputs: int = 0
     """How many classes it tells apart, which may be more than the data has. 0 in older runs."""
     advice: str = ""
-    """Another reading of the network, with which it does clearly better."""
+    """Another way to read the network's inputs or outputs, with which it does clearly better."""
     advises_preprocessing: bool = False
     fingerprint: list[float] = []
     """Scores by which a rebuilt copy of a user's network is recognised. Older runs have none."""
 
 
 class ChangeFacts(BaseModel):
+    """How a changed model did in its test."""
+
     accuracy: float | None = None
-    """On the images on which the classifier was tested. Format 1 did not measure it."""
+    """The accuracy on the images that tested the original. Format 1 did not measure it."""
     behaviour: str = ""
-    """A digest of some scores, which no other model of the perturbation may share. Empty if one
-    may.
+    """A digest of some scores, which no other model of the perturbation may share.
+
+    It is empty if no change was asked for, since such models may well be alike.
     """
 
 
 class SourceFacts(BaseModel):
+    """The source classes that were chosen for a target."""
+
     sources: tuple[int, ...]
 
 
 class FactualFacts(BaseModel):
+    """Which test images are the factuals, and what their seeds derive from."""
+
     ids: list[int] = []
-    """Positions in the test split."""
+    """The factuals' positions in the test split."""
     seed: int
     """With a factual's id, this gives its seed."""
 
 
 class TruthFacts(BaseModel):
+    """The cue to which a set of truths belongs."""
+
     cue: int
     """Which of the planted cues the classifier reads."""
 
 
 class PixelFacts(BaseModel):
-    """Counts of what an explainer returned."""
+    """Counts of the images and pixel values that an explainer returned."""
 
     rows: int
+    """The number of images."""
     values: int
-    """Pixel values in the rows that are finite."""
+    """The number of pixel values in the images that are finite."""
     outside: int
-    """Those of them that lay outside [0, 1]."""
+    """How many of those values lay outside [0, 1]."""
 
 
 class PortableFacts(BaseModel):
+    """How the export of a classifier went."""
+
     problem: str = ""
+    """Why `torch.export` failed, if it did."""
 
 
 def admit(images: NDArray[np.float32], clip: bool, eight_bit: bool = False) -> PixelFacts:
-    """In place, blank every image that is not finite and clip and round the others.
+    """Blank every image that is not finite, and clip and round the others, all in place.
 
-    Returns the counts to report.
+    Every counterfactual comes in through this function, whether from a plugin or from a file. A
+    blank image is all NaN. The result holds the counts to report.
     """
     finite = np.isfinite(images).all(axis=(-3, -2, -1))
     images[~finite] = np.nan
@@ -140,15 +177,12 @@ def admit(images: NDArray[np.float32], clip: bool, eight_bit: bool = False) -> P
     )
 
 
-Block = tuple[int, int]
-"""The first factual of a block, and the one after its last."""
-CUE_SOURCE, CUE_TARGET = 0, 1
-"""The classes of a task with cues."""
+# The parts of which steps and their actions are made.
 
 
 @dataclass(frozen=True)
 class LiveObjects:
-    """What a step needs and its cache key cannot hold."""
+    """The objects that a step needs and its cache key cannot hold."""
 
     plugin: Offer | None = None
     code: str = ""
@@ -166,10 +200,11 @@ class DataView(BaseModel, frozen=True):
     shape: Shape
     classes: tuple[str, ...]
     keep: tuple[int, ...]
-    """Which classes of the data set those are."""
+    """The labels that `classes` have in the whole data set."""
     all_classes: tuple[str, ...] = ()
 
     def whole(self) -> "DataView":
+        """Return the view that has every class of the data set."""
         names = self.all_classes
         return DataView(
             shape=self.shape, classes=names, keep=tuple(range(len(names))), all_classes=names
@@ -177,31 +212,39 @@ class DataView(BaseModel, frozen=True):
 
 
 class SourcesAndTarget(BaseModel, frozen=True):
+    """The labels of a task's source classes and of its target."""
+
     sources: tuple[int, ...]
     target: int
 
 
 class OnData(Action):
+    """An action on the part of a data set that a task uses."""
+
     data: DataView
 
 
 class OnTask(OnData):
+    """An action that also knows the task's source classes and target."""
+
     goal: SourcesAndTarget
 
 
 class Configured(BaseModel):
-    """How a plugin is set up."""
+    """How a plugin is set up: its settings, and the plugins that it uses, by role."""
 
     model_config = ConfigDict(frozen=True)
 
     settings: StagedSettings = {}
-    """Only the stages that the step may read."""
+    """The settings of only those stages that the step may read."""
     files: tuple[str, ...] = ()
-    """Digests of the files that they name."""
+    """Digests of the files that the settings name."""
     uses: dict[str, "UsedPlugin"] = {}
 
 
 class UsedPlugin(Configured):
+    """The name and setup of a plugin that another one uses."""
+
     plugin: str
 
 
@@ -209,29 +252,41 @@ class ByPlugin(OnData, Configured):
     """An action that runs a plugin."""
 
 
+# The actions, and further bases that a few of them share.
+
+
 class FindDevices(Action):
+    """Ask torch which devices it sees. As a step, this spares a cached run the import of torch."""
+
     kind = "devices"
 
     machine: str
+    """Identifies the machine, so that the cache never answers for another one."""
 
 
 class Describe(Action):
+    """Import a plugin, validate its settings and report its `PluginFacts`."""
+
     kind = "describe"
 
     name: str
 
 
 class TrainClassifier(OnData):
+    """Train the built-in classifier and test it."""
+
     kind = "classifier"
 
     recipe: dict[str, Any]
 
 
 class LoadClassifier(OnData):
+    """Build the user's classifier, load its weights and test it."""
+
     kind = "classifier"
 
     code: str
-    """A digest of the file that builds it."""
+    """A digest of the file that builds the network."""
     weights: str | None
     weights_digest: str = ""
     weights_key: str | None
@@ -241,14 +296,17 @@ class LoadClassifier(OnData):
     expected: int = 0
     """How many outputs the data leads one to expect."""
     or_more: bool = False
+    """Whether there may be more outputs, because the user numbered only some."""
     label: int | None = None
-    """The output of `--label`."""
+    """The index of the output that `--label` names."""
     advise: bool = False
-    """Whether to look for a better reading of the network."""
+    """Whether to look for a better way to read the network's inputs or outputs."""
     knows_preprocessing: bool = False
 
 
 class ChooseSources(OnData):
+    """Choose as sources the `count` classes that are nearest to the target."""
+
     kind = "sources"
 
     target: int
@@ -256,6 +314,8 @@ class ChooseSources(OnData):
 
 
 class ChooseFactuals(OnTask):
+    """Choose up to `count` test images of the source classes that the classifier gets right."""
+
     kind = "factuals"
 
     count: int
@@ -264,10 +324,14 @@ class ChooseFactuals(OnTask):
 
 
 class ChooseRealTargets(OnTask):
+    """Choose real test images of the target, on which the judges are tested."""
+
     kind = "real-targets"
 
 
 class MakePortable(OnData):
+    """Turn the classifier into files that load without cfreg."""
+
     kind = "portable"
 
 
@@ -278,44 +342,61 @@ class OnCues(OnTask, Configured):
     """
 
     seed: int
-    """Decides where and how each image has its cues."""
+    """The seed that decides where and how each image has its cues."""
 
 
 class Plant(OnCues):
+    """Plant the cues in the whole data set, which gives the data that explainers learn from."""
+
     kind = "planted"
 
 
 class MakeClassifierData(OnCues):
+    """Make the data that teaches a classifier to read one cue and ignore the others."""
+
     kind = "lessons"
     cue: int
 
 
 class ChooseCuedFactuals(OnCues):
+    """Choose up to `count` factuals on which every cue's classifier follows its cue."""
+
     kind = "factuals"
     count: int
     order: int
+    """The seed of the order in which test images are tried."""
 
 
 class RenderTruths(OnCues):
+    """Render the factuals without their cues, which gives the true counterfactuals."""
+
     kind = "truths"
     cue: int
 
 
 class Pretrain(ByPlugin):
+    """Have a plugin learn from the data alone."""
+
     kind = "pretrain"
     urgency = 6
 
 
 class Fit(OnTask, ByPlugin):
+    """Have a plugin learn from the task, which includes the classifier."""
+
     kind = "fit"
     urgency = 5
 
 
 class OnBlock(OnTask):
+    """An action on one block of factuals."""
+
     block: Block
 
 
 class Perturb(OnBlock, ByPlugin):
+    """Perturb a block of factuals or of their counterfactuals, at every level and draw."""
+
     kind = "perturb"
     urgency = 4
 
@@ -324,25 +405,30 @@ class Perturb(OnBlock, ByPlugin):
     draws: int
     clip: bool
     adaptive: bool
+    """Whether the perturbation queries the explainer under test."""
 
 
 class Explain(OnBlock, ByPlugin):
+    """Make the counterfactuals of a block of factuals, or of their perturbed copies."""
+
     kind = "explain"
     urgency = 3
 
     clip: bool
     eight_bit: bool = False
-    """On a suite every answer is rounded, so that a plugin and a folder of PNG files are judged
-    alike.
-    """
+    """Whether to round pixels, as a suite does to judge a plugin and PNG files alike."""
 
 
 class LeaveUnanswered(OnBlock):
+    """Stand in for an `Explain` that failed, so that its images count as invalid."""
+
     kind = "unanswered"
     urgency = 3
 
 
 class Change(OnTask, ByPlugin):
+    """Make one changed model, for one level and draw of a perturbation."""
+
     kind = "change"
     urgency = 2
 
@@ -354,7 +440,7 @@ class Change(OnTask, ByPlugin):
 
 
 class OnEvidence(OnTask):
-    """An action on all that one explainer gave under one perturbation."""
+    """An action on all the images that one explainer gave under one perturbation."""
 
     site: Site
     levels: list[float | None]
@@ -363,23 +449,31 @@ class OnEvidence(OnTask):
 
 
 class Validate(OnEvidence):
+    """Decide which counterfactuals are valid, and which draws are kept."""
+
     kind = "validate"
     urgency = 1
 
 
 class Score(OnEvidence, ByPlugin):
+    """Apply one metric to one row under one perturbation."""
+
     kind = "score"
 
     counts: Counts
+    """Which factuals and draws count under the failure policy."""
     stream: str = ""
-    """Sets the metric's seeds apart from the explainer's, which could else learn the noise that
-    scores it.
+    """A name that sets the metric's seeds apart from the explainer's.
+
+    Otherwise the explainer could learn the noise that scores it.
     """
     suspect: int | None = None
     """In a run with cues, the one cue whose false alarm is wanted."""
 
 
 class ScoreRealTargets(OnTask, ByPlugin):
+    """Apply a metric to real images of the target, as if they were counterfactuals."""
+
     kind = "score-real"
 
 
@@ -388,3 +482,4 @@ ACTION_KINDS = {
     for value in list(globals().values())
     if isinstance(value, type) and hasattr(value, "kind")
 }
+"""The `kind` of every action above. Each names a folder of the cache."""

@@ -1,4 +1,8 @@
-"""A step's view of its inputs."""
+"""Gives a step's function what it works with: its inputs, its classifier and its plugin.
+
+In a run with cues it also hands the true changes to the only plugins that may know them, which are
+the metrics and the reference rows.
+"""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -42,39 +46,50 @@ from cfreg.steps.actions import (
 )
 
 _last_built: dict[str, nn.Module] = {}
+"""The user's network that this process built last, which its later steps copy."""
 
 
 @dataclass(frozen=True)
 class Result:
+    """What a step's function returns, and the cache stores as an entry."""
+
     tensors: Mapping[str, Tensor] = field(default_factory=dict)
     facts: BaseModel | None = None
     seconds: float = 0.0
+    """The time to keep as `Entry.seconds`."""
 
 
 @dataclass(frozen=True)
 class Factuals:
+    """Some factuals, each with its label and its seed."""
+
     images: Tensor
     labels: Tensor
     seeds: list[int]
 
 
 class Context:
+    """A step's view of its inputs, which it names by their roles."""
+
     def __init__(self, job: Job, device: torch.device) -> None:
-        self.job, self.device = job, device
+        self.job = job
+        self.device = device
         self.live: LiveObjects = job.step.live or LiveObjects()
 
     def has(self, role: str) -> bool:
         return role in self.job.inputs
 
+    def mapped(self, role: str) -> dict[str, Tensor]:
+        """Return an input's tensors on the CPU, mapped from its file and so not to be written."""
+        return load_file(self.job.inputs[role].path)
+
     def load(self, role: str) -> dict[str, Tensor]:
-        # Cloned, because safetensors maps the file and a plugin may write to a tensor.
-        return {
-            name: t.to(self.device, copy=True)
-            for name, t in load_file(self.job.inputs[role].path).items()
-        }
+        """Return copies of an input's tensors, on the step's device."""
+        # Copied, because safetensors maps the file and a plugin may write to a tensor.
+        return {name: t.to(self.device, copy=True) for name, t in self.mapped(role).items()}
 
     def read(self, role: str, name: str, index: Any = slice(None)) -> Tensor:
-        """A part of one tensor, on the CPU, without loading the rest."""
+        """Return a part of one tensor of an input, on the CPU, without loading the rest."""
         with safe_open(self.job.inputs[role].path, "pt") as file:
             part: Tensor = file.get_slice(name)[index]
             return part.clone()
@@ -85,31 +100,39 @@ class Context:
         return self.job.step.action.data
 
     def split(self, name: str) -> Images:
-        """The `train` or `test` images of the task's classes, labelled as the classifier numbers
-        them.
+        """Return the `train` or `test` images of the task's classes.
+
+        They are labelled as the classifier numbers those classes.
         """
-        kept, arrays = torch.tensor(self.data.keep), load_file(self.job.inputs["data"].path)
+        kept = torch.tensor(self.data.keep)
+        arrays = self.mapped("data")
         labels = arrays[f"{name}_labels"]
         rows = torch.isin(labels, kept).nonzero()[:, 0]
         return Images(arrays[f"{name}_images"], torch.searchsorted(kept, labels), self.device, rows)
 
     def factuals(self, start: int, stop: int) -> Factuals:
+        """Return the factuals from position `start` up to `stop`, on the step's device."""
         images, labels, ids = (
             self.read("factuals", name, slice(start, stop)) for name in ("images", "labels", "ids")
         )
-        seed = self.job.inputs["factuals"].facts(FactualFacts).seed
-        seeds = [derive_seed(seed, number) for number in ids.tolist()]
+        seeds = [derive_seed(self.factual_facts.seed, number) for number in ids.tolist()]
         return Factuals(from_bytes(images, self.device), labels.to(self.device), seeds)
+
+    @cached_property
+    def factual_facts(self) -> FactualFacts:
+        return self.job.inputs["factuals"].facts(FactualFacts)
 
     @cached_property
     def classifier_facts(self) -> ClassifierFacts:
         return self.job.inputs["classifier"].facts(ClassifierFacts)
 
     def new_network(self) -> nn.Module:
+        """Return a network of the classifier's architecture, into which to load weights."""
         if self.classifier_facts.reads_cue:
             return CueNetwork(self.data.shape[0])
         if self.classifier_facts.built_in:
             return StudyCNN(self.data.shape, len(self.data.keep), self.classifier_facts.dense_relu)
+
         key = digest(self.job.inputs["classifier"].digest, self.job.store.scratch.name)
         if key not in _last_built:
             _last_built.clear()
@@ -119,14 +142,14 @@ class Context:
         return private_copy(_last_built[key])
 
     def _require_as_tested(self, network: nn.Module) -> None:
-        """Each process builds the user's network anew, and only its `state_dict` comes from the one
-        that was tested.
+        """Stop the run unless the user's network gives the scores that it gave in its test.
+
+        Each process builds that network anew, and only its `state_dict` comes from the one that was
+        tested.
         """
         if not self.classifier_facts.fingerprint:
             return
-        rebuilt = self.wrap(
-            with_weights(private_copy(network), load_file(self.job.inputs["classifier"].path))
-        )
+        rebuilt = self.wrap(with_weights(private_copy(network), self.mapped("classifier")))
         found = fingerprint(rebuilt, self.data.shape, self.device)
         if not agree(torch.tensor(self.classifier_facts.fingerprint), torch.tensor(found), 1e-3):
             raise RunError(
@@ -136,27 +159,30 @@ class Context:
             )
 
     def wrap(self, network: nn.Module) -> Classifier:
-        return Classifier(network, self.data.shape, **self.classifier_facts.wrapping).to(
-            self.device
-        )
+        """Wrap a network as the task's classifier was wrapped, on the step's device."""
+        wrapping = self.classifier_facts.wrapping
+        return Classifier(network, self.data.shape, **wrapping).to(self.device)
 
     def classifier(self, role: str = "classifier") -> Classifier:
-        """A new copy each time, so that nothing a plugin does to its own reaches the judge's."""
-        # Building draws initial weights. When a plugin first asks must not shift its random
-        # numbers.
+        """Return the task's classifier, or the changed model that has this role.
+
+        Each call makes a new copy, so that nothing a plugin does to its own copy reaches the one
+        that decides validity.
+        """
+        # Building draws initial weights, which must not shift the plugin's random numbers,
+        # whenever it first asks for the classifier.
         with torch.random.fork_rng(devices=[]):
             network = self.new_network()
-        return self.wrap(with_weights(network, load_file(self.job.inputs[role].path)))
+        return self.wrap(with_weights(network, self.mapped(role)))
 
     def cue_classifier(self, role: str) -> Classifier:
-        """For a step that reads the classifiers of several cues."""
-        network = with_weights(
-            CueNetwork(self.data.shape[0]), load_file(self.job.inputs[role].path)
-        )
+        """Return one cue's classifier, in a step that reads those of several cues."""
+        network = with_weights(CueNetwork(self.data.shape[0]), self.mapped(role))
         return Classifier(network, self.data.shape).to(self.device)
 
 
 def checked_images(output: object, like: Tensor, method: str) -> Tensor:
+    """Return a plugin's output as float32 on the CPU, or raise unless it is images like `like`."""
     if not isinstance(output, Tensor):
         raise TypeError(f"{method}() returned a {type(output).__name__}, not a torch.Tensor")
     if output.shape != like.shape:
@@ -168,47 +194,52 @@ def checked_images(output: object, like: Tensor, method: str) -> Tensor:
     return output.detach().float().cpu()
 
 
-def _stored(context: Context, name: str, rows: slice) -> Tensor:
+def _truths(context: Context, name: str, rows: slice) -> Tensor:
     return (context.read("truths", name, rows) / 255).to(context.device)
 
 
 def cue_fields_of_record(context: Context, rows: slice, suspect: int | None) -> dict[str, Tensor]:
-    """With a `suspect`, all other cues pass for used, so that a false alarm is the weight of that
-    one.
+    """Return the fields that a metric's `Record` has only in a run with cues.
+
+    With a `suspect`, all other cues count as used, so that the false alarm measures the weight of
+    that cue alone.
     """
     if not context.has("truths"):
         return {}
-    changes = (
-        _stored(context, "without_each", rows)
-        - context.factuals(rows.start, rows.stop).images[:, None]
-    )
+
+    factuals = context.factuals(rows.start, rows.stop)
+    changes = _truths(context, "without_each", rows) - factuals.images[:, None]
     cues = torch.arange(changes.shape[1], device=context.device)
-    used = (
-        cues == context.job.inputs["truths"].facts(TruthFacts).cue
-        if suspect is None
-        else cues != suspect
-    )
+    if suspect is None:
+        used = cues == context.job.inputs["truths"].facts(TruthFacts).cue
+    else:
+        used = cues != suspect
     return {"cue_changes": changes, "cue_used": used.expand(len(changes), -1)}
 
 
 def true_changes(context: Context, seeds: Sequence[int]) -> tuple[Tensor, Tensor]:
-    """A seed says which factual an image is, or is a perturbed copy of."""
-    count = len(context.job.inputs["factuals"].facts(FactualFacts).ids)
+    """Return the changes that remove the classifier's cue, and those that remove all cues.
+
+    Each seed says which factual an image is, or is a perturbed copy of.
+    """
+    count = len(context.factual_facts.ids)
     factuals = context.factuals(0, count)
     rows = [factuals.seeds.index(seed) for seed in seeds]
     of_used_cue, of_all_cues = (
-        (_stored(context, name, slice(count)) - factuals.images)[rows]
+        (_truths(context, name, slice(count)) - factuals.images)[rows]
         for name in ("images", "without_any")
     )
     return of_used_cue, of_all_cues
 
 
-def plugin_of(context: Context, **more_parts: Callable[..., Any]) -> Any:
-    """The step's plugin, given just those settings, states and parts of the task that are in the
-    key.
+def plugin_of(context: Context, **parts: Callable[..., Any]) -> Any:
+    """Build the step's plugin, whose task gets the usual parts and any further `parts`.
+
+    The plugin is given only the settings, states and parts of the task that are in the cache key.
     """
-    action, parts = context.job.step.action, dict(more_parts)
+    action = context.job.step.action
     assert isinstance(action, ByPlugin)
+
     if context.has("data"):
         parts["train"] = lambda: context.split("train")
     if isinstance(action, OnTask):
@@ -220,9 +251,9 @@ def plugin_of(context: Context, **more_parts: Callable[..., Any]) -> Any:
         }
     if context.has("truths"):
         parts["true_changes"] = partial(true_changes, context)
-    task = Task(
-        context.data.shape, context.data.classes, context.device, parts, context.data.all_classes
-    )
+    data = action.data
+    task = Task(data.shape, data.classes, context.device, parts, data.all_classes)
+
     states = {
         role: context.load(role)
         for role in context.job.inputs
@@ -234,8 +265,9 @@ def plugin_of(context: Context, **more_parts: Callable[..., Any]) -> Any:
 def parts_of(
     live: LiveObjects, configured: Configured, states: Mapping[str, Mapping[str, Tensor]]
 ) -> PluginParts:
-    """`states` has the roles that `Plan.trained` gives, such as `state` and
-    `used/vae/pretrained`.
+    """Gather the settings and learnt states of a plugin, and of the plugins that it uses.
+
+    `states` has the roles that `Plan.trained` gives, such as `state` and `used/vae/pretrained`.
     """
     assert live.plugin is not None
     used = {}
@@ -247,38 +279,42 @@ def parts_of(
             if name.startswith(prefix)
         }
         used[role] = parts_of(live.uses[role], one, its_states)
+
     own_states = {name: states[name] for name in STATES if name in states}
     settings = {
-        stage: _settings(live, stage, values) for stage, values in configured.settings.items()
+        stage: _stage_settings(live, stage, values) for stage, values in configured.settings.items()
     }
     return PluginParts(live.plugin.spec, settings, own_states, used)
 
 
-def _settings(live: LiveObjects, stage: str, values: Mapping[str, Any]) -> Settings:
-    """An action holds a mask for each secret.
+def _stage_settings(live: LiveObjects, stage: str, values: Mapping[str, Any]) -> Settings:
+    """Return one stage of a plugin's settings, with its secrets where they are known.
 
-    A step from a run folder has no more than that, so it gets defaults.
+    An action holds only a mask for each secret. A step from a run folder has no more than that, so
+    its masked settings get their defaults.
     """
     assert live.plugin is not None
     if live.given and masked_names(values):
         return resolve_settings(live.given)[stage]
-    return settings_models(plugin_class(live.plugin.spec))[stage].model_validate(
-        without_masks(values)
-    )
+    model = settings_models(plugin_class(live.plugin.spec))[stage]
+    return model.model_validate(without_masks(values))
 
 
 def _secrets(live: LiveObjects) -> Iterator[str]:
     if live.given:
         try:
             yield from secrets_of(live.given)
-        except (Exception, SystemExit):  # the step failed for this very reason
+        except (Exception, SystemExit):  # the settings do not load, which is why the step failed
             yield from secrets_in(live.given.values)
     for used in live.uses.values():
         yield from _secrets(used)
 
 
 def without_secrets(outcome: Outcome, live: LiveObjects | None) -> Outcome:
-    """A plugin's error may quote its secret, as a failed request quotes its address."""
+    """Remove the plugins' secrets from an outcome's reason and traceback.
+
+    A plugin's error may quote its secret, as a failed request quotes its address.
+    """
     if outcome.status == "ok" or live is None:
         return outcome
     secrets = set(_secrets(live))

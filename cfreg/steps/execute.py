@@ -1,4 +1,4 @@
-"""Which devices torch sees. It is a step so that a cached run need not import torch."""
+"""Runs one job in this process, and turns whatever happens into an `Outcome`."""
 
 import os
 import sys
@@ -19,66 +19,58 @@ from cfreg.errors import RunError, Skip, UsageError, one_line
 from cfreg.plugin.building import checked_state
 from cfreg.progress import progress_file, report_progress
 from cfreg.sources.recording import recorder
-from cfreg.steps import actions
+from cfreg.steps import actions, cues, plugins, scoring, tasks
 from cfreg.steps.actions import DeviceFacts, FindDevices, LiveObjects
 from cfreg.steps.context import Context, Result, without_secrets
-from cfreg.steps.cues import choose_cued_factuals, make_classifier_data, plant, render_truths
-from cfreg.steps.plugins import change, describe, explain, fit, leave_unanswered, perturb, pretrain
-from cfreg.steps.scoring import score, score_real_targets, validate
-from cfreg.steps.tasks import (
-    choose_factuals,
-    choose_real_targets,
-    choose_sources,
-    load_classifier,
-    make_portable,
-    train_classifier,
-)
 
 
 def find_devices(action: FindDevices, context: Context) -> Result:
-    present, mps = torch.cuda.device_count(), torch.backends.mps.is_available()
+    """Report the GPUs that torch can use, and whether it has Apple's MPS."""
+    present = torch.cuda.device_count()
+    mps = torch.backends.mps.is_available()
     if not torch.cuda.is_available():  # with too old a driver, torch counts GPUs that it cannot use
         return Result(facts=DeviceFacts(cuda=[], mps=mps, unusable=present))
-    return Result(
-        facts=DeviceFacts(
-            cuda=[torch.cuda.get_device_name(index) for index in range(present)], mps=mps
-        )
-    )
+    names = [torch.cuda.get_device_name(index) for index in range(present)]
+    return Result(facts=DeviceFacts(cuda=names, mps=mps))
 
 
 FUNCTIONS: dict[type[Action], Callable[[Any, Context], Result]] = {
     actions.FindDevices: find_devices,
-    actions.Describe: describe,
-    actions.TrainClassifier: train_classifier,
-    actions.LoadClassifier: load_classifier,
-    actions.ChooseSources: choose_sources,
-    actions.ChooseFactuals: choose_factuals,
-    actions.ChooseRealTargets: choose_real_targets,
-    actions.MakePortable: make_portable,
-    actions.Plant: plant,
-    actions.MakeClassifierData: make_classifier_data,
-    actions.ChooseCuedFactuals: choose_cued_factuals,
-    actions.RenderTruths: render_truths,
-    actions.Pretrain: pretrain,
-    actions.Fit: fit,
-    actions.Change: change,
-    actions.Perturb: perturb,
-    actions.Explain: explain,
-    actions.LeaveUnanswered: leave_unanswered,
-    actions.Validate: validate,
-    actions.Score: score,
-    actions.ScoreRealTargets: score_real_targets,
+    actions.Describe: plugins.describe,
+    actions.TrainClassifier: tasks.train_classifier,
+    actions.LoadClassifier: tasks.load_classifier,
+    actions.ChooseSources: tasks.choose_sources,
+    actions.ChooseFactuals: tasks.choose_factuals,
+    actions.ChooseRealTargets: tasks.choose_real_targets,
+    actions.MakePortable: tasks.make_portable,
+    actions.Plant: cues.plant,
+    actions.MakeClassifierData: cues.make_classifier_data,
+    actions.ChooseCuedFactuals: cues.choose_cued_factuals,
+    actions.RenderTruths: cues.render_truths,
+    actions.Pretrain: plugins.pretrain,
+    actions.Fit: plugins.fit,
+    actions.Change: plugins.change,
+    actions.Perturb: plugins.perturb,
+    actions.Explain: plugins.explain,
+    actions.LeaveUnanswered: plugins.leave_unanswered,
+    actions.Validate: scoring.validate,
+    actions.Score: scoring.score,
+    actions.ScoreRealTargets: scoring.score_real_targets,
 }
+"""The function that runs each kind of action."""
 
 _imported_code: dict[str, str] = {}
+"""The digest that each plugin's code had when this process imported it."""
 
 
 def _check_code(live: LiveObjects) -> None:
-    """The key holds a digest of the plugin's files, so the code that runs must be that of those
-    files.
+    """Raise unless this process has the version of the plugins that the step was planned with.
+
+    The cache key holds a digest of a plugin's files, so the code that runs must come from them.
     """
     for used in live.uses.values():
         _check_code(used)
+
     offer = live.plugin
     if offer is None or not offer.distribution:
         return
@@ -92,6 +84,7 @@ def _check_code(live: LiveObjects) -> None:
 
 
 def _depend_on_plugins(live: LiveObjects) -> None:
+    """Record that the step depends on the modules of its plugin and of those that it uses."""
     if live.plugin and live.plugin.distribution:
         recorder.runs_module(live.plugin.module, is_plugin=True)
     for used in live.uses.values():
@@ -99,26 +92,28 @@ def _depend_on_plugins(live: LiveObjects) -> None:
 
 
 def _compute(job: Job, context: Context) -> tuple[Result, dict[str, str]]:
-    """The step's result, and the state of each source that it depends on."""
+    """Run the step's function, and return its result and the state of all that it ran or read."""
     step = job.step
     _check_code(context.live)
     with recorder.watching(command=job.store.scratch.name):
         _depend_on_plugins(context.live)
-        # An earlier step may have built the network.
+        # An earlier step may have built the network, so that this one never opens its file.
         depend_on(context.live.user_code.get("classifier"))
         with known_state(step.seed, job.threads), redirect_stdout(sys.stderr):
             result = FUNCTIONS[type(step.action)](step.action, context)
-        # An editable one's files may be known only once it is imported.
+        # The files of a plugin that is installed as editable may be known only after its import.
         _depend_on_plugins(context.live)
         return result, recorder.sources()
 
 
 def execute(job: Job, slot: int = 0) -> Outcome:
+    """Run a job and store its result. `slot` is the worker's number, which picks its device."""
     return without_secrets(_outcome(job, slot), job.step.live)
 
 
 def _outcome(job: Job, slot: int) -> Outcome:
-    step, kind, began = job.step, job.step.action.kind, time.perf_counter()
+    action = job.step.action
+    began = time.perf_counter()
     device = torch.device(job.devices[slot % len(job.devices)])
     context = Context(job, device)
     token = progress_file.set(job.progress_file)
@@ -128,9 +123,10 @@ def _outcome(job: Job, slot: int) -> Outcome:
             os.chdir(job.folder)
         if device.type == "cuda":
             torch.cuda.set_device(device.index or 0)
+
         result, sources = _compute(job, context)
-        save = partial(save_file, checked_state(result.tensors, kind))
-        entry = job.store.put(kind, job.key, save, result.facts, result.seconds, sources)
+        save = partial(save_file, checked_state(result.tensors, action.kind))
+        entry = job.store.put(action.kind, job.key, save, result.facts, result.seconds, sources)
         return Outcome("ok", entry, seconds=time.perf_counter() - began)
     except Skip as skip:
         return Outcome("skipped", reason=str(skip))
@@ -138,7 +134,7 @@ def _outcome(job: Job, slot: int) -> Outcome:
         return Outcome("fatal", reason=str(error))
     except (Exception, SystemExit) as error:
         # A plugin answers for its own errors, except where it only checks the user's settings.
-        if isinstance(error, UsageError) and not isinstance(step.action, actions.ByPlugin):
+        if isinstance(error, UsageError) and not isinstance(action, actions.ByPlugin):
             return Outcome("usage", reason=str(error))
         reason = " ".join(str(error).split()) if isinstance(error, UsageError) else one_line(error)
         return Outcome("failed", None, reason, traceback.format_exc(), time.perf_counter() - began)

@@ -1,7 +1,7 @@
-"""What the planner must know and only a plugin's own code can tell.
+"""Runs the steps that describe a plugin, train it, or have it make images or changed models.
 
-It is a step so that its answer is cached, and so that an import which crashes takes down only a
-worker.
+The steps that make images handle one block, and give `[factuals, levels, draws, C, H, W]`. Metrics
+are applied in `scoring.py`.
 """
 
 import time
@@ -52,12 +52,24 @@ from cfreg.steps.actions import (
 from cfreg.steps.context import Context, Result, checked_images, plugin_of
 from cfreg.steps.tasks import accuracy_images, examples, train_built_in
 
+_REGISTER_ADVICE = (
+    "weights in a plain list or attribute are not reached, so use nn.ModuleList and nn.Parameter"
+)
+
 
 def describe(action: Describe, context: Context) -> Result:
+    """Report what the planner must know and only a plugin's own code can tell.
+
+    This is a step so that its answer is cached, and so that an import which crashes takes down only
+    a worker.
+    """
     given = context.live.given
     assert given is not None
-    found, settings, secrets = plugin_class(given.spec), resolve_settings(given), secrets_of(given)
-    plugin = instantiate(found, **settings)
+    cls = plugin_class(given.spec)
+    settings = resolve_settings(given)
+    secrets = secrets_of(given)
+    plugin = instantiate(cls, **settings)
+
     values = [value for model in settings.values() for _, value in model]
     flat = [
         item for value in values for item in (value if isinstance(value, tuple | list) else [value])
@@ -68,8 +80,8 @@ def describe(action: Describe, context: Context) -> Result:
             for stage, model in settings.items()
         },
         files=[str(item) for item in flat if isinstance(item, Path)],
-        pretrains=found.pretrain is not Plugin.pretrain,
-        fits=found.fit is not Plugin.fit,
+        pretrains=cls.pretrain is not Plugin.pretrain,
+        fits=cls.fit is not Plugin.fit,
         needs_gradients=bool(plugin.needs_gradients),
         needs_all_classes=plugin.needs_all_classes,
         explains_with_data=isinstance(plugin, FunctionExplainer),
@@ -78,8 +90,10 @@ def describe(action: Describe, context: Context) -> Result:
             for role, (name, its) in uses_of(plugin).items()
         },
     )
+
     if isinstance(plugin, Perturbation):
-        facts.levels, facts.needs_recipe = list(plugin.settings.levels), plugin.needs_recipe
+        facts.levels = list(plugin.settings.levels)
+        facts.needs_recipe = plugin.needs_recipe
         try:
             facts.draws = int(plugin.draws)
         except Skip as skip:
@@ -88,54 +102,60 @@ def describe(action: Describe, context: Context) -> Result:
 
 
 def _learnt(context: Context, method: str) -> Mapping[str, Tensor]:
+    """Return the state that the plugin's `method` learns, or the shipped weights for it."""
     if context.has(SHIPPED):
         return context.load(SHIPPED)
     return checked_state(getattr(plugin_of(context), method)(), method)
 
 
 def pretrain(action: Pretrain, context: Context) -> Result:
+    """Have the plugin learn its state from the data alone."""
     return Result(_learnt(context, "pretrain"))
 
 
 def fit(action: Fit, context: Context) -> Result:
+    """Have the plugin learn its state from the task."""
     return Result(_learnt(context, "fit"))
 
 
-def _given(action: OnBlock, context: Context) -> tuple[Tensor, list[int]]:
-    """The images to work on, and each factual's seed."""
+def _block_images(action: OnBlock, context: Context) -> tuple[Tensor, list[int]]:
+    """Return the images to work on, and each factual's seed.
+
+    The images are those of an earlier step if there is one, and otherwise the block's factuals.
+    """
     factuals = context.factuals(*action.block)
-    images = (
-        context.load("images")["images"]
-        if context.has("images")
-        else factuals.images[:, None, None]
-    )
-    return images, factuals.seeds
+    if context.has("images"):
+        return context.load("images")["images"], factuals.seeds
+    return factuals.images[:, None, None], factuals.seeds
 
 
-class _UnderTest:
-    """What an adaptive perturbation queries.
+class _ExplainerUnderTest:
+    """The explainer as an adaptive perturbation queries it.
 
-    It answers a draw's seed as the explainer will answer its factual's.
+    It swaps each draw's seed for that of the draw's factual, and so answers as the explain step
+    will.
     """
 
     def __init__(self, explainer: Explainer, clip: bool) -> None:
-        self._explainer, self._clip = explainer, clip
+        self._explainer = explainer
+        self._clip = clip
         self.factual_seeds: dict[int, int] = {}
 
     def explain(self, images: Tensor, seeds: Sequence[int]) -> Tensor:
-        answers = self._explainer.explain(
-            images.detach().clone(), [self.factual_seeds.get(s, s) for s in seeds]
-        )
+        seeds = [self.factual_seeds.get(seed, seed) for seed in seeds]
+        answers = self._explainer.explain(images.detach().clone(), seeds)
         answers = checked_images(answers, images, "explain").to(images.device)
         return answers.clamp(0, 1) if self._clip else answers
 
 
 def perturb(action: Perturb, context: Context) -> Result:
+    """Perturb a block's images at every level and draw. A missing image stays NaN."""
     plugin = plugin_of(context)
-    given, seeds = _given(action, context)
+    given, seeds = _block_images(action, context)
     images = given[:, 0, 0]
     if action.adaptive:
-        plugin.used["explainer"] = _UnderTest(plugin.used["explainer"], action.clip)
+        plugin.used["explainer"] = _ExplainerUnderTest(plugin.used["explainer"], action.clip)
+
     answered = images.isfinite().flatten(1).all(1).cpu()
     results = torch.empty(len(images), len(action.levels), action.draws, *action.data.shape)
     for place, level in enumerate(action.levels):
@@ -145,6 +165,7 @@ def perturb(action: Perturb, context: Context) -> Result:
                 plugin.used["explainer"].factual_seeds = dict(zip(draw_seeds, seeds, strict=True))
             perturbed = plugin.perturb(images.nan_to_num(), level, draw_seeds)
             results[:, place, draw] = checked_images(perturbed, images, "perturb")
+
     if not results.isfinite().all():
         raise ValueError("perturb() returned values that are not finite")
     results[~answered] = torch.nan
@@ -152,64 +173,73 @@ def perturb(action: Perturb, context: Context) -> Result:
 
 
 def explain(action: Explain, context: Context) -> Result:
+    """Make a counterfactual of each of a block's images, and time the explainer.
+
+    A factual's perturbed copies share its seed.
+    """
     plugin = plugin_of(context)
-    given, factual_seeds = _given(action, context)
+    given, factual_seeds = _block_images(action, context)
     images = given.flatten(0, 2)
     seeds = [seed for seed in factual_seeds for _ in range(len(images) // len(given))]
-    results, size, seconds = torch.empty(images.shape), batch_rows(images), 0.0
+
+    results = torch.empty(images.shape)
+    size = batch_rows(images)
+    seconds = 0.0
     for start in range(0, len(images), size):
         report_progress(start / len(images))
-        rows, began = slice(start, start + size), time.perf_counter()
+        rows = slice(start, start + size)
+        began = time.perf_counter()
         results[rows] = checked_images(
             plugin.explain(images[rows].clone(), seeds[rows]), images[rows], "explain"
         )
         seconds += time.perf_counter() - began
+
     counts = admit(results.numpy(), action.clip, action.eight_bit)
     return Result({"images": results.view(given.shape)}, counts, seconds)
 
 
 def leave_unanswered(action: LeaveUnanswered, context: Context) -> Result:
-    """Stands in for an explain step that failed: its rows are invalid, not dropped."""
-    results = torch.full(_given(action, context)[0].shape, torch.nan)
+    """Give NaN in place of a failed explain step, so that its images are invalid, not dropped."""
+    results = torch.full(_block_images(action, context)[0].shape, torch.nan)
     return Result({"images": results}, admit(results.numpy(), clip=False))
 
 
-_REGISTER = (
-    "weights in a plain list or attribute are not reached, so use nn.ModuleList and nn.Parameter"
-)
+class _NetworkInputs(Dataset[tuple[Tensor, int]]):
+    """The data for the user's training function, preprocessed as the network expects it.
 
-
-class _AsTheNetworkSeesThem(Dataset[tuple[Tensor, int]]):
-    """It never touches a GPU, which the forked workers of a `DataLoader` could not."""
+    It never touches a GPU, which the forked workers of a `DataLoader` could not.
+    """
 
     def __init__(self, data: Images, wrapping: dict[str, Any]) -> None:
-        self._data, self._labels = on_cpu(data), data.labels.tolist()
-        self._bgr, normalize = wrapping.get("bgr"), wrapping["normalize"]
-        self._mean, self._std = (
-            torch.tensor(values).view(-1, 1, 1) for values in normalize or ([0.0], [1.0])
-        )
+        self._data = on_cpu(data)
+        self._labels = data.labels.tolist()
+        self._bgr = wrapping.get("bgr")
+        normalize = wrapping["normalize"] or ([0.0], [1.0])
+        self._mean, self._std = (torch.tensor(values).view(-1, 1, 1) for values in normalize)
 
     def __len__(self) -> int:
         return len(self._data)
 
     def __getitem__(self, index: int) -> tuple[Tensor, int]:
         image = self._data[index]
-        return ((image.flip(0) if self._bgr else image) - self._mean) / self._std, self._labels[
-            index
-        ]
+        if self._bgr:
+            image = image.flip(0)
+        return (image - self._mean) / self._std, self._labels[index]
 
 
-def _load(action: Change, context: Context, path: Path) -> Classifier:
+def _load_changed(action: Change, context: Context, path: Path) -> Classifier:
+    """Return a classifier with the weights in a file, for a perturbation that asks for one."""
     network = context.new_network()
     load_weights(network, Path(path), action.weights_key)
     return context.wrap(network)
 
 
-def _train(action: Change, context: Context, data: Images, seed: int) -> Classifier:
+def _train_changed(action: Change, context: Context, data: Images, seed: int) -> Classifier:
+    """Train a new classifier, by the built-in recipe or with the user's training function."""
     if context.classifier_facts.built_in:
         seed_everything(seed)
         return context.wrap(train_built_in(data, len(action.data.keep), action.recipe or {}))
-    dataset = _AsTheNetworkSeesThem(data, context.classifier_facts.wrapping)
+    dataset = _NetworkInputs(data, context.classifier_facts.wrapping)
     # The seed is set after the import, since many training files set one of their own at the top.
     network = call_for_network(
         context.live.user_code["train"], dataset, seed, after_import=partial(seed_everything, seed)
@@ -221,12 +251,15 @@ def _train(action: Change, context: Context, data: Images, seed: int) -> Classif
 def _checked_behaviour(
     action: Change, context: Context, changed: Classifier, rebuilt: Classifier, images: Tensor
 ) -> str:
-    """`rebuilt` is what later steps will make of the weights of `changed`."""
+    """Return `ChangeFacts.behaviour`, or skip a changed model that would test nothing.
+
+    `rebuilt` is what later steps will make of the weights of `changed`, so the two must agree.
+    """
     scores = rebuilt(images)
     if not agree(changed(images), scores):
         raise Skip(
             "a changed model gives other scores once it is rebuilt from its state_dict; "
-            f"{_REGISTER}"
+            f"{_REGISTER_ADVICE}"
         )
     if action.level == 0 and not action.recipe:  # no change was asked for
         return ""
@@ -234,15 +267,19 @@ def _checked_behaviour(
         raise Skip(
             f"its model {action.draw + 1} answers exactly as the original, so it would test "
             "nothing. Either it has the original's weights, or the network hides some: "
-            f"{_REGISTER}"
+            f"{_REGISTER_ADVICE}"
         )
     return digest(scores.tolist())
 
 
 def change(action: Change, context: Context) -> Result:
-    parts: dict[str, Callable[..., Any]] = {"load_classifier": partial(_load, action, context)}
+    """Have a perturbation make one changed model, test it, and give its weights."""
+    parts: dict[str, Callable[..., Any]] = {
+        "load_classifier": partial(_load_changed, action, context)
+    }
     if action.recipe:
-        parts["train_classifier"] = partial(_train, action, context)
+        parts["train_classifier"] = partial(_train_changed, action, context)
+
     if context.has(SHIPPED):
         changed = context.classifier(SHIPPED)
     else:
@@ -251,6 +288,7 @@ def change(action: Change, context: Context) -> Result:
         )
     if not isinstance(changed, Classifier):
         raise TypeError(f"change() returned a {type(changed).__name__}, not a cfreg.Classifier")
+
     weights = checked_state(changed.network.state_dict(), "change")
     # If the architecture differs, that fails here and not in every row.
     rebuilt = context.wrap(with_weights(context.new_network(), weights))

@@ -1,8 +1,13 @@
-"""The core's verdict on what is valid. No plugin's code runs in these steps."""
+"""Runs the steps that decide which counterfactuals are valid, and those that score them.
+
+Validity is the core's own verdict: no plugin's code runs in `validate`. The other steps hand
+records to a metric, and apply the failure policy of docs/metrics.md to what it returns. In shapes,
+N is the number of factuals.
+"""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import fields, replace
-from functools import cache
+from functools import cache, partial
 from itertools import product
 from typing import Any
 
@@ -13,16 +18,18 @@ from cfreg.classifier.classifier import Classifier
 from cfreg.errors import Skip
 from cfreg.files import derive_seed
 from cfreg.log import still_works
-from cfreg.plugin.contracts import Record
+from cfreg.plugin.contracts import Metric, Record
 from cfreg.progress import report_progress
-from cfreg.steps.actions import ChangeFacts, FactualFacts, Score, ScoreRealTargets, Validate
+from cfreg.steps.actions import ChangeFacts, Score, ScoreRealTargets, Validate
 from cfreg.steps.context import Context, Result, cue_fields_of_record, plugin_of
+
+JACKKNIFE_GROUPS = 10
 
 
 def _predictions(classifier: Classifier, images: Tensor, target: int) -> Tensor:
-    """For `[..., C, H, W]`: `[..., 3]`, the class, its probability and the target's.
+    """Return each image's predicted class, that class's probability and the target's.
 
-    NaN for a missing image.
+    Images of `[..., C, H, W]` give `[..., 3]`, with NaN for a missing image.
     """
     flat = images.flatten(0, -4)
     probabilities = classifier.probabilities(flat.nan_to_num())
@@ -34,11 +41,12 @@ def _predictions(classifier: Classifier, images: Tensor, target: int) -> Tensor:
 
 
 def _working_models(context: Context, roles: Iterable[str]) -> set[str]:
-    """Those that kept enough accuracy to count.
+    """Return the roles of the changed models that kept enough accuracy to count.
 
-    No two of them may be one model, which would count twice.
+    No two of them may be the same model, which would count twice.
     """
-    working, behaviours = set(), []
+    working = set()
+    behaviours = []
     for role in roles:
         facts = context.job.inputs[role].facts(ChangeFacts)
         if facts.accuracy is None or still_works(context.classifier_facts.accuracy, facts.accuracy):
@@ -55,20 +63,28 @@ def _working_models(context: Context, roles: Iterable[str]) -> set[str]:
 
 
 def validate(action: Validate, context: Context) -> Result:
-    """`valid` is `[N]`; `valid_after` and `kept` are `[N, levels, draws]`.
+    """Classify one row's counterfactuals, before and after a perturbation.
 
-    A draw is kept unless its input left its class, or its changed model no longer works.
-    `predictions` is `[N, levels, 2, 3]`, of the first draw's input and counterfactual. Only the
-    page shows it.
+    The result has these tensors:
+
+        valid        [N]: whether the unperturbed counterfactual is valid.
+        valid_after  [N, levels, draws]: whether the counterfactual of each draw is.
+        kept         [N, levels, draws]: false if the draw's input left its class, or its changed
+                     model lost too much accuracy.
+        predictions  [N, levels, 2, 3]: `_predictions` for the first draw's input and
+                     counterfactual. Only the report's page shows them.
     """
-    classifier, target, site = context.classifier(), action.goal.target, action.site
+    classifier = context.classifier()
+    target = action.goal.target
+    site = action.site
     shape = (action.blocks[-1][1], len(action.levels), action.draws)
     valid = torch.zeros(shape[0], dtype=torch.bool)
-    valid_after, kept = torch.zeros(shape, dtype=torch.bool), torch.ones(shape, dtype=torch.bool)
+    valid_after = torch.zeros(shape, dtype=torch.bool)
+    kept = torch.ones(shape, dtype=torch.bool)
     predictions = torch.full((*shape[:2], 2, 3), torch.nan)
 
     def predicted(role: str, model: Classifier = classifier) -> Tensor:
-        """`[N, levels, draws, 3]`"""
+        """Return `_predictions` for an input's images, as `[N, levels, draws, 3]`."""
         return _predictions(model, context.load(role)["images"], target)
 
     blocks = [(number, slice(*block)) for number, block in enumerate(action.blocks)]
@@ -77,6 +93,7 @@ def validate(action: Validate, context: Context) -> Result:
         valid[rows] = before[:, 0, 0, 0] == target
         if site == "model":
             continue
+
         after = before if site == "none" else predicted(f"after/{number}")
         valid_after[rows] = after[..., 0] == target
         factuals = context.factuals(rows.start, rows.stop)
@@ -85,7 +102,9 @@ def validate(action: Validate, context: Context) -> Result:
             kept[rows] = inputs[..., 0] == factuals.labels.cpu()[:, None, None]
         else:
             inputs = _predictions(classifier, factuals.images[:, None, None], target)
-        predictions[rows, :, 0], predictions[rows, :, 1] = inputs[:, :, 0], after[:, :, 0]
+        predictions[rows, :, 0] = inputs[:, :, 0]
+        predictions[rows, :, 1] = after[:, :, 0]
+
     if site == "model":
         models = {
             (place, draw): f"model/{place}/{draw}"
@@ -96,22 +115,20 @@ def validate(action: Validate, context: Context) -> Result:
             changed = context.classifier(role)
             kept[:, place, draw] = role in working
             for number, rows in blocks:
-                valid_after[rows, place, draw] = (
-                    predicted(f"before/{number}", changed)[:, 0, 0, 0] == target
-                )
+                after = predicted(f"before/{number}", changed)
+                valid_after[rows, place, draw] = after[:, 0, 0, 0] == target
+
     return Result(
         {"valid": valid, "valid_after": valid_after, "kept": kept, "predictions": predictions}
     )
 
 
-JACKKNIFE_GROUPS = 10
-
-
-class _Classifiers(Sequence[Classifier]):
-    """Loads each on first use: most metrics never ask."""
+class _LazyClassifiers(Sequence[Classifier]):
+    """The classifier of each draw, loaded on first use because most metrics never ask."""
 
     def __init__(self, load: Callable[[int], Classifier], count: int) -> None:
-        self._load, self._draws = cache(load), range(count)
+        self._load = cache(load)
+        self._draws = range(count)
 
     def __len__(self) -> int:
         return len(self._draws)
@@ -122,6 +139,7 @@ class _Classifiers(Sequence[Classifier]):
 
 
 def select_rows(record: Record, rows: Tensor) -> Record:
+    """Return a record that holds only some of another's factuals."""
     values = {field.name: getattr(record, field.name) for field in fields(record)}
     tensors: dict[str, Any] = {
         k: v[rows.to(v.device)] for k, v in values.items() if isinstance(v, Tensor)
@@ -136,7 +154,10 @@ def _record(
     place: int,
     classifiers: Sequence[Classifier],
 ) -> Record:
-    site, draws = action.site, action.draws
+    """Build the record that a metric gets, for the blocks `numbers` and the level at `place`.
+
+    A missing counterfactual is replaced by its input, so that no metric meets NaN.
+    """
     rows = slice(action.blocks[numbers[0]][0], action.blocks[numbers[-1]][1])
     factuals = context.factuals(rows.start, rows.stop)
 
@@ -147,14 +168,15 @@ def _record(
         return torch.cat(parts).to(context.device)
 
     def repeated(once: Tensor) -> Tensor:
-        return once[:, None].expand(-1, draws, -1, -1, -1)
+        return once[:, None].expand(-1, action.draws, -1, -1, -1)
 
     def filled(counterfactuals: Tensor, inputs: Tensor) -> Tensor:
         return torch.where(counterfactuals.isnan(), inputs, counterfactuals)
 
     before = filled(images("before", 0)[:, 0], factuals.images)
-    inputs = images("inputs", place) if site == "input" else repeated(factuals.images)
+    inputs = images("inputs", place) if action.site == "input" else repeated(factuals.images)
     after = filled(images("after", place), inputs) if context.has("after/0") else repeated(before)
+
     valid = context.read("validity", "valid", rows).to(context.device)
     valid_after, counted = (
         context.read("validity", name, (rows, place)).to(context.device)
@@ -164,12 +186,14 @@ def _record(
         counted = counted & valid[:, None]
     if action.counts == "valid-pairs":
         counted = counted & valid_after
+
+    seeds = factuals.seeds
+    if action.stream:
+        seeds = [derive_seed(seed, action.stream) for seed in seeds]
     return Record(
-        site=site,
+        site=action.site,
         level=action.levels[place],
-        seeds=[derive_seed(seed, action.stream) for seed in factuals.seeds]
-        if action.stream
-        else factuals.seeds,
+        seeds=seeds,
         labels=factuals.labels,
         factuals=factuals.images,
         counterfactuals=before,
@@ -183,13 +207,12 @@ def _record(
     )
 
 
-def checked_scores(scores: object, record: Record) -> Tensor:
+def _checked_scores(scores: object, record: Record) -> Tensor:
+    """Return a metric's output as float64 on the CPU, or raise if its type or shape is wrong."""
     rows, draws = record.counted.shape
-    allowed: list[tuple[int, ...]] = [
-        (rows,),
-        (rows, draws),
-        *([()] if record.site == "none" else []),
-    ]
+    allowed: list[tuple[int, ...]] = [(rows,), (rows, draws)]
+    if record.site == "none":
+        allowed.append(())  # one value for the whole set
     if not isinstance(scores, Tensor):
         raise TypeError(f"score() returned a {type(scores).__name__}, not a torch.Tensor")
     if scores.shape not in allowed:
@@ -200,8 +223,9 @@ def checked_scores(scores: object, record: Record) -> Tensor:
 
 
 def _spread_over_factuals(whole: Tensor, metric: Any, record: Record) -> Tensor:
-    """Scores whose mean is the whole set's figure and whose spread is the jackknife's, for the
-    bootstrap.
+    """Turn a metric's one value for the whole set into a score for each factual.
+
+    The bootstrap needs such scores. Their mean is that value, and their spread is the jackknife's.
     """
     rows = record.counted[:, 0].nonzero()[:, 0].cpu()
     scores = torch.full((len(record.valid),), float(whole), dtype=torch.double)
@@ -215,11 +239,11 @@ def _spread_over_factuals(whole: Tensor, metric: Any, record: Record) -> Tensor:
 
 
 def _score_block(metric: Any, record: Record) -> Tensor:
-    """`[N, D]`, NaN where the policy does not count a draw."""
+    """Return a metric's scores as `[N, draws]`, NaN where the failure policy counts no draw."""
     counted = record.counted.cpu().clone()
     if not counted.any():
         return torch.full(counted.shape, torch.nan, dtype=torch.double)
-    scores = checked_scores(metric.score(record), record)
+    scores = _checked_scores(metric.score(record), record)
     if scores.ndim == 0:
         scores = _spread_over_factuals(scores, metric, record)
     scores = torch.where(counted, scores.view(len(counted), -1), torch.nan)
@@ -231,21 +255,24 @@ def _score_block(metric: Any, record: Record) -> Tensor:
 
 
 def score(action: Score, context: Context) -> Result:
-    """`[levels, N, models]`. Only changed models keep a column each: other draws are averaged."""
-    metric = plugin_of(context)
+    """Apply a metric at every level, which gives scores of `[levels, N, models]`.
+
+    Only changed models keep a column each. The draws of other perturbations are averaged into one.
+    """
+    metric: Metric = plugin_of(context)
     numbers = list(range(len(action.blocks)))
+    # At the site `none` a metric may score the set as a whole, so it gets all blocks at once.
     parts = [numbers] if action.site == "none" else [[number] for number in numbers]
+
+    def load(place: int, draw: int) -> Classifier:
+        if action.site == "model":
+            return context.classifier(f"model/{place}/{draw}")
+        return metric.task.classifier
+
     levels = []
     for place in range(len(action.levels)):
-
-        def load(draw: int, place: int = place) -> Classifier:
-            return (
-                context.classifier(f"model/{place}/{draw}")
-                if action.site == "model"
-                else metric.task.classifier
-            )
-
-        classifiers, blocks = _Classifiers(load, action.draws), []
+        classifiers = _LazyClassifiers(partial(load, place), action.draws)
+        blocks = []
         for done, part in enumerate(parts):
             report_progress((place + done / len(parts)) / len(action.levels))
             blocks.append(_score_block(metric, _record(action, context, part, place, classifiers)))
@@ -255,11 +282,12 @@ def score(action: Score, context: Context) -> Result:
 
 
 def score_real_targets(action: ScoreRealTargets, context: Context) -> Result:
-    """`[1, N, 1]`: what a metric gives real images of the target, each taken as a valid
-    counterfactual.
+    """Apply a metric to real images of the target, each taken as a valid counterfactual.
+
+    The scores are `[1, N, 1]`.
     """
     metric = plugin_of(context)
-    real = context.factuals(0, len(context.job.inputs["factuals"].facts(FactualFacts).ids))
+    real = context.factuals(0, len(context.factual_facts.ids))
     everyone = torch.ones(len(real.images), 1, dtype=torch.bool, device=context.device)
     record = Record(
         site="none",
@@ -272,7 +300,7 @@ def score_real_targets(action: ScoreRealTargets, context: Context) -> Result:
         factuals_after=real.images[:, None],
         counterfactuals_after=real.images[:, None],
         valid_after=everyone,
-        classifiers_after=_Classifiers(lambda _: metric.task.classifier, 1),
+        classifiers_after=_LazyClassifiers(lambda _: metric.task.classifier, 1),
         counted=everyone,
     )
     return Result({"scores": _score_block(metric, record)[None].float()})

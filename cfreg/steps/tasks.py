@@ -1,4 +1,8 @@
-"""Steps that give a task its classifier, and test it."""
+"""Runs the steps that set a task up, once for all explainers.
+
+They train or load its classifier and test it, choose its source classes and factuals, and turn the
+classifier into files that others load without cfreg.
+"""
 
 import hashlib
 import io
@@ -41,16 +45,19 @@ from cfreg.steps.actions import (
 )
 from cfreg.steps.context import Context, Result
 
+MOST_REAL_TARGETS, MOST_REAL_VALUES = 500, 2**24
+"""The most real images of the target that are chosen, and the most pixel values in them all."""
+
 
 def accuracy_images(context: Context, built_in: bool) -> Images:
-    """Fewer for a user's network, which may be slow."""
+    """Return the images that measure accuracy: fewer for a user's network, which may be slow."""
     test = context.split("test")
     order = torch.randperm(len(test), generator=torch.Generator().manual_seed(0))
     return test.subset(order[: 10_000 if built_in else 2000])
 
 
 def examples(test: Images) -> Tensor:
-    """The images on which networks are probed and compared."""
+    """Return the few test images on which networks are probed and compared."""
     return test[: min(64, max(16, batch_rows(test[:1])))]
 
 
@@ -61,70 +68,76 @@ def _tested(
     test: Images,
     load: LoadClassifier | None = None,
 ) -> Result:
-    """`load` is None for the built-in network."""
+    """Test a network, and return its weights, its facts and the seconds that one image takes.
+
+    `load` is the action that loaded a user's network, and None for the built-in one.
+    """
     wrapped = Classifier(network, context.data.shape, **wrapping).to(context.device)
     weights = checked_state(wrapped.network.state_dict(), "the classifier's state_dict")
+
     began = time.perf_counter()
     predicted = predictions(wrapped, test)
     seconds_per_image = (time.perf_counter() - began) / len(test)
     accuracy, balanced = accuracies(predicted, test)
-    code, better = load and load.code, None
+
+    better = None
     if load and load.advise:
         better = better_reading(
             network, wrapping, test, predicted, context.data.classes, load.knows_preprocessing
         )
+
     probabilities = wrapped.probabilities(examples(test))
+    # Like the normalisation, these options change what the same weights compute.
     meaning = [
         (name, value)
         for name, value in wrapping.items()
         if name == "label" or (name == "bgr" and value)
     ]
+    weights_digest = hashlib.sha256(save(weights)).hexdigest()
     facts = ClassifierFacts(
-        built_in=code is None,
+        built_in=load is None,
         reads_cue=isinstance(network, CueNetwork),
         wrapping=wrapping,
         accuracy=accuracy,
         balanced_accuracy=balanced,
         tested_on=len(test),
         has_gradient=has_gradient(wrapped, test[:4]),
-        identity=digest(
-            hashlib.sha256(save(weights)).hexdigest(), wrapping.get("normalize"), *meaning
-        )[:16],
-        behaviour=digest(probabilities.tolist(), code),
+        identity=digest(weights_digest, wrapping.get("normalize"), *meaning)[:16],
+        behaviour=digest(probabilities.tolist(), load and load.code),
         outputs=probabilities.shape[1],
         advice=str(better or ""),
         advises_preprocessing=better is not None and better.is_preprocessing,
-        fingerprint=[]
-        if code is None
-        else fingerprint(wrapped, context.data.shape, context.device),
+        fingerprint=fingerprint(wrapped, context.data.shape, context.device) if load else [],
     )
     return Result(weights, facts, seconds_per_image)
 
 
 def train_built_in(data: Images, classes: int, recipe: Mapping[str, Any]) -> nn.Module:
-    steps = Recipe(**recipe)
-    return train_cue_network(data, steps) if steps.reads_cue else train_cnn(data, classes, steps)
+    """Train the built-in network that the recipe asks for."""
+    parsed = Recipe(**recipe)
+    return train_cue_network(data, parsed) if parsed.reads_cue else train_cnn(data, classes, parsed)
 
 
 def train_classifier(action: TrainClassifier, context: Context) -> Result:
+    """Train the built-in classifier, unless weights for it are shipped, and test it."""
+    classes = len(action.data.keep)
     if context.has(SHIPPED):
-        network = with_weights(
-            StudyCNN(action.data.shape, len(action.data.keep)), context.load(SHIPPED)
-        )
+        network = with_weights(StudyCNN(action.data.shape, classes), context.load(SHIPPED))
     else:
-        network = train_built_in(context.split("train"), len(action.data.keep), action.recipe)
-    return _tested(
-        context, network, {"channels_last": True}, accuracy_images(context, built_in=True)
-    )
+        network = train_built_in(context.split("train"), classes, action.recipe)
+    test = accuracy_images(context, built_in=True)
+    return _tested(context, network, {"channels_last": True}, test)
 
 
-def _check_count(action: LoadClassifier, scores: Tensor) -> None:
-    """Every output must have a known meaning."""
-    count, names = scores.shape[1], action.data.classes
+def _check_output_count(action: LoadClassifier, scores: Tensor) -> None:
+    """Raise unless each of the network's outputs has a known meaning."""
+    count = scores.shape[1]
+    names = action.data.classes
     returns = (
         f"for {len(scores)} images the classifier returns scores of shape {list(scores.shape)}"
     )
     fits = count == action.expected or (action.or_more and count > action.expected)
+
     if action.outputs == "multilabel":
         if not fits and count > 1:
             raise UsageError(
@@ -151,7 +164,10 @@ def _require_rebuilt_alike(
     wrapping: dict[str, Any],
     images: Tensor,
 ) -> None:
-    """Every later step builds the network anew and gives it the stored weights."""
+    """Raise unless a new copy of the network, given its weights, computes the same scores.
+
+    Every later step builds the network anew and gives it the stored weights.
+    """
     rebuilt = with_weights(call_for_network(context.live.user_code["classifier"]), weights)
     with torch.no_grad():
         own, copied = (
@@ -168,97 +184,48 @@ def _require_rebuilt_alike(
 
 
 def load_classifier(action: LoadClassifier, context: Context) -> Result:
+    """Build the user's network, work out how to read its outputs, and test it."""
     test = accuracy_images(context, built_in=False)
     network = call_for_network(context.live.user_code["classifier"]).cpu()
     if action.weights:
         load_weights(network, Path(action.weights), action.weights_key)
+
     probe = Probe(network, examples(test), action.normalize, action.bgr, MAX_SIDE)
-    _check_count(action, probe.scores)
+    _check_output_count(action, probe.scores)
     wrapping = probe.wrapping(action.outputs)
     if action.outputs == "multilabel" and probe.scores.shape[1] > 1:
         wrapping["label"] = action.label
+
     result = _tested(context, network, wrapping, test, action)
     _require_rebuilt_alike(context, network, result.tensors, wrapping, examples(test))
     return result
 
 
-def nearest_classes(classifier: Classifier, train: Images, target: int, count: int) -> list[int]:
-    """The classes whose mean penultimate features are nearest to the target's, by cosine."""
+def choose_sources(action: ChooseSources, context: Context) -> Result:
+    """Choose the classes whose mean penultimate features are nearest the target's, by cosine."""
+    classifier = context.classifier()
+    train = context.split("train")
     means = {}
     for label in train.labels.unique().tolist():
         members = train.of_class(label)
         parts = torch.arange(min(len(members), 2000)).split(batch_rows(members[:1]))
-        means[label] = torch.cat(
-            [classifier.features(members[rows]).flatten(1) for rows in parts]
-        ).mean(0)
-    others = [label for label in means if label != target]
+        features = [classifier.features(members[rows]).flatten(1) for rows in parts]
+        means[label] = torch.cat(features).mean(0)
+
+    others = [label for label in means if label != action.target]
     others.sort(
-        key=lambda label: -float(torch.cosine_similarity(means[label], means[target], dim=0))
+        key=lambda label: -float(torch.cosine_similarity(means[label], means[action.target], dim=0))
     )
-    return sorted(others[:count])
+    return Result(facts=SourceFacts(sources=tuple(sorted(others[: action.count]))))
 
 
 def _correct_rows(classifier: Classifier, test: Images, label: int, seed: int) -> Iterator[int]:
+    """Yield the positions of a class's correctly classified images, in an order set by `seed`."""
     rows = sorted(
         (test.labels == label).nonzero()[:, 0].tolist(), key=lambda row: derive_seed(seed, row)
     )
     for batch in torch.tensor(rows).split(32) if rows else ():
         yield from batch[classifier.probabilities(test[batch]).argmax(1).cpu() == label].tolist()
-
-
-def correctly_classified(
-    classifier: Classifier, test: Images, sources: Sequence[int], count: int, seed: int
-) -> list[int]:
-    """Positions of correctly classified test images, taken from the source classes in turn."""
-    queues = [_correct_rows(classifier, test, label, seed) for label in sources]
-    chosen: list[int] = []
-    while len(chosen) < count and (turn := [row for queue in queues for row in islice(queue, 1)]):
-        chosen += turn
-    return chosen[:count]
-
-
-def _strip(module: torch.fx.GraphModule) -> None:
-    """Keep the computation alone."""
-    for node in list(module.graph.nodes):
-        # Every cast leaves an assertion of the device and the precision with which the network was
-        # traced.
-        if node.target is torch.ops.aten._assert_tensor_metadata.default:
-            module.graph.erase_node(node)
-        # These hold the user's paths, lines of source and names of packages.
-        for key in ("stack_trace", "nn_module_stack", "source_fn_stack", "from_node"):
-            node.meta.pop(key, None)
-    module.recompile()
-
-
-def exported_program(classifier: nn.Module, shape: Sequence[int]) -> bytes:
-    """A `torch.export` program that takes any number of images."""
-    example, file = torch.zeros(2, *shape), io.BytesIO()
-    program = torch.export.export(
-        classifier, (example,), dynamic_shapes=({0: torch.export.Dim.DYNAMIC},)
-    )
-    for module in program.graph_module.modules():
-        if isinstance(module, torch.fx.GraphModule):
-            _strip(module)
-    torch.export.save(program, file)
-    return file.getvalue()
-
-
-def plain_files(cnn: nn.Module) -> dict[str, bytes]:
-    """The built-in network's weights and a module that loads them, for a torch that cannot read
-    such a program.
-    """
-    file = io.BytesIO()
-    weights: dict[str, Any] = {name: tensor.numpy() for name, tensor in cnn.state_dict().items()}
-    if isinstance(cnn, CueNetwork):
-        weights["pooled"] = np.array(True)
-    np.savez(file, **weights)
-    return {
-        "classifier.npz": file.getvalue(),
-        "classifier.py": Path(standalone.__file__).read_bytes(),
-    }
-
-
-MOST_REAL_TARGETS, MOST_REAL_VALUES = 500, 2**24
 
 
 def _as_factuals(test: Images, ids: list[int], context: Context) -> Result:
@@ -271,18 +238,15 @@ def _as_factuals(test: Images, ids: list[int], context: Context) -> Result:
     return Result(tensors, FactualFacts(ids=ids, seed=context.job.step.seed))
 
 
-def choose_sources(action: ChooseSources, context: Context) -> Result:
-    nearest = nearest_classes(
-        context.classifier(), context.split("train"), action.target, action.count
-    )
-    return Result(facts=SourceFacts(sources=tuple(nearest)))
-
-
 def choose_factuals(action: ChooseFactuals, context: Context) -> Result:
+    """Choose correctly classified test images, from each source class in turn."""
     test = context.split("test")
-    ids = correctly_classified(
-        context.classifier(), test, action.goal.sources, action.count, action.order
-    )
+    classifier = context.classifier()
+    queues = [_correct_rows(classifier, test, label, action.order) for label in action.goal.sources]
+    ids: list[int] = []
+    while len(ids) < action.count and (turn := [row for one in queues for row in islice(one, 1)]):
+        ids += turn
+    ids = ids[: action.count]
     if not ids:
         raise UsageError(
             "no test image of the source classes is classified correctly, so there is nothing to "
@@ -292,7 +256,7 @@ def choose_factuals(action: ChooseFactuals, context: Context) -> Result:
 
 
 def choose_real_targets(action: ChooseRealTargets, context: Context) -> Result:
-    """Test images of the target, by which the judges are judged."""
+    """Choose test images of the target at random, on which the judges are tested."""
     test = context.split("test")
     rows = (test.labels == action.goal.target).nonzero()[:, 0].cpu()
     if not len(rows):
@@ -301,12 +265,59 @@ def choose_real_targets(action: ChooseRealTargets, context: Context) -> Result:
     return _as_factuals(test, rows[torch.randperm(len(rows))[:most]].tolist(), context)
 
 
+def _strip(module: torch.fx.GraphModule) -> None:
+    """Remove all but the computation from an exported graph."""
+    for node in list(module.graph.nodes):
+        # Every cast leaves an assertion of the device and the precision with which the network was
+        # traced.
+        if node.target is torch.ops.aten._assert_tensor_metadata.default:
+            module.graph.erase_node(node)
+        # These hold the user's paths, lines of source and names of packages.
+        for key in ("stack_trace", "nn_module_stack", "source_fn_stack", "from_node"):
+            node.meta.pop(key, None)
+    module.recompile()
+
+
+def exported_program(classifier: nn.Module, shape: Sequence[int]) -> bytes:
+    """Return the classifier as a `torch.export` program that takes any number of images."""
+    example = torch.zeros(2, *shape)
+    program = torch.export.export(
+        classifier, (example,), dynamic_shapes=({0: torch.export.Dim.DYNAMIC},)
+    )
+    for module in program.graph_module.modules():
+        if isinstance(module, torch.fx.GraphModule):
+            _strip(module)
+
+    file = io.BytesIO()
+    torch.export.save(program, file)
+    return file.getvalue()
+
+
+def plain_files(cnn: nn.Module) -> dict[str, bytes]:
+    """Return the built-in network's weights and a module that loads them, by file name.
+
+    They serve a version of torch that cannot read the exported program.
+    """
+    file = io.BytesIO()
+    weights: dict[str, Any] = {name: tensor.numpy() for name, tensor in cnn.state_dict().items()}
+    if isinstance(cnn, CueNetwork):
+        weights["pooled"] = np.array(True)
+    np.savez(file, **weights)
+    return {
+        "classifier.npz": file.getvalue(),
+        "classifier.py": Path(standalone.__file__).read_bytes(),
+    }
+
+
 def make_portable(action: MakePortable, context: Context) -> Result:
-    """The files from which the classifier loads without cfreg and without its own code, as bytes by
-    name.
+    """Make the files from which the classifier loads without cfreg and without its own code.
+
+    Each file is a tensor of bytes, under its name.
     """
     network = with_weights(context.new_network(), context.load("classifier"))
-    files, problem = plain_files(network) if context.classifier_facts.built_in else {}, ""
+    files = plain_files(network) if context.classifier_facts.built_in else {}
+
+    problem = ""
     wrapping: dict[str, Any] = context.classifier_facts.wrapping | {
         "channels_last": False,
         "needs_batch": False,
@@ -317,6 +328,7 @@ def make_portable(action: MakePortable, context: Context) -> Result:
         )
     except Exception as error:
         problem = one_line(error)
+
     tensors = {
         name: torch.frombuffer(bytearray(content), dtype=torch.uint8)
         for name, content in files.items()
