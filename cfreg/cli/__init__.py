@@ -1,5 +1,6 @@
-"""The `cfreg` command. A subcommand's module is imported only when it is used, so that `list`
-starts fast.
+"""The `cfreg` command, which turns flags into the call of a command and errors into a status.
+
+A subcommand's module is imported only when it is used, so that `list` starts fast.
 """
 
 import gc
@@ -22,29 +23,30 @@ _MODULES = {
     "cache": "manage",
     "explain": "explain",
 }
-"""Where a command is defined, unless that is `runs.py`. Only `explain.py` needs torch."""
+"""The module of each command that is not in `runs.py`. Only `explain.py` needs torch."""
 
 
 class _Commands(click.Group):
+    """A group of cfreg's own commands and those of plugins, each imported on demand."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command:
         if cmd_name in COMMANDS:
-            command: click.Command = resolve_name(
-                f"cfreg.cli.{_MODULES.get(cmd_name, 'runs')}:{cmd_name}_command"
-            )
+            module = _MODULES.get(cmd_name, "runs")
+            command: click.Command = resolve_name(f"cfreg.cli.{module}:{cmd_name}_command")
             return command
+
         registry = Registry()
-        if not registry.lookup(cmd_name, "command") and all(
-            cmd_name != broken.name for broken in registry.broken
-        ):
+        is_broken = any(cmd_name == broken.name for broken in registry.broken)
+        if not registry.lookup(cmd_name, "command") and not is_broken:
             added = [offer.name for offer in registry.of_kind("command")]
             raise UsageError(unknown("command", cmd_name, [*COMMANDS, *added]))
         return registry.find(cmd_name, "command").load(click.Command)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        """A plugin's command is described by its spec, so that no help imports it."""
+        """List the commands. A plugin's is described by its spec, so that no help imports it."""
         from cfreg.terminal import printable
 
         super().format_commands(ctx, formatter)
@@ -72,11 +74,13 @@ def _fail(message: str, status: int) -> int:
 
 
 def main() -> None:
+    """Run `cfreg`, and exit with 1 for a failure, 2 for a wrong command and 130 for Ctrl-C."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     outlive_reader_of_messages()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # a job scheduler's stop is a Ctrl-C
     gc.set_threshold(100_000)  # a run makes many small objects, and few cycles
+
     try:
         status = cli.main(prog_name="cfreg", standalone_mode=False)
     except click.exceptions.NoArgsIsHelpError as error:

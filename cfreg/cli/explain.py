@@ -1,3 +1,5 @@
+"""The command `cfreg explain`. It has a module of its own because it imports torch."""
+
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +15,14 @@ from cfreg.terminal import printable
 MOST_NAMED = 5
 
 
-def _summary(count: int, without: list[str]) -> str:
-    """The cause of an exit status of 1 would otherwise be one line among hundreds."""
-    done = f"{count - len(without)} of {count} images got a valid counterfactual."
-    names = ", ".join(without[:MOST_NAMED]) + (" and others" if len(without) > MOST_NAMED else "")
-    return f"{done} The lines above say why these did not: {names}" if without else done
+def _summary(count: int, invalid: list[str]) -> str:
+    """Say how many images got a valid counterfactual, and name the first that did not.
+
+    The cause of an exit status of 1 would otherwise be one line among hundreds.
+    """
+    done = f"{count - len(invalid)} of {count} images got a valid counterfactual."
+    names = ", ".join(invalid[:MOST_NAMED]) + (" and others" if len(invalid) > MOST_NAMED else "")
+    return f"{done} The lines above say why these did not: {names}" if invalid else done
 
 
 @click.command("explain")
@@ -42,10 +47,11 @@ def explain_command(
     images: tuple[Path, ...], explainer: str, folder: Path, judges: bool, **options: Any
 ) -> int:
     """Write a counterfactual for each image, and a picture that compares the two."""
-    request = check_request(
-        configure(options, explainers=explainer, **EXPLAIN_SETTINGS), find_task=find_single_task
-    )
-    count, without = 0, []
+    config = configure(options, explainers=explainer, **EXPLAIN_SETTINGS)
+    request = check_request(config, find_task=find_single_task)
+
+    count = 0
+    invalid = []
     for explained in explain_files(request, images, folder, judges):
         line = f"{explained.explanation.file}: {explained.explanation}"
         if explained.written:
@@ -55,7 +61,8 @@ def explain_command(
         click.echo(printable(line))
         count += 1
         if not explained.explanation.is_valid:
-            without.append(str(explained.explanation.file))
+            invalid.append(str(explained.explanation.file))
+
     if count > 1:
-        click.echo(printable(_summary(count, without)), err=True)
-    return int(bool(without))
+        click.echo(printable(_summary(count, invalid)), err=True)
+    return int(bool(invalid))

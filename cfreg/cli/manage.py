@@ -1,3 +1,5 @@
+"""The commands that manage plugins and the cache: `list`, `new`, `check` and `cache`."""
+
 import json
 from collections import Counter
 from dataclasses import asdict, dataclass
@@ -7,7 +9,7 @@ from typing import Any
 
 import click
 
-from cfreg.cli.options import assignments_of
+from cfreg.cli.options import assignments_of, set_option
 from cfreg.engine.store import Store
 from cfreg.errors import UsageError, unknown
 from cfreg.files import cache_folder
@@ -16,15 +18,22 @@ from cfreg.plugin.specs import COMMANDS, check_name
 from cfreg.steps.actions import ACTION_KINDS
 from cfreg.terminal import paragraph, plain_table, printable
 
-_COLUMNS = {"explainer": "family", "perturbation": "site", "metric": "sites", "preset": "budget"}
+_TEMPLATES = Path(__file__).parent / "templates"
+_LISTED_FIELD = {
+    "explainer": "family",
+    "perturbation": "site",
+    "metric": "sites",
+    "preset": "budget",
+}
+"""The field of a spec that `cfreg list` shows in its second column, by the plugin's kind."""
 
 
 def _row(offer: Offer) -> list[str]:
-    where: Any = getattr(offer.spec, _COLUMNS.get(offer.spec.kind, "kind"))
+    where: Any = getattr(offer.spec, _LISTED_FIELD.get(offer.spec.kind, "kind"))
     arrow = {"lower": " ↓", "higher": " ↑"}.get(getattr(offer.spec, "better", ""), "")
-    summary = (
-        offer.spec.summary if len(offer.spec.summary) <= 60 else f"{offer.spec.summary[:57]}..."
-    )
+    summary = offer.spec.summary
+    if len(summary) > 60:
+        summary = f"{summary[:57]}..."
     return [
         offer.name + arrow,
         printable(where if isinstance(where, str) else ", ".join(where)),
@@ -41,6 +50,7 @@ def list_command(as_json: bool) -> None:
         kind: [offer for offer in registry.of_kind(kind) if not offer.problem] for kind in KINDS
     }
     broken = registry.broken + [offer.as_broken() for offer in registry.offers if offer.problem]
+
     if as_json:
         listing = {
             f"{kind}s": [
@@ -50,12 +60,12 @@ def list_command(as_json: bool) -> None:
             ]
             for kind, offers in usable.items()
         }
-        click.echo(
-            json.dumps(listing | {"broken": [asdict(plugin) for plugin in broken]}, indent=1)
-        )
+        listing["broken"] = [asdict(plugin) for plugin in broken]
+        click.echo(json.dumps(listing, indent=1))
         return
+
     parts = [
-        plain_table([kind, _COLUMNS.get(kind, "kind"), "summary"], list(map(_row, offers)))
+        plain_table([kind, _LISTED_FIELD.get(kind, "kind"), "summary"], list(map(_row, offers)))
         for kind, offers in usable.items()
         if offers
     ]
@@ -63,15 +73,14 @@ def list_command(as_json: bool) -> None:
     click.echo("\n\n".join(parts) or paragraph(f"No plugins are installed: {HOW_TO_GET_PLUGINS}."))
 
 
-_TEMPLATES = Path(__file__).parent / "templates"
-
-
 @dataclass(frozen=True)
 class _Scaffold:
+    """What `cfreg new` fills into its templates for one kind of plugin."""
+
     fields: tuple[str, ...]
-    """Lines of its spec."""
-    trial: str
-    """A command that uses it."""
+    """The lines of the plugin's spec."""
+    example: str
+    """A command that uses the plugin."""
     requires: str = "torch>=2.11"
 
 
@@ -114,7 +123,7 @@ _SCAFFOLDS = {
 }
 
 
-def _check_free(name: str, kind: str, folder: Path) -> None:
+def _require_free_name(name: str, kind: str, folder: Path) -> None:
     try:
         check_name(name)
     except ValueError as error:
@@ -140,9 +149,12 @@ def _check_free(name: str, kind: str, folder: Path) -> None:
 )
 def new_command(name: str, kind: str) -> None:
     """Write a working plugin into ./cfreg-NAME/."""
-    name, scaffold = name.lower().removeprefix("cfreg-"), _SCAFFOLDS[kind]
-    folder, package = Path(f"cfreg-{name}"), f"cfreg_{name.replace('-', '_')}"
-    _check_free(name, kind, folder)
+    name = name.lower().removeprefix("cfreg-")
+    folder = Path(f"cfreg-{name}")
+    _require_free_name(name, kind, folder)
+
+    scaffold = _SCAFFOLDS[kind]
+    package = f"cfreg_{name.replace('-', '_')}"
     class_name = "".join(word.title() for word in package.split("_")[1:]) + kind.title()
     values = {
         "name": name,
@@ -165,11 +177,12 @@ def new_command(name: str, kind: str) -> None:
         (folder / file).parent.mkdir(parents=True, exist_ok=True)
         text = (_TEMPLATES / f"{template}.txt").read_text(encoding="utf-8")
         (folder / file).write_text(Template(text).substitute(values), encoding="utf-8")
+
     click.echo(f"Wrote {folder}/. The {kind} is in {folder / package / kind}.py. Next:\n")
     for line in (
         f"pip install -e ./{folder}",
         f"cfreg check {name}",
-        scaffold.trial.format(name=name),
+        scaffold.example.format(name=name),
     ):
         click.echo(f"    {line}")
 
@@ -182,9 +195,7 @@ def new_command(name: str, kind: str) -> None:
     metavar="KIND",
     help="Its kind, if two plugins have the name.",
 )
-@click.option(
-    "--set", "assignments", multiple=True, metavar="KEY=VALUE", help="One of the plugin's settings."
-)
+@set_option(help="One of the plugin's settings.")
 def check_command(name: str, kind: str | None, assignments: tuple[str, ...]) -> int:
     """Check that an installed plugin keeps its contract."""
     registry = Registry()
@@ -201,15 +212,12 @@ def check_command(name: str, kind: str | None, assignments: tuple[str, ...]) -> 
     failed = False
     for result in run_checks(offer, settings):
         failed |= result.status == "failed"
-        click.echo(
-            printable(
-                f"{result.status:8}{result.name}{f': {result.message}' if result.message else ''}"
-            )
-        )
+        message = f": {result.message}" if result.message else ""
+        click.echo(printable(f"{result.status:8}{result.name}{message}"))
     return int(failed)
 
 
-def _size(count: int) -> str:
+def _megabytes(count: int) -> str:
     return f"{count / 1e6:,.1f} MB"
 
 
@@ -224,14 +232,11 @@ def cache_command(context: click.Context) -> None:
     for file in Store(cache_folder()).files():
         sizes[file.parent.name] += file.stat().st_size
         entries[file.parent.name] += file.suffix == ".json"
-    rows = [[kind, str(entries[kind]), _size(size)] for kind, size in sizes.most_common()]
+
+    rows = [[kind, str(entries[kind]), _megabytes(size)] for kind, size in sizes.most_common()]
+    rows.append(["total", str(entries.total()), _megabytes(sizes.total())])
     click.echo(printable(f"{cache_folder()}\n"))
-    click.echo(
-        plain_table(
-            ["kind", "entries", "size"],
-            [*rows, ["total", str(entries.total()), _size(sizes.total())]],
-        )
-    )
+    click.echo(plain_table(["kind", "entries", "size"], rows))
 
 
 @cache_command.command("prune")
@@ -247,11 +252,10 @@ def cache_command(context: click.Context) -> None:
 @click.option("--kind", "kinds", multiple=True, metavar="KIND", help="Only entries of this kind.")
 def prune(older_than: float, everything: bool, kinds: tuple[str, ...]) -> None:
     """Delete cache entries. Run folders do not depend on them."""
-    # An earlier release wrote the last.
+    # Only an earlier release wrote entries of the kind "judge".
     known = (*ACTION_KINDS, "data", "figures", "suite", "judge")
     for kind in kinds:
         if kind not in known:
             raise UsageError(unknown("kind", kind, known))
-    click.echo(
-        f"Freed {_size(Store(cache_folder()).prune(0 if everything else older_than, kinds))}."
-    )
+    freed = Store(cache_folder()).prune(0 if everything else older_than, kinds)
+    click.echo(f"Freed {_megabytes(freed)}.")

@@ -2,7 +2,7 @@
 
 import tomllib
 from collections.abc import Callable, Iterable, Mapping
-from functools import wraps
+from functools import partial, wraps
 from typing import Any, TypeVar
 
 import click
@@ -45,41 +45,44 @@ TASK = {
     "timeout": "SECONDS",
     "scheduler": "ADDRESS",
 }
+"""The settings that describe a task, each with the placeholder of its option."""
 SUITE = {"suite": "NAME", "tier": "full|small"}
+"""The settings that choose a suite, with their placeholders."""
 _LISTS = ("explainers", "perturbations", "metrics", "cues", "tasks", "source")
+"""The settings whose options may be repeated, and are then joined with commas."""
 
 
 empty_folder_option = click.option(
     "--out", "folder", required=True, type=user_path, metavar="DIR", help="A new or empty folder."
 )
+set_option = partial(click.option, "--set", "assignments", multiple=True, metavar="KEY=VALUE")
+"""Makes the option `--set`, with the `help` that it is given."""
 
 
 def setting_options(helps: Mapping[str, str] = {}, /, **metavars: str) -> Callable[[F], F]:
-    """An option for each named setting and each of a task's, and `--config` and `--set`."""
-    options = [
-        click.option(
+    """Add `--config`, `--set` and an option for each setting in `metavars` and in `TASK`.
+
+    `helps` replaces the help of the settings that it names.
+    """
+    options = []
+    # The named settings come first in the help, and their placeholders win over those of `TASK`.
+    for name, metavar in (metavars | TASK | metavars).items():
+        field = RunSettings.model_fields[name]
+        help_text = helps.get(name) or field.description or ""
+        option = click.option(
             f"--{name.replace('_', '-')}",
             metavar=metavar,
-            is_flag=RunSettings.model_fields[name].annotation is bool,
+            is_flag=field.annotation is bool,
             default=None,
             multiple=name in (*_LISTS, "sweep"),
-            help=(helps.get(name) or RunSettings.model_fields[name].description or "").replace(
-                "`", ""
-            ),
+            help=help_text.replace("`", ""),
         )
-        for name, metavar in (metavars | TASK | metavars).items()
-    ]
+        options.append(option)
     options += [
         click.option(
             "--config", type=user_path, metavar="FILE.toml", help="Read settings from a file."
         ),
-        click.option(
-            "--set",
-            "assignments",
-            multiple=True,
-            metavar="KEY=VALUE",
-            help="Any setting, as in revise.steps=300.",
-        ),
+        set_option(help="Any setting, as in revise.steps=300."),
     ]
 
     def decorate(command: F) -> F:
@@ -91,14 +94,15 @@ def setting_options(helps: Mapping[str, str] = {}, /, **metavars: str) -> Callab
 
 
 def pair(text: str, option: str, form: str) -> tuple[str, str]:
+    """Split `KEY=VALUE`. An error says that `option` takes `form`."""
     key, equals, value = text.partition("=")
     if not equals or not key.strip():
         raise UsageError(f"{option} takes {form}, not {text!r}")
     return key.strip(), value.strip()
 
 
-def _value(text: str) -> Any:
-    """Text, which the setting's own type converts; only a list in brackets is parsed here."""
+def _parsed_value(text: str) -> Any:
+    """Parse a list in brackets. Any other value stays text, which the setting's type converts."""
     try:
         return tomllib.loads(f"value = {text}")["value"] if text.startswith("[") else text
     except tomllib.TOMLDecodeError:
@@ -106,12 +110,15 @@ def _value(text: str) -> Any:
 
 
 def assignments_of(texts: Iterable[str]) -> dict[str, Any]:
+    """Turn the values of `--set` into a dict of settings."""
     return {
-        key: _value(value) for key, value in (pair(text, "--set", "KEY=VALUE") for text in texts)
+        key: _parsed_value(value)
+        for key, value in (pair(text, "--set", "KEY=VALUE") for text in texts)
     }
 
 
-def _given(options: Mapping[str, Any]) -> dict[str, Any]:
+def _given_settings(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the settings that the user gave. A setting's own option wins over `--set`."""
     given = assignments_of(options["assignments"])
     for name, value in options.items():
         if name in RunSettings.model_fields and value not in (None, ()):
@@ -120,15 +127,28 @@ def _given(options: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def configure(options: Mapping[str, Any], **fixed: Any) -> Config:
-    return resolve_config(options["config"], _given(options), fixed)
+    """Make the `Config` from a command's options and the settings that the command fixes."""
+    return resolve_config(options["config"], _given_settings(options), fixed)
 
 
 def task_options(*more: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    """Give a plugin's click command the options that describe a task, and one for each setting in
-    `more`.
+    """Give a plugin's click command the options that describe a task.
 
-    The command gets those that the user gave as the dict `settings`, for `cfreg.bench(**settings)`
-    and the like.
+    They include `--data`, `--classifier`, `--weights`, `--config` and `--set`. Those that the user
+    gave reach the command as the dict `settings`, which suits `cfreg.bench(**settings)` and the
+    like. Add the command's own options with click as usual.
+
+    Args:
+        *more: The names of further settings, each of which gets an option too.
+
+    Returns:
+        A decorator for the command's function. It goes under `@click.command()`.
+
+    Example:
+        >>> @click.command()
+        ... @cfreg.task_options("explainers")
+        ... def command(settings):
+        ...     click.echo(len(cfreg.bench(**settings).results))
     """
 
     def decorate(command: Callable[..., Any]) -> Callable[..., Any]:
@@ -136,7 +156,7 @@ def task_options(*more: str) -> Callable[[Callable[..., Any]], Callable[..., Any
         def with_settings(*arguments: Any, **options: Any) -> Any:
             ours = {name: options.pop(name) for name in {*more, *TASK, "config", "assignments"}}
             file = {"config": ours["config"]} if ours["config"] else {}
-            return command(*arguments, settings=file | _given(ours), **options)
+            return command(*arguments, settings=file | _given_settings(ours), **options)
 
         return setting_options(**{name: name.upper() for name in more})(with_settings)
 

@@ -1,3 +1,8 @@
+"""The commands `bench`, `score`, `report`, `verify`, `export` and `freeze`.
+
+Each checks its flags, calls its function in `cfreg.commands`, and prints the outcome.
+"""
+
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +14,7 @@ from cfreg.cli.options import (
     configure,
     empty_folder_option,
     pair,
+    set_option,
     setting_options,
 )
 from cfreg.commands.bench import check_request, preview, run_bench
@@ -38,6 +44,9 @@ from cfreg.suites.screen import judges_of
 from cfreg.suites.submission import is_submission, read_submission
 from cfreg.suites.suite import open_suite
 from cfreg.terminal import plain_table, printable
+
+MOST_SHOWN = 40
+"""Of more problems than this, `cfreg verify` prints only the first and the last ones."""
 
 
 @click.command("bench")
@@ -81,6 +90,7 @@ def bench_command(
     if dry_run:
         click.echo(preview(request))
         return 0
+
     run = run_bench(request)
     click.echo(render(run.report, sort=sort, headline=not full), nl=False)
     click.echo(
@@ -118,13 +128,7 @@ def bench_command(
 @click.option("--preset", metavar="NAME", help="The budget of the metrics. By default the run's.")
 @click.option("--device", metavar="DEVICE", help="auto, cpu, cuda, cuda:N or mps.")
 @click.option("--workers", metavar="N", help="Processes to use; 0 stays in this one.")
-@click.option(
-    "--set",
-    "assignments",
-    multiple=True,
-    metavar="KEY=VALUE",
-    help="A metric's setting, as in lof.k=10.",
-)
+@set_option(help="A metric's setting, as in lof.k=10.")
 def score_command(
     sources: tuple[Path, ...],
     metrics: tuple[str, ...],
@@ -136,16 +140,17 @@ def score_command(
     scored = run_score(
         sources, assignments_of(assignments) | given | {"metrics": ",".join(metrics)}
     )
-    with_figures = {name for board in scored.report.shown.boards for name in columns_by_name(board)}
-    columns = [name for name in ("score", *scored.metrics) if name in with_figures]
+
+    available = {name for board in scored.report.shown.boards for name in columns_by_name(board)}
+    columns = [name for name in ("score", *scored.metrics) if name in available]
     click.echo(render(scored.report, headline=True, columns=columns), nl=False)
     click.echo(
         printable(f"\nThe run is in {scored.path}; print every table with cfreg report."), err=True
     )
+
     tasks = scored.report.log.tasks
-    failed = {one.culprit for task in tasks for one in task.series if one.status == "failed"} & set(
-        scored.metrics
-    )
+    culprits = {one.culprit for task in tasks for one in task.series if one.status == "failed"}
+    failed = culprits & set(scored.metrics)
     if failed:
         click.echo(
             f"{', '.join(sorted(failed))} failed: the notes say why, and errors/ holds the "
@@ -153,15 +158,6 @@ def score_command(
             err=True,
         )
     return int(bool(failed))
-
-
-def _write_figures(folder: Path, files: dict[str, bytes]) -> None:
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        for name, content in files.items():
-            replace_file(folder / name, content)
-    except OSError as error:
-        raise UsageError(f"cannot write figures to {folder}: {error.strerror}") from None
 
 
 @click.command("report")
@@ -239,22 +235,27 @@ def report_command(
         raise UsageError(
             f"--figures {folder} would replace a run's own figures; name another folder"
         )
+
     reports = open_reports(runs, suite, data, with_pictures=format_ == "html" or bool(folder))
     report = render(
         reports, format_, sort=sort, headline=headline, rows=rows, columns=columns, against=against
     )
     if folder:
-        _write_figures(folder, figures(reports, rows=rows, columns=columns))
+        files = figures(reports, rows=rows, columns=columns)
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            for name, content in files.items():
+                replace_file(folder / name, content)
+        except OSError as error:
+            raise UsageError(f"cannot write figures to {folder}: {error.strerror}") from None
+
     if update:
         update_block(update, report, block)
     else:
         click.echo(report, nl=False)
 
 
-MOST_SHOWN = 40
-
-
-def _show(problems: list[str], if_none: str) -> None:
+def _show_problems(problems: list[str], if_none: str) -> None:
     if len(problems) > MOST_SHOWN:
         half = MOST_SHOWN // 2
         problems = [
@@ -266,6 +267,7 @@ def _show(problems: list[str], if_none: str) -> None:
 
 
 def _judges_compared(frozen: Report, other: Report) -> str:
+    """Make a table of the scores under the suite's judges and under new ones."""
     rows = []
     for before, after in zip(frozen.boards, other.boards, strict=True):
         for row, old in before.cards.items():
@@ -279,33 +281,37 @@ def _judges_compared(frozen: Report, other: Report) -> str:
     )
 
 
-def _on_the_screen(found: Rescored) -> list[str]:
+def _screening_lines(found: Rescored) -> list[str]:
+    """Say what the screen made of one submission, followed by any warnings."""
     (shares,) = found.disputed.values()
     lines = [
         f"The screen rejects too many real images in {task} to be asked."
         for task in shares
         if shares[task] is None
     ]
-    if figures := [f"{share:.0%} in {task}" for task, share in shares.items() if share is not None]:
-        lines.append(f"Confirmed by the judges and rejected by the screen: {', '.join(figures)}.")
+    if phrases := [f"{share:.0%} in {task}" for task, share in shares.items() if share is not None]:
+        lines.append(f"Confirmed by the judges and rejected by the screen: {', '.join(phrases)}.")
     return [*lines, *found.warnings]
 
 
 def _verify_submission(file: Path, options: Options, judges_seed: int | None, record: bool) -> int:
+    """Verify a submission on its suite, print the findings and return the exit status."""
     if judges_seed is not None:
         suite = open_suite(read_submission(file).suite, Registry())
         if not judges_of(suite.manifest.log):
             raise UsageError(f"the suite {suite.name} has no judges; leave out --judges-seed")
+
     found = verify_submissions([file], options)
-    _show(
+    _show_problems(
         found.problems,
         f"Every score follows from the images, on the suite {found.report.log.settings['suite']}.",
     )
-    for line in _on_the_screen(found):
+    for line in _screening_lines(found):
         click.echo(printable(line), err=line.startswith("warning:"))
     if found.problems:
         click.echo("Refused: the scores do not follow from the images.", err=True)
         return 1
+
     click.echo(
         "Not checked: how the images were made, the plugin's settings and the seconds per image.",
         err=True,
@@ -320,9 +326,8 @@ def _verify_submission(file: Path, options: Options, judges_seed: int | None, re
     if remark := unused_citation(read_submission(file).plugin):
         click.echo(printable(f"note: {remark}; edit `bibtex` too, or delete it."), err=True)
     if judges_seed is not None:
-        click.echo(
-            f"\n{_judges_compared(found.report, with_other_judges([file], judges_seed, options))}"
-        )
+        rejudged = with_other_judges([file], judges_seed, options)
+        click.echo(f"\n{_judges_compared(found.report, rejudged)}")
     return 0
 
 
@@ -364,8 +369,9 @@ def verify_command(
     if judges_seed is not None or record:
         option = "--record-screen" if record else "--judges-seed"
         raise UsageError(f"{option} is for a submission, such as RUN/submissions/NAME.json")
+
     verification = verify_run(run, classifier, workers, data)
-    _show(
+    _show_problems(
         verification.problems,
         f"All {verification.figures} results and the ranking follow from the evidence.",
     )
@@ -381,7 +387,9 @@ def export_command(folder: Path, **options: Any) -> None:
     elsewhere.
     """
     request = check_request(configure(options, **EXPORT_SETTINGS))
-    count, settings = run_export(request, folder), request.config.run
+    count = run_export(request, folder)
+    settings = request.config.run
+
     if not request.data.public:
         click.echo(
             "The export holds your training images, test images and classifier. Share it as you "
@@ -395,6 +403,7 @@ def export_command(folder: Path, **options: Any) -> None:
         )
         click.echo("\n    cfreg bench OPTIONS --explainers none --import NAME=answers.npz")
         return
+
     tier = " --tier small" if settings.tier == "small" else ""
     data = "" if is_named(settings.data) else " --data PATH"
     click.echo(f"Wrote {count} inputs to {folder}, in a folder for each task.")

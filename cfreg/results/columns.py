@@ -17,16 +17,19 @@ from cfreg.results.cells import (
 )
 from cfreg.results.leaderboard import Leaderboard
 from cfreg.results.score import Score
-from cfreg.results.statistics import Bootstrap, Estimate, Floats, Scores, averaged
+from cfreg.results.statistics import Bootstrap, Estimate, Scores, averaged
 from cfreg.results.task import TaskResults, paired_bootstraps
 
 ALL = "all"
-"""In place of a perturbation, for a column that is no metric's. No plugin can have this name."""
-SCORE, STANDARD_SCORE, SECONDS = (
-    Column(ALL, None, name) for name in ("score", "standard-score", "s/image")
-)
-FACTORS, ROBUSTNESS = (Column(ALL, None, name) for name in ("factors", "robustness"))
-"""The two halves of a score, which verdicts and charts show."""
+"""The perturbation of a column that belongs to no metric. No plugin can have this name."""
+SCORE = Column(ALL, None, "score")
+STANDARD_SCORE = Column(ALL, None, "standard-score")
+SECONDS = Column(ALL, None, "s/image")
+
+# The two halves of a score, which verdicts and charts show.
+FACTORS = Column(ALL, None, "factors")
+ROBUSTNESS = Column(ALL, None, "robustness")
+
 FROM_LOG: dict[Column, Callable[[ExplainerLog], float | None]] = {
     SECONDS: lambda row: row.seconds_per_image,
 }
@@ -35,7 +38,7 @@ FROM_LOG: dict[Column, Callable[[ExplainerLog], float | None]] = {
 
 @dataclass(frozen=True)
 class ColumnValues:
-    """One column, for the rows that are shown."""
+    """The labels and cells of one column, for the rows that are shown."""
 
     column: Column
     heading: str
@@ -43,11 +46,13 @@ class ColumnValues:
     higher_is_better: bool
     cells: dict[str, Cell]
     scores: dict[str, Scores]
-    """Of the rows that have them in every task."""
+    """The scores of each factual, for the rows that have them in every task."""
 
 
 def columns_by_name(board: Leaderboard) -> dict[str, Column]:
-    """A metric's bare name means its first perturbation, and a perturbation's its strongest
+    """Map each name that `--columns` takes to its column.
+
+    A metric's bare name means its first perturbation, and a perturbation's name means its strongest
     level.
     """
     names = {}
@@ -57,6 +62,7 @@ def columns_by_name(board: Leaderboard) -> dict[str, Column]:
             names[f"{column.metric}:{column.perturbation}:{column.level:g}"] = column
         if column.metric not in names:
             names[column.metric] = main_column(board.log, board.cells, column.metric) or column
+
     own = list(FROM_LOG)
     if board.results.score:
         own += [SCORE, *(Column(ALL, None, part) for part in board.results.score.parts)]
@@ -66,9 +72,10 @@ def columns_by_name(board: Leaderboard) -> dict[str, Column]:
 
 
 def usual_columns(board: Leaderboard) -> list[Column]:
-    """The score and its parts; or, in a run without one, the main figure of each site.
+    """Return the columns that a table shows unless the user names others.
 
-    Then any further metrics.
+    They are the score and its parts or, in a run without a score, the main column of each site. Any
+    further metrics follow.
     """
     ranking = board.ranking
     if isinstance(ranking, Score):
@@ -81,6 +88,7 @@ def usual_columns(board: Leaderboard) -> list[Column]:
         columns += [STANDARD_SCORE] if board.other_cards else []
     else:
         columns = headline_columns(board.log, board.task, board.cells)
+
     further = board.log.further_metrics
     return columns + [
         column for name in further if (column := main_column(board.log, board.cells, name))
@@ -88,7 +96,7 @@ def usual_columns(board: Leaderboard) -> list[Column]:
 
 
 def chosen_columns(board: Leaderboard, otherwise: Sequence[Column]) -> list[Column]:
-    """Those that the user named, as far as this leaderboard has them."""
+    """Return those of the user's columns that the board has, or `otherwise` if none is named."""
     if not (chosen := board.choice.columns):
         return list(otherwise)
     names = columns_by_name(board)
@@ -98,12 +106,13 @@ def chosen_columns(board: Leaderboard, otherwise: Sequence[Column]) -> list[Colu
 def _cell(
     board: Leaderboard, results: TaskResults, column: Column, row: str, bootstrap: Bootstrap
 ) -> Cell | None:
-    """One row's value in one task of a leaderboard."""
+    """Return one row's cell in one task of a leaderboard, or None if it has none."""
     if column in FROM_LOG:
         if (value := FROM_LOG[column](results.task.explainers[row])) is None:
             return None
+        # 40 replicates are the fewest that `central_95` takes.
         return Cell("ok", estimate=Estimate(value, 0, np.full(40, value)))
-    scores: tuple[Floats, ...]
+
     if column.perturbation == ALL:
         score, cards = results.score, board.cards
         if column == STANDARD_SCORE:
@@ -113,20 +122,17 @@ def _cell(
         part, top = ("score", 100) if column in (SCORE, STANDARD_SCORE) else (column.metric, 1)
         scores = tuple(parts[part] for parts in score.of_repeats(results.cells, row))
         return Cell("ok", estimate=bootstrap.estimate(scores, "score", (0, top)), scores=scores)
+
     cell = results.cells.get(column, {}).get(row)
     if cell is None or not cell.scores:
         return cell
-    models, bounds = (
-        f"{column.perturbation} {column.level}",
-        board.log.plugins[column.metric].bounds,
-    )
-    return Cell(
-        cell.status, estimate=bootstrap.estimate(cell.scores, models, bounds), scores=cell.scores
-    )
+    models = f"{column.perturbation} {column.level}"
+    estimate = bootstrap.estimate(cell.scores, models, board.log.plugins[column.metric].bounds)
+    return Cell(cell.status, estimate=estimate, scores=cell.scores)
 
 
 def _labels(board: Leaderboard, column: Column) -> tuple[str, str, bool]:
-    """A column's heading, its condition, and whether higher is better."""
+    """Return a column's heading, its condition, and whether higher is better."""
     if column in FROM_LOG:
         return column.metric, "", False
     if column.perturbation == ALL:
@@ -137,13 +143,18 @@ def _labels(board: Leaderboard, column: Column) -> tuple[str, str, bool]:
 
 
 def column_values(board: Leaderboard, columns: Sequence[Column]) -> list[ColumnValues]:
-    """Over several tasks, a figure is the mean of those in which it is defined."""
-    bootstraps, made = paired_bootstraps(board.tasks), []
+    """Fill in the columns for the rows that the board shows.
+
+    Over several tasks, a value is the mean over those in which it is defined.
+    """
+    bootstraps = paired_bootstraps(board.tasks)
     rows = [
         row for row in board.rows if all(row in results.task.explainers for results in board.tasks)
     ]
+
+    table = []
     for column in columns:
-        measure = ColumnValues(column, *_labels(board, column), cells={}, scores={})
+        values = ColumnValues(column, *_labels(board, column), cells={}, scores={})
         for row in rows:
             cells = [
                 cell
@@ -154,8 +165,8 @@ def column_values(board: Leaderboard, columns: Sequence[Column]) -> list[ColumnV
                 continue
             estimates = [cell.estimate for cell in cells if cell.estimate]
             status = next((cell.status for cell in cells if cell.status != "ok"), "ok")
-            measure.cells[row] = Cell(status, estimate=averaged(estimates) if estimates else None)
+            values.cells[row] = Cell(status, estimate=averaged(estimates) if estimates else None)
             if all(cell.scores for cell in cells):
-                measure.scores[row] = [cell.scores for cell in cells]
-        made.append(measure)
-    return made
+                values.scores[row] = [cell.scores for cell in cells]
+        table.append(values)
+    return table

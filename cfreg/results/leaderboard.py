@@ -1,4 +1,9 @@
-"""Where a row stands: its rank is 1 plus the number of methods that are surely better."""
+"""Leaderboards: the ranks of the rows in each task, and in each mean over several tasks.
+
+A row's rank is 1 plus the number of methods that are surely better. A mean over several targets or
+cues, each of which weighs the same, is called a pool. `Results` holds all the leaderboards that
+follow from a log and its scores.
+"""
 
 from collections.abc import Mapping, Sequence
 from copy import copy
@@ -24,14 +29,29 @@ from cfreg.results.task import (
     why_marked,
 )
 
+RESULT_COLUMNS = (
+    "task",
+    "explainer",
+    "perturbation",
+    "level",
+    "metric",
+    "mean",
+    "low",
+    "high",
+    "n",
+    "status",
+)
+"""The columns of `results.csv`."""
+
 
 @dataclass(frozen=True)
 class Standing:
-    """A row of `Run.ranking`."""
+    """A standing is one row's rank and score, as `Run.ranking` lists them."""
 
     explainer: str
     rank: int | None = None
     reason: str = ""
+    """Why the row has no rank, if it has none."""
     mean_rank: float | None = None
     on_front: bool = False
     score: float | None = None
@@ -41,7 +61,7 @@ class Standing:
 
 @dataclass(frozen=True)
 class Difference:
-    """How far one row leads another, in the unit of their way of ranking."""
+    """A difference says how far one row leads another, in the unit of their ranking."""
 
     ahead: str
     behind: str
@@ -49,6 +69,7 @@ class Difference:
 
     @property
     def is_sure(self) -> bool:
+        """Whether the whole 95% interval of the lead lies above zero."""
         return self.lead.interval[0] > TIE
 
 
@@ -57,7 +78,7 @@ def _best_first(values: Mapping[str, Estimate]) -> list[str]:
 
 
 def differences(values: Mapping[str, Estimate]) -> list[Difference]:
-    """Of every pair, the leader's first. A higher merit is better."""
+    """Compare every pair of rows, the leader's pairs first. A higher value is better."""
     pairs = combinations(_best_first(values), 2)
     return [
         Difference(ahead, behind, values[ahead].minus(values[behind])) for ahead, behind in pairs
@@ -65,15 +86,17 @@ def differences(values: Mapping[str, Estimate]) -> list[Difference]:
 
 
 def _sweeps(results: TaskResults) -> dict[str, str]:
-    """For each row that a sweep made, the name of the row that was swept."""
+    """Map each row that a sweep made to the name of the row that was swept."""
     plugins = results.log.plugins if results.counts_sweep_as_one else {}
     return {
         name: plugin.sweep[0].partition(".")[0] for name, plugin in plugins.items() if plugin.sweep
     }
 
 
-def count_methods(rows: list[str], rival_of: str, sweeps: Mapping[str, str]) -> int:
-    """A sweep is one method to everyone but its own rows, so that trying more values pushes nobody
+def _count_methods(rows: list[str], rival_of: str, sweeps: Mapping[str, str]) -> int:
+    """Count the methods among `rows`, for the rank of the row `rival_of`.
+
+    A sweep is one method to everyone but its own rows, so that trying more values pushes nobody
     down.
     """
     own = sweeps.get(rival_of)
@@ -81,10 +104,13 @@ def count_methods(rows: list[str], rival_of: str, sweeps: Mapping[str, str]) -> 
 
 
 def _ranks(values: Mapping[str, Estimate], results: TaskResults) -> dict[str, int]:
-    """Each row's rank, the best first: 1 plus the number of methods that are surely better."""
+    """Return each row's rank, the best first: 1 plus the number of surely better methods."""
     pairs = differences(values)
     if results.joins_ranks:
-        order, ranks, rank = sorted(values, key=lambda name: -values[name].mean), {}, 1
+        # Format 1 starts a new rank only where all rows above surely beat all rows below.
+        order = sorted(values, key=lambda name: -values[name].mean)
+        ranks = {}
+        rank = 1
         for cut, name in enumerate(order):
             if all(
                 pair.is_sure
@@ -94,22 +120,24 @@ def _ranks(values: Mapping[str, Estimate], results: TaskResults) -> dict[str, in
                 rank = cut + 1
             ranks[name] = rank
         return ranks
-    sure, sweeps = [pair for pair in pairs if pair.is_sure], _sweeps(results)
+
+    sure = [pair for pair in pairs if pair.is_sure]
+    sweeps = _sweeps(results)
     better = {
         name: [pair.ahead for pair in sure if pair.behind == name] for name in _best_first(values)
     }
-    return {name: 1 + count_methods(rows, name, sweeps) for name, rows in better.items()}
+    return {name: 1 + _count_methods(rows, name, sweeps) for name, rows in better.items()}
 
 
 def joined(names: Sequence[str]) -> str:
-    """As in "a, b and c"."""
+    """Join names as in "a, b and c"."""
     return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
 
 
 class Choice(NamedTuple):
-    """What a user wants to see of a leaderboard.
+    """A choice says what a user wants to see of a leaderboard.
 
-    It moves no figure and no rank. Empty parts mean the usual.
+    It changes no value and no rank. An empty field means the default.
     """
 
     rows: tuple[str, ...] = ()
@@ -122,9 +150,7 @@ NO_CHOICE = Choice()
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Leaderboard:
-    """The ranks of the rows in one task, or in the mean of several tasks, which is called a
-    pool.
-    """
+    """The ranks of the rows in one task, or in a pool, which is the mean of several tasks."""
 
     name: str
     """The `task` of its rows in `ranking.csv`."""
@@ -133,8 +159,9 @@ class Leaderboard:
     standings: Sequence[Standing]
     """The ranked rows, best first, and then the others."""
     cards: Mapping[str, Scorecard]
+    """The scorecard of each row that has one."""
     other_cards: Mapping[str, Scorecard]
-    """The standard score, where another one ranks."""
+    """The scorecards of the standard score, in a task that another score ranks."""
     differences: Sequence[Difference]
     doubt: str
     """Why there is no verdict, if there is none."""
@@ -175,34 +202,30 @@ class Leaderboard:
         return self.results.formula is CUE
 
     def showing(self, **choice: Any) -> "Leaderboard":
-        """A copy in which the given fields of its `Choice` are replaced."""
+        """Return a copy in which the given fields of its `Choice` are replaced."""
         return replace(self, choice=self.choice._replace(**choice))
 
     def mean_of_role(self, row: str, role: str) -> float | None:
-        """A row's value in the metric that has this role, averaged over the tasks."""
+        """Return a row's value in the metric that has this role, averaged over the tasks."""
         return _mean_of_role(self.tasks, row, role)
 
     def metric_label(self, metric: str) -> str:
         return f"{metric} {'↓' if self.log.plugins[metric].better == 'lower' else '↑'}"
 
     def level_label(self, column: Column) -> str:
-        """A column's level as text.
+        """Return a column's level as text.
 
         It is empty for a perturbation that has no strength to choose.
         """
-        return (
-            ""
-            if levels_of(self.log, column.perturbation) in ([None], [0], [1])
-            else f"{column.level:g}"
-        )
+        if levels_of(self.log, column.perturbation) in ([None], [0], [1]):
+            return ""
+        return f"{column.level:g}"
 
     def condition(self, column: Column) -> str:
-        """A column's perturbation and level, as in `gaussian 0.1`."""
-        return (
-            ""
-            if column.perturbation == "none"
-            else f"{column.perturbation} {self.level_label(column)}".strip()
-        )
+        """Return a column's perturbation and level, as in `gaussian 0.1`."""
+        if column.perturbation == "none":
+            return ""
+        return f"{column.perturbation} {self.level_label(column)}".strip()
 
     @property
     def rows(self) -> list[str]:
@@ -211,6 +234,7 @@ class Leaderboard:
 
     @property
     def shown(self) -> list[Standing]:
+        """The standings of the rows that the user chose, in that order; by default all."""
         by_name = {standing.explainer: standing for standing in self.standings}
         return [
             by_name[row] for row in dict.fromkeys(self.choice.rows or by_name) if row in by_name
@@ -226,23 +250,26 @@ class Leaderboard:
         return [standing for standing in self.standings if standing.rank]
 
     def worst_rank(self, explainer: str) -> int:
-        """Its rank if every method that it does not surely beat were better."""
+        """Return a row's rank if every method that it does not surely beat were better."""
         beaten = {
             pair.behind for pair in self.differences if pair.is_sure and pair.ahead == explainer
         }
         rivals = [one.explainer for one in self.ranked if one.explainer not in {explainer, *beaten}]
-        return 1 + count_methods(rivals, explainer, _sweeps(self.results))
+        return 1 + _count_methods(rivals, explainer, _sweeps(self.results))
 
     @property
     def verdict(self) -> str:
+        """The sentence that opens the table, and says which row leads and how surely."""
         if self.doubt:
             return f"There is no verdict: {self.doubt}."
         if not self.ranked:
             return "No row is ranked."
+
         leader = self.ranked[0].explainer
         grounds = self.ranking.grounds(self.ranked[0].score)
         if len(self.ranked) == 1:
             return f"{leader} is the only ranked row{f', {grounds}' if self.ranking.parts else ''}."
+
         against = [difference for difference in self.differences if difference.ahead == leader]
         beaten = joined([difference.behind for difference in against if difference.is_sure])
         close = joined([difference.behind for difference in against if not difference.is_sure])
@@ -256,7 +283,7 @@ class Leaderboard:
 def _standings(
     ranks: Mapping[str, int], reasons: Mapping[str, str], cards: Mapping[str, Scorecard]
 ) -> list[Standing]:
-    """The ranked rows, and then those that have a reason not to be, all with their scores."""
+    """List the ranked rows, and then those with a reason not to be, all with their scores."""
     standings = []
     for name in (*ranks, *filter(reasons.get, reasons)):
         standing = Standing(name, ranks.get(name), reasons[name])
@@ -268,7 +295,8 @@ def _standings(
 
 
 def _leaderboard_of_task(results: TaskResults) -> Leaderboard:
-    log, task, bootstrap = results.log, results.task, results.bootstrap()
+    log, task = results.log, results.task
+    bootstrap = results.bootstrap()
     cards = results.scorecards(results.score, bootstrap)
     reasons = {
         name: results.why_unranked(name, cards.get(name)) for name in sorted(task.explainers)
@@ -278,12 +306,13 @@ def _leaderboard_of_task(results: TaskResults) -> Leaderboard:
     places = mean_ranks(log, results.cells, ranked, results.mean_rank.columns)
     values = results.ranking.values({name: cards[name] for name in ranked if name in cards}, places)
     on_front = front(log, results.cells, places)
-    standings = [
-        replace(one, mean_rank=places[one.explainer].mean, on_front=one.explainer in on_front)
-        if one.explainer in places
-        else one
-        for one in _standings(_ranks(values, results), reasons, cards)
-    ]
+    standings = []
+    for standing in _standings(_ranks(values, results), reasons, cards):
+        name = standing.explainer
+        if name in places:
+            standing = replace(standing, mean_rank=places[name].mean, on_front=name in on_front)
+        standings.append(standing)
+
     sources = ", ".join(task.classes[source] for source in task.sources)
     return Leaderboard(
         name=task.name,
@@ -298,7 +327,7 @@ def _leaderboard_of_task(results: TaskResults) -> Leaderboard:
 
 
 def _mean_cards(by_task: Sequence[Mapping[str, Scorecard]]) -> dict[str, Scorecard]:
-    """The mean scorecard of each row that has one in every task."""
+    """Average the scorecards of each row that has one in every task."""
     means = {}
     for row in by_task[0]:
         cards = [of_task[row] for of_task in by_task if row in of_task]
@@ -317,7 +346,7 @@ def _mean_of_role(tasks: Sequence[TaskResults], row: str, role: str) -> float | 
 
 
 def _comparable(tasks: Sequence[TaskResults]) -> list[TaskResults]:
-    """The tasks with sound scores that are made in the same way as the first one's."""
+    """Return the tasks with sound scores that are made in the same way as the first one's."""
     scored = [results for results in tasks if results.can_be_pooled]
     if scored and scored[0].formula is CUE:
         # A method that ignores the classifier wins on one cue, so a mean counts only if it is over
@@ -327,7 +356,11 @@ def _comparable(tasks: Sequence[TaskResults]) -> list[TaskResults]:
 
 
 def _why_unranked_in_pool(tasks: Sequence[TaskResults], row: str, card: Scorecard | None) -> str:
-    """The gates hold for the mean over the tasks, but a fault in any one task counts."""
+    """Say why a row gets no rank in a pool, or return an empty string.
+
+    The least validity and specificity hold for the mean over the tasks, but a fault in any one task
+    counts.
+    """
     first = tasks[0]
     if card is None:
         return "it lacks the score of a task"
@@ -344,7 +377,7 @@ def _why_unranked_in_pool(tasks: Sequence[TaskResults], row: str, card: Scorecar
 
 
 def _leaderboard_of_pool(name: str, candidates: Sequence[TaskResults]) -> Leaderboard:
-    """One leaderboard over several targets or cues, each of which weighs the same."""
+    """Make one leaderboard over several targets or cues, each of which weighs the same."""
     tasks = _comparable(candidates)
     bootstraps = paired_bootstraps(tasks)
     cards = _mean_cards([one.scorecards(one.score, bootstraps[one]) for one in tasks])
@@ -372,7 +405,7 @@ def _leaderboard_of_pool(name: str, candidates: Sequence[TaskResults]) -> Leader
 
 
 def pools_of(boards: Sequence[Leaderboard]) -> list[Leaderboard]:
-    """A leaderboard for each group of tasks that share a pool."""
+    """Make a leaderboard for each group of comparable tasks that share a pool."""
     groups: dict[str, list[TaskResults]] = {}
     for board in boards:
         if board.task.pool:
@@ -384,27 +417,16 @@ def pools_of(boards: Sequence[Leaderboard]) -> list[Leaderboard]:
     ]
 
 
-RESULT_COLUMNS = (
-    "task",
-    "explainer",
-    "perturbation",
-    "level",
-    "metric",
-    "mean",
-    "low",
-    "high",
-    "n",
-    "status",
-)
-
-
 def result(task: str, explainer: str, column: Column, cell: Cell) -> dict[str, Any]:
+    """Return a cell as a row of `results.csv`."""
     found = cell.estimate
-    figures = (found.mean, *found.interval, found.n) if found else (None, None, None, 0)
-    return dict(zip(RESULT_COLUMNS, (task, explainer, *column, *figures, cell.status), strict=True))
+    values = (found.mean, *found.interval, found.n) if found else (None, None, None, 0)
+    return dict(zip(RESULT_COLUMNS, (task, explainer, *column, *values, cell.status), strict=True))
 
 
 class Results:
+    """All the values and ranks that follow from a log and its scores."""
+
     ranking_columns: tuple[str, ...] = (
         "task",
         "explainer",
@@ -414,12 +436,15 @@ class Results:
         "low",
         "high",
     )
+    """The columns of `ranking.csv`."""
 
     def __init__(self, log: RunLog, scores: Arrays) -> None:
-        self.log, self.scores, self.choice = log, scores, NO_CHOICE
+        self.log = log
+        self.scores = scores
+        self.choice = NO_CHOICE
 
     def showing(self, choice: Choice) -> Self:
-        """A copy that shares the figures and ranks."""
+        """Return a copy that shows `choice`, and shares the values and ranks."""
         changed = copy(self)
         changed.choice = choice
         changed.boards = [replace(board, choice=choice) for board in self.boards]
@@ -428,9 +453,9 @@ class Results:
 
     @property
     def rules(self) -> type[TaskResults]:
-        """A run keeps the rules of its format.
+        """The class whose rules rank the tasks.
 
-        A suite's board is made today, however old its log.
+        A run keeps the rules of its format. A suite's board is made today, however old its log.
         """
         return Format2TaskResults if self.log.format <= 2 and not self.log.is_board else TaskResults
 
@@ -450,25 +475,25 @@ class Results:
         return [*self.boards, *self.pools]
 
     def is_pooled(self, board: Leaderboard) -> bool:
-        """Whether a pool stands in for this task's leaderboard."""
+        """Tell whether a pool stands in for this task's leaderboard."""
         return not board.is_pool and any(board.results in pool.tasks for pool in self.pools)
 
     @property
     def results(self) -> list[dict[str, Any]]:
+        """The rows of `results.csv`, each with the `reason` of its status."""
         rows = []
         for board in self.boards:
             for series in board.task.series:
                 for level in levels_of(self.log, series.perturbation):
                     column = Column(series.perturbation, level, series.metric)
                     cell = board.cells[column][series.explainer]
-                    rows.append(
-                        result(board.task.name, series.explainer, column, cell)
-                        | {"reason": series.message}
-                    )
+                    row = result(board.task.name, series.explainer, column, cell)
+                    rows.append(row | {"reason": series.message})
         return rows
 
     @property
     def ranking(self) -> list[dict[str, Any]]:
+        """The shown standings of every leaderboard, as dicts with their `task`."""
         return [
             {"task": one.name, **vars(standing)}
             for one in self.leaderboards

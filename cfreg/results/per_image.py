@@ -1,4 +1,9 @@
-"""A run's scores image by image: as rows for a data frame, and as an order from worst to best."""
+"""A run's results for single images and single cues.
+
+It gives each factual's scores as rows for a data frame, and sorts the factuals from worst to best.
+For a run with cues, it says which cues each method moved under each classifier. `Cases` is the form
+in which `samples.npz` holds the images that a run keeps of each explainer.
+"""
 
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,9 +18,29 @@ from cfreg.results.cells import Column, headline_perturbation, levels_of, site_o
 from cfreg.results.leaderboard import Leaderboard
 from cfreg.results.statistics import Floats, mean_of_finite
 
+NOTICED = 0.2
+"""The share from which a change to a cue counts.
+
+A cue is accused if this share of it is taken away, and missed if a smaller share of the change is
+its own.
+"""
+
+MOST_EXACT_VALUES = 4096
+"""The page shows an image with more pixel values than this as JPEG."""
+SHOWN = 5
+"""A run keeps `pairs` of this many first factuals, for every row."""
+LEAST_STABLE = 3
+"""A run keeps this many of each row's least stable counterfactuals."""
+GROUPS = 4
+"""Cases fall into four groups: the worst, the typical, the best and the least steady."""
+MOST_IN_A_GROUP = 3
+MOST_THUMBNAILS = 1000
+"""A contact sheet holds at most this many images."""
+THUMBNAIL_SIDE = 64
+
 
 def score_parts(board: Leaderboard, explainer: str, repeat: int = 0) -> dict[str, Floats]:
-    """Each factual's score and its parts, as `[factuals]`. Empty for a row without a score."""
+    """Return each factual's score and its parts as `[factuals]`, or nothing without a score."""
     if board.results.score is None or explainer not in board.cards:
         return {}
     parts = board.results.score.of_factuals(board.cells, explainer, repeat)
@@ -23,7 +48,7 @@ def score_parts(board: Leaderboard, explainer: str, repeat: int = 0) -> dict[str
 
 
 def values_of(board: Leaderboard, explainer: str, column: Column) -> Floats | None:
-    """`[factuals]`, in the first repeat."""
+    """Return a cell's value for each factual of the first repeat, as `[factuals]`."""
     cell = board.cells.get(column, {}).get(explainer)
     return mean_of_finite(cell.scores[0].astype(float), 1) if cell and cell.scores else None
 
@@ -31,22 +56,19 @@ def values_of(board: Leaderboard, explainer: str, column: Column) -> Floats | No
 def _matrices(
     board: Leaderboard, explainer: str, repeat: int
 ) -> Iterator[tuple[Column, Floats, bool]]:
-    """Each `[factuals, draws]`, and whether its draws are kept apart."""
+    """Yield a row's columns, each with its `[factuals, draws]` and whether draws are kept apart."""
     for column, cells in board.cells.items():
         if explainer in cells and cells[explainer].scores:
-            yield (
-                column,
-                cells[explainer].scores[repeat],
-                site_of(board.log, column.perturbation) == "model",
-            )
+            by_draw = site_of(board.log, column.perturbation) == "model"
+            yield column, cells[explainer].scores[repeat], by_draw
     if parts := score_parts(board, explainer, repeat):
         yield Column("all", None, "score"), parts["score"][:, None], False
 
 
-def _sources(task: TaskLog, labels: Sequence[int] | None) -> Iterator[str | None]:
-    """The name of each factual's class, and then None for ever.
+def _source_names(task: TaskLog, labels: Sequence[int] | None) -> Iterator[str | None]:
+    """Yield the name of each factual's class, and then None for ever.
 
-    One source class needs no labels.
+    A task with one source class needs no labels.
     """
     if len(task.sources) == 1:
         return itertools.repeat(task.classes[task.sources[0]])
@@ -56,18 +78,22 @@ def _sources(task: TaskLog, labels: Sequence[int] | None) -> Iterator[str | None
 def per_image_rows(
     board: Leaderboard, labels: Sequence[Sequence[int] | None]
 ) -> Iterator[dict[str, Any]]:
-    """`labels` has the classes of each repeat's factuals, if they are known."""
-    task, target = board.task, board.task.classes[board.task.target]
-    for number, own_labels in enumerate(labels):
-        factuals = zip(task.repeats[number].factuals, _sources(task, own_labels), strict=False)
+    """Yield a row of a data frame for each factual and draw of each cell.
+
+    `labels` has the classes of each repeat's factuals, if they are known.
+    """
+    task = board.task
+    target = task.classes[task.target]
+    for repeat, own_labels in enumerate(labels):
+        factuals = zip(task.repeats[repeat].factuals, _source_names(task, own_labels), strict=False)
         images = [
             {"image": image, "source": source, "target": target} for image, source in factuals
         ]
         for explainer in task.explainers:
-            for column, matrix, by_draw in _matrices(board, explainer, number):
+            for column, matrix, by_draw in _matrices(board, explainer, repeat):
                 series = {
                     "task": task.name,
-                    "repeat": number,
+                    "repeat": repeat,
                     "explainer": explainer,
                     **column._asdict(),
                 }
@@ -78,34 +104,32 @@ def per_image_rows(
 
 
 def _robustness(board: Leaderboard, explainer: str) -> Floats:
-    """Each factual's mean place among the others over all perturbed figures; -1 for one that has
-    none.
+    """Return each factual's mean place among the others, over all perturbed columns.
+
+    A place runs from 0 for the worst to 1 for the best. A factual without any value gets -1.
     """
     places = [np.full(len(board.task.repeats[0].factuals), np.nan)]
     for column in board.cells:
-        if (
-            column.perturbation != "none"
-            and (values := values_of(board, explainer, column)) is not None
-        ):
-            values = values if board.log.plugins[column.metric].better == "higher" else -values
-            known = np.sort(values[np.isfinite(values)])
-            middle = np.searchsorted(known, values, "left") + np.searchsorted(
-                known, values, "right"
-            )
-            places.append(np.where(np.isfinite(values), middle / max(1, 2 * len(known)), np.nan))
+        if column.perturbation == "none" or (values := values_of(board, explainer, column)) is None:
+            continue
+        values = values if board.log.plugins[column.metric].better == "higher" else -values
+        known = np.sort(values[np.isfinite(values)])
+        # Equal values share the middle of their places.
+        middle = np.searchsorted(known, values, "left") + np.searchsorted(known, values, "right")
+        places.append(np.where(np.isfinite(values), middle / max(1, 2 * len(known)), np.nan))
     return np.nan_to_num(mean_of_finite(np.stack(places), 0), nan=-1)
 
 
 def validity_of(board: Leaderboard, explainer: str) -> Floats | None:
-    """`[factuals]`, if the run measured it."""
+    """Return each factual's validity as `[factuals]`, or None if the run did not measure it."""
     columns = with_role(board.log, board.cells, "validity")
     return values_of(board, explainer, columns[0]) if columns else None
 
 
-def _in_order(board: Leaderboard, explainer: str, keys: Sequence[Floats]) -> list[int]:
-    """By the last key first.
+def _sorted_factuals(board: Leaderboard, explainer: str, keys: Sequence[Floats]) -> list[int]:
+    """Return the indices of the answered factuals, sorted by the last key first.
 
-    A factual for which that is undefined is neither good nor bad, and is left out.
+    A factual for which that key is undefined is neither good nor bad, and is left out.
     """
     answered = board.task.explainers[explainer].only_first or len(keys[-1])
     return [
@@ -114,54 +138,57 @@ def _in_order(board: Leaderboard, explainer: str, keys: Sequence[Floats]) -> lis
 
 
 def worst_to_best(board: Leaderboard, explainer: str) -> list[int]:
-    """Places among the first repeat's factuals: by score where ranks follow it, then by validity
-    and robustness.
+    """Return the indices of the first repeat's factuals, from a row's worst to its best.
+
+    They are sorted by score if the ranks follow it, and then by validity and robustness.
     """
     keys = [_robustness(board, explainer)]
     if (valid := validity_of(board, explainer)) is not None:
         keys.append(np.nan_to_num(valid))
     if board.ranking is board.results.score and (parts := score_parts(board, explainer)):
         keys.append(parts["score"])
-    return _in_order(board, explainer, keys)
+    return _sorted_factuals(board, explainer, keys)
 
 
 def least_steady_first(board: Leaderboard, explainer: str) -> list[int]:
-    """Likewise, by the score's `input` where there is one.
+    """Return the indices of the first repeat's factuals, from a row's least steady one on.
 
-    An invalid counterfactual has no steadiness to lose.
+    They are sorted by the score's part `input` if there is one, and then by robustness. An invalid
+    counterfactual has no steadiness to lose, and is left out.
     """
-    robustness, valid = _robustness(board, explainer), validity_of(board, explainer)
-    keys = [robustness, *([parts["input"]] if (parts := score_parts(board, explainer)) else [])]
-    order = _in_order(board, explainer, keys)
+    robustness = _robustness(board, explainer)
+    valid = validity_of(board, explainer)
+    keys = [robustness]
+    if parts := score_parts(board, explainer):
+        keys.append(parts["input"])
+    order = _sorted_factuals(board, explainer, keys)
     return [row for row in order if robustness[row] >= 0 and (valid is None or valid[row] == 1)]
-
-
-NOTICED = 0.2
-"""A cue is accused if this share of it is taken away, and missed if a smaller share of the change
-is its own.
-"""
 
 
 @dataclass(frozen=True)
 class Accusation:
+    """An accusation is a cue that a row took away under one classifier."""
+
     cue: str
     under: str
     """The cue that the classifier read."""
     weight: float
+    """The mean share of `cue` that was taken away."""
 
 
 def cue_boards(boards: Sequence[Leaderboard]) -> list[Leaderboard]:
-    """In the order in which the cues were planted."""
+    """Return the leaderboards of the cues, in the order in which the cues were planted."""
     return sorted((board for board in boards if board.has_cues), key=lambda board: board.task.name)
 
 
 def missed(boards: Sequence[Leaderboard], row: str) -> dict[str, float]:
-    """Each such cue, with the row's `faithful` under its classifier."""
+    """Return each cue that a row missed, with the row's `faithful` under that cue's classifier."""
     shares = {board.task.name: board.mean_of_role(row, "faithful") for board in boards}
     return {cue: share for cue, share in shares.items() if share is not None and share < NOTICED}
 
 
 def accusations(boards: Sequence[Leaderboard], row: str) -> list[Accusation]:
+    """Return the cues of which a row took away at least `NOTICED`, under each classifier."""
     found = []
     for board in boards:
         trials = [trial_name(board.task.name, repeat) for repeat in range(len(board.task.repeats))]
@@ -177,65 +204,58 @@ def accusations(boards: Sequence[Leaderboard], row: str) -> list[Accusation]:
     return found
 
 
-MOST_EXACT_VALUES = 4096
-"""The page shows larger images as JPEG."""
-SHOWN = 5
-"""The first factuals, of which a run keeps `pairs` for every row."""
-LEAST_STABLE = 3
-GROUPS, MOST_IN_A_GROUP = 4, 3
-"""The worst, the typical, the best and the least steady cases."""
-MOST_THUMBNAILS, THUMBNAIL_SIDE = 1000, 64
-"""Of a contact sheet."""
-
-
 @dataclass(frozen=True)
 class Cases:
-    """A view is one level of one perturbation, in its first draw.
+    """The factuals of one explainer that a run keeps for its pictures, each in several views.
 
-    The first view is the unperturbed one.
+    A view is one level of one perturbation, in its first draw. The first view is the unperturbed
+    one.
     """
 
     rows: NDArray[np.int64]
-    """`[cases]`: places among the first repeat's factuals."""
+    """`[cases]`: the index of each case among the first repeat's factuals."""
     perturbations: NDArray[np.str_]
-    """`[views]`."""
+    """`[views]`: the name of each view's perturbation."""
     places: NDArray[np.int64]
     """`[views]`: the place of each level among its perturbation's."""
     images: NDArray[np.uint8]
     """`[cases, views, 2, C, H, W]`: the input and the counterfactual."""
     answered: NDArray[np.bool_]
-    """`[cases, views]`, as are the next two."""
+    """`[cases, views]`: whether the explainer gave a counterfactual."""
     valid: NDArray[np.bool_]
+    """`[cases, views]`: whether the counterfactual is valid."""
     kept: NDArray[np.bool_]
-    """Whether the input kept its class."""
+    """`[cases, views]`: whether the input kept its class."""
     predictions: NDArray[np.float32]
-    """`[cases, views, 2, 3]`: the classifier's class, its probability, and the target's. NaN if not
-    known.
+    """`[cases, views, 2, 3]`: the classifier's class, its probability, and the target's.
+
+    They are NaN if they are not known.
     """
 
     def arrays(self, task: str, explainer: str) -> dict[str, NDArray[Any]]:
+        """Return the fields under the keys that they have in `samples.npz`."""
         return {f"{task}/{explainer}/cases/{name}": array for name, array in vars(self).items()}
 
 
 def chosen_cases(task: str, explainer: str, samples: Mapping[str, NDArray[Any]]) -> Cases | None:
+    """Read an explainer's cases from a run's samples, or return None if they lack them."""
     keys = {field.name: f"{task}/{explainer}/cases/{field.name}" for field in fields(Cases)}
-    return (
-        Cases(**{name: samples[key] for name, key in keys.items()})
-        if samples.keys() >= {*keys.values()}
-        else None
-    )
+    if samples.keys() >= {*keys.values()}:
+        return Cases(**{name: samples[key] for name, key in keys.items()})
+    return None
 
 
 def first_cases(
     log: RunLog, task: TaskLog, explainer: str, samples: Mapping[str, NDArray[Any]]
 ) -> Cases | None:
-    """The first few factuals under one perturbation, which is all that an older run has.
+    """Make cases of the first few factuals under one perturbation, which is all an older run has.
 
-    It did not record missing answers, which are black, or inputs that left their class.
+    Such a run did not record missing answers, which are black, or inputs that left their class.
     """
     if (pairs := samples.get(f"{task.name}/{explainer}/pairs")) is None:
         return None
-    perturbation, shape = headline_perturbation(log, task, "input") or "none", pairs.shape[:2]
+    perturbation = headline_perturbation(log, task, "input") or "none"
+    shape = pairs.shape[:2]
     places = range(min(shape[1] - 1, len(levels_of(log, perturbation))))
     return Cases(
         rows=np.arange(len(pairs)),

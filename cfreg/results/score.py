@@ -1,5 +1,10 @@
-"""What every way of ranking has: the figures that it needs, a row's merit, and the words for
-both.
+"""The two rankings by which a task can put its rows in order: a score, or the mean rank.
+
+A score is 100 × the mean over factuals of its factors × (input + model + execution) / 3. Metrics
+and perturbations take part in it through `role` and `scored` in their specs.
+
+The mean rank is a row's mean place over all robustness columns, so it depends on which other rows
+ran.
 """
 
 import math
@@ -15,6 +20,11 @@ from cfreg.plugin.specs import SITES, Site
 from cfreg.results.cells import Cell, Cells, Column, levels_of, missing_result, site_of, with_role
 from cfreg.results.statistics import REPLICATES, TIE, Bootstrap, Estimate, Floats, mean_of_finite
 
+SITE_NAMES: dict[Site, str] = {"input": "input", "model": "model", "counterfactual": "execution"}
+"""The name of the score's part for each site."""
+WEAK_JUDGES = 0.8
+"""Judges that confirm a smaller share of real images of the target are too weak to rank by."""
+
 
 @dataclass(frozen=True)
 class Scorecard:
@@ -26,46 +36,54 @@ class Scorecard:
 
 @dataclass(frozen=True)
 class Wording:
+    """The words with which reports describe a ranking."""
+
     heading: str
-    """What tables call it."""
+    """The ranking's name in tables."""
     unit: str
     digits: int
-    """Of a lead."""
+    """The number of decimals with which one row's lead over another is printed."""
     legend: str
     """The sentence under a table."""
     terms: Mapping[str, str]
-    """What its heading and its parts mean, for the page."""
+    """What the heading and each part mean, for the page."""
     scale: str = ""
-    """How to tell whether a figure is good."""
+    """A paragraph on how to tell whether a value is good."""
 
 
 class Ranking(ABC):
+    """A ranking says which columns a row needs for a rank, and by what value rows are ordered."""
+
     wording: Wording
     parts: Sequence[str] = ()
-    """The columns that stand beside its figure. A way without parts shows each site's main figure
-    instead.
+    """The names of the columns that stand beside its value.
+
+    A ranking without parts shows each site's main column instead.
     """
     gates_must_be_measured: bool
-    """Whether it has no defence of its own against what validity and specificity keep out."""
+    """Whether a rank needs validity and specificity to have been measured.
+
+    That is so if the ranking has no defence of its own against the rows that they keep out.
+    """
 
     @property
     @abstractmethod
     def columns(self) -> list[Column]:
-        """The figures that a row needs for a rank."""
+        """The columns in which a row needs a result to get a rank."""
 
     @abstractmethod
     def values(
         self, cards: Mapping[str, Scorecard], places: Mapping[str, Estimate]
     ) -> dict[str, Estimate]:
-        """Of the rows that have these scores and mean ranks. Higher is better."""
+        """Return the value that orders each row, from its score or mean rank. Higher is better."""
 
     def why_unranked(self, card: Scorecard | None) -> str:
-        """Beyond the reasons that all ways share."""
+        """Return this ranking's own reason to give a row no rank, beyond those that all share."""
         return ""
 
     @abstractmethod
     def grounds(self, score: float | None) -> str:
-        """What follows "leads" in a sentence."""
+        """Return the words that follow "leads" in a verdict."""
 
 
 _ROBUSTNESS_TERMS = {
@@ -96,14 +114,17 @@ _ROBUSTNESS_TERMS = {
 
 @dataclass(frozen=True)
 class ScoreFormula:
+    """A formula says which metrics a score multiplies, and how reports describe it."""
+
     name: str
-    """As a log records it."""
+    """The name by which a log records it."""
     factors: tuple[str, ...]
-    """The roles of the metrics whose product is a factual's merit before any perturbation."""
+    """The roles of the metrics whose product rates a counterfactual before any perturbation."""
     wording: Wording
     beside: Mapping[str, str]
-    """The roles of metrics that its table shows and that are no part of it, each with the arrow
-    toward better.
+    """The roles of the metrics that its table shows though they are no part of it.
+
+    Each has the arrow that points toward better.
     """
 
 
@@ -189,11 +210,6 @@ CUE = ScoreFormula(
 FORMULAS = {formula.name: formula for formula in (STANDARD, CUE)}
 
 
-SITE_NAMES: dict[Site, str] = {"input": "input", "model": "model", "counterfactual": "execution"}
-WEAK_JUDGES = 0.8
-"""Judges that confirm a smaller share of real target images are not ranked on."""
-
-
 class NoScoreError(Exception):
     """Says what a task lacks for a score."""
 
@@ -203,25 +219,24 @@ class NotAskedForError(NoScoreError):
 
 
 def _site_part(perturbations: Sequence[Sequence[Floats]], site: Site) -> Floats:
-    """`[factuals, models]`.
+    """Combine the steadiness under a site's perturbations and levels into `[factuals, models]`.
 
-    Changed models keep a column each; elsewhere every perturbation weighs the same.
+    Changed models keep a column each. At the other sites every perturbation weighs the same.
     """
     side_by_side = [np.concatenate(levels, 1).astype(float) for levels in perturbations]
     if site == "model":
         return np.concatenate(side_by_side, 1)
-    return mean_of_finite(np.stack([mean_of_finite(levels, 1) for levels in side_by_side]), 0)[
-        :, None
-    ]
+    means = [mean_of_finite(levels, 1) for levels in side_by_side]
+    return mean_of_finite(np.stack(means), 0)[:, None]
 
 
 @dataclass
 class Score(Ranking):
-    """A formula, and the columns from which one task makes it."""
+    """The ranking by a score: a formula, and the columns from which one task computes it."""
 
     formula: ScoreFormula
     factors: Mapping[str, Column]
-    """By role."""
+    """The column of each factor, by the role of its metric."""
     sites: Mapping[Site, Mapping[str, list[Column]]]
     """At each site, the steadiness under each scored perturbation, level by level."""
 
@@ -250,31 +265,32 @@ class Score(Ranking):
         return f"with a {self.wording.heading} of {score:.1f}"
 
     def of_factuals(self, cells: Cells, explainer: str, repeat: int) -> dict[str, Floats]:
-        """Every factual's parts and score, as `[factuals, models]`. NaN where no perturbed input
-        kept its class.
+        """Return every factual's parts and score, each as `[factuals, models]`.
 
+        A value is NaN where no perturbed input kept its class. Beside the parts and `score`,
         `factors` is the product of the factors, and `robustness` the mean over the sites.
         """
 
-        def figures(column: Column) -> Floats:
+        def scores_in(column: Column) -> Floats:
             return cells[column][explainer].scores[repeat]
 
-        parts = {role: figures(column).astype(float) for role, column in self.factors.items()}
+        parts = {role: scores_in(column).astype(float) for role, column in self.factors.items()}
         for site, perturbations in self.sites.items():
-            levels = [list(map(figures, columns)) for columns in perturbations.values()]
+            levels = [list(map(scores_in, columns)) for columns in perturbations.values()]
             parts[SITE_NAMES[site]] = _site_part(levels, site)
+
         robustness = (parts["input"] + parts["model"] + parts["execution"]) / 3
         factors = [parts[role] for role in self.factors]
         whole = {"factors": np.prod(factors, 0), "robustness": robustness}
         return parts | whole | {"score": math.prod(factors, start=100) * robustness}
 
     def of_repeats(self, cells: Cells, explainer: str) -> list[dict[str, Floats]]:
-        """What `of_factuals` gives, for each repeat."""
+        """Return what `of_factuals` gives, for each repeat."""
         repeats = range(len(cells[self.columns[0]][explainer].scores))
         return [self.of_factuals(cells, explainer, repeat) for repeat in repeats]
 
     def card(self, cells: Cells, explainer: str, bootstrap: Bootstrap) -> Scorecard | None:
-        """None for a row that lacks a part."""
+        """Return a row's scorecard, or None if it lacks a part or its score is undefined."""
         own = [cells[column].get(explainer, Cell("not run")).scores for column in self.columns]
         if not all(own):
             return None
@@ -283,17 +299,18 @@ class Score(Ranking):
         if score is None:
             return None
         return Scorecard(
-            score, {name: _mean([parts[name] for parts in repeats]) for name in self.parts}
+            score,
+            {name: _mean_as_estimated([parts[name] for parts in repeats]) for name in self.parts},
         )
 
 
-def _mean(repeats: Sequence[Floats]) -> float:
-    """Over models, then over factuals, then over repeats, as every estimate's is."""
+def _mean_as_estimated(repeats: Sequence[Floats]) -> float:
+    """Average over models, then over factuals, then over repeats, as every estimate does."""
     means = [mean_of_finite(mean_of_finite(matrix, 1), 0) for matrix in repeats]
     return float(mean_of_finite(np.array(means), 0))
 
 
-def _metric(log: RunLog, cells: Cells, role: str) -> str:
+def _metric_with_role(log: RunLog, cells: Cells, role: str) -> str:
     names = sorted({column.metric for column in cells if log.plugins[column.metric].role == role})
     if len(names) != 1:
         raise NotAskedForError(
@@ -303,10 +320,9 @@ def _metric(log: RunLog, cells: Cells, role: str) -> str:
 
 
 def _scored_perturbations(log: RunLog, site: Site) -> list[str]:
-    plugins = log.plugins.items()
     if names := [
         name
-        for name, one in plugins
+        for name, one in log.plugins.items()
         if one.kind == "perturbation" and one.site == site and one.scored
     ]:
         return names
@@ -316,7 +332,10 @@ def _scored_perturbations(log: RunLog, site: Site) -> list[str]:
 def _first_in_line(
     log: RunLog, names: Sequence[str], metric: str, usable: set[Column]
 ) -> dict[str, list[Column]]:
-    """Of a site's scored perturbations that ran."""
+    """Choose among a site's scored perturbations, and return their usable columns.
+
+    Of those that have any such column, the ones with the lowest `scored` in their spec count.
+    """
     ran = {}
     for name in names:
         columns = [Column(name, level, metric) for level in levels_of(log, name)]
@@ -329,8 +348,11 @@ def _first_in_line(
 def find_score(
     formula: ScoreFormula, log: RunLog, cells: Cells, left_out: Collection[Column] = ()
 ) -> Score:
-    factors = {role: Column("none", None, _metric(log, cells, role)) for role in formula.factors}
-    steadiness = _metric(log, cells, "steadiness")
+    """Find the columns from which a task computes a formula, or raise `NoScoreError`."""
+    factors = {
+        role: Column("none", None, _metric_with_role(log, cells, role)) for role in formula.factors
+    }
+    steadiness = _metric_with_role(log, cells, "steadiness")
     asked_for = {site: _scored_perturbations(log, site) for site in SITES[1:]}
 
     usable = {
@@ -339,6 +361,7 @@ def find_score(
     for column in factors.values():
         if column not in usable:
             raise NoScoreError(f"{column.metric} gave no figures")
+
     sites = {
         site: _first_in_line(log, names, steadiness, usable) for site, names in asked_for.items()
     }
@@ -349,12 +372,17 @@ def find_score(
 
 
 def real_share(task: TaskLog, metric: str, scores: Mapping[str, Floats]) -> float | None:
-    """What the judges say of real test images of the target; None if there are none."""
+    """Return the share of real test images of the target that the judges confirm.
+
+    It is None if there are no such images.
+    """
     keys = [real_key(task.name, repeat, metric) for repeat in range(len(task.repeats))]
     return float(np.mean([scores[key].mean() for key in keys])) if keys[0] in scores else None
 
 
 class MeanRank(Ranking):
+    """The ranking by a row's mean place over the given robustness columns."""
+
     wording = Wording(
         heading="mean rank",
         unit="places of mean rank",
@@ -387,7 +415,10 @@ class MeanRank(Ranking):
 
 
 def robustness_columns(cells: Cells) -> list[Column]:
-    """One that nobody has, or that not everybody can have, counts against nobody."""
+    """Return the perturbed columns that count for the mean rank.
+
+    A column that no row has, or that not every row can have, counts against nobody.
+    """
     return [
         column
         for column, row in cells.items()
@@ -400,8 +431,8 @@ def robustness_columns(cells: Cells) -> list[Column]:
     ]
 
 
-def _weights(log: RunLog, columns: Sequence[Column]) -> dict[Column, float]:
-    """Equal for each site, within it for each perturbation, and within that for each column."""
+def _column_weights(log: RunLog, columns: Sequence[Column]) -> dict[Column, float]:
+    """Weigh each site equally, within it each perturbation, and within that each column."""
     tree: dict[str, dict[str, list[Column]]] = defaultdict(lambda: defaultdict(list))
     for column in columns:
         tree[site_of(log, column.perturbation)][column.perturbation].append(column)
@@ -416,7 +447,7 @@ def _weights(log: RunLog, columns: Sequence[Column]) -> dict[Column, float]:
 def mean_ranks(
     log: RunLog, cells: Cells, names: Sequence[str], columns: Sequence[Column]
 ) -> dict[str, Estimate]:
-    """Over those of `columns` in which all the named rows have a figure."""
+    """Return each named row's mean rank, over the columns in which all of them have a result."""
     columns = [
         column
         for column in columns
@@ -424,16 +455,17 @@ def mean_ranks(
     ]
     if not names or not columns:
         return {}
+
     total: Floats = np.zeros((len(names), 1 + REPLICATES))
-    for column, weight in _weights(log, columns).items():
+    for column, weight in _column_weights(log, columns).items():
         estimates = [cells[column][name].estimate for name in names]
         values = np.array(
             [np.append(estimate.mean, estimate.replicates) for estimate in estimates if estimate]
         )
-        worse_by = (values[:, None] - values) * (
-            1 if log.plugins[column.metric].better == "lower" else -1
-        )
-        losses, wins = (worse_by > TIE).sum(1), (worse_by < -TIE).sum(1)
+        sign = 1 if log.plugins[column.metric].better == "lower" else -1
+        worse_by = (values[:, None] - values) * sign
+        losses = (worse_by > TIE).sum(1)
+        wins = (worse_by < -TIE).sum(1)
         total = total + weight * (len(names) + 1 + losses - wins) / 2
     return {
         name: Estimate(round(float(row[0]), 9), 0, row[1:])
@@ -442,18 +474,15 @@ def mean_ranks(
 
 
 def front(log: RunLog, cells: Cells, mean_rank: Mapping[str, Estimate]) -> set[str]:
-    """The rows that no other beats on both mean rank and proximity."""
+    """Return the rows that no other beats on both mean rank and proximity."""
     columns = with_role(log, cells, "proximity")
     if not columns:
         return set()
     sign = 1 if log.plugins[columns[0].metric].better == "lower" else -1
-    distances = {
-        name: cell.estimate for name, cell in cells[columns[0]].items() if name in mean_rank
-    }
     points = {
-        name: (mean_rank[name].mean, sign * distance.mean)
-        for name, distance in distances.items()
-        if distance
+        name: (mean_rank[name].mean, sign * cell.estimate.mean)
+        for name, cell in cells[columns[0]].items()
+        if name in mean_rank and cell.estimate
     }
 
     def beaten(point: tuple[float, float]) -> bool:

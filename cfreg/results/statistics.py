@@ -1,6 +1,8 @@
-"""Means and 95% intervals.
+"""Means with 95% intervals, and a test of whether two rows differ by more than chance.
 
-All of a task's figures share their random draws, so differences are paired.
+The intervals come from `Bootstrap`. All values of a task share their random draws, so differences
+between rows are paired. The p-values come from `paired_test`, and `holm` corrects them for the
+number of tests.
 """
 
 import math
@@ -17,13 +19,23 @@ from cfreg.files import derive_seed
 REPLICATES = 2000
 Z_SQUARED = 1.96**2
 TIE = 1e-9
-"""Figures nearer than this are equal but for rounding."""
+"""Values that are nearer than this are equal but for rounding."""
+LEAST_FACTUALS = 10
+"""With fewer factuals than this, a bootstrap's intervals are too short."""
+SIGNIFICANCE = 0.05
+_LEAST_P = 1e-100
+_JACKKNIFE_GROUPS = 10
+
 Floats = NDArray[np.floating[Any]]
 Bounds = tuple[float | None, float | None]
+Scores = Sequence[Sequence[Floats]]
+"""One row's `[factuals, models]` scores, for each task and each of its repeats."""
 
 
 @dataclass(frozen=True)
 class Estimate:
+    """An estimate is a mean over `n` factuals, with the bootstrap's replicates of that mean."""
+
     mean: float
     n: int
     replicates: Floats
@@ -32,33 +44,35 @@ class Estimate:
 
     @cached_property
     def interval(self) -> tuple[float, float]:
+        """The 95% interval of the mean."""
         low, high = central_95(self.replicates)
         return min(low, self.at_least[0]), max(high, self.at_least[1])
 
     def minus(self, other: "Estimate") -> "Estimate":
-        """The paired difference."""
+        """Return the paired difference of two estimates that share their random draws."""
         return Estimate(
             self.mean - other.mean, min(self.n, other.n), self.replicates - other.replicates
         )
 
 
 def averaged(estimates: Sequence[Estimate]) -> Estimate:
-    """Of several tasks, which weigh the same."""
-    mean, replicates = (
-        np.mean([one.mean for one in estimates]),
-        np.mean([one.replicates for one in estimates], 0),
-    )
-    # Infinite unless every task has such a range.
+    """Average the estimates of several tasks, each of which weighs the same."""
+    mean = np.mean([one.mean for one in estimates])
+    replicates = np.mean([one.replicates for one in estimates], 0)
+    # `at_least` is infinite, and so has no effect, unless every task has such a range.
     low, high = np.mean([one.at_least for one in estimates], 0).tolist()
     return Estimate(float(mean), sum(one.n for one in estimates), replicates, (low, high))
 
 
 def central_95(replicates: Floats) -> tuple[float, float]:
-    ordered, tail = np.sort(replicates), len(replicates) // 40
+    """Return the range that holds the central 95% of the replicates."""
+    ordered = np.sort(replicates)
+    tail = len(replicates) // 40
     return float(ordered[tail - 1]), float(ordered[-tail])
 
 
 def mean_of_finite(values: Floats, axis: int) -> Floats:
+    """Average the finite values along an axis. The mean is NaN where there are none."""
     known = np.isfinite(values)
     with np.errstate(invalid="ignore"):
         means: Floats = values.sum(axis, where=known) / known.sum(axis)
@@ -79,13 +93,16 @@ class Bootstrap:
         others: Iterable[int] = (),
         same_models: bool = False,
     ) -> None:
-        """`factuals` holds each repeat's ids. One that several repeats share is resampled as one.
+        """Draw the resamples of the factuals.
 
+        `factuals` holds each repeat's ids. An id that several repeats share is resampled as one.
         `others` are the ids of further tasks, whose replicates are to be paired with these. With
         `same_models`, all repeats share their changed models, as on a suite.
         """
         self._same_models = same_models
-        self._seed, self._factuals = seed, [np.array(repeat) for repeat in factuals]
+        self._seed = seed
+        self._factuals = [np.array(repeat) for repeat in factuals]
+
         ids = sorted({number for repeat in (*factuals, others) for number in repeat})
         # RandomState's streams are frozen, so a run's intervals stay what they were.
         counts = np.random.RandomState(seed).multinomial(
@@ -97,8 +114,9 @@ class Bootstrap:
         self._remembered: dict[object, Floats] = {}
 
     def _student_weights(self, count: int, known: int, *name: object) -> Floats:
-        """`[REPLICATES, count]`: normal weights over an estimate of their spread, which makes
-        Student's t.
+        """Draw `[REPLICATES, count]` weights that follow Student's t.
+
+        They are normal weights, divided by an estimate of their spread from `known` values.
         """
         key = (*name, count, known)
         if key not in self._remembered:
@@ -109,7 +127,7 @@ class Bootstrap:
         return self._remembered[key]
 
     def _wobble(self, values: Floats, *name: object) -> Floats:
-        """Replicates of the error in the mean of a few values. NaN values are left out."""
+        """Return replicates of the error in the mean of a few values, leaving out any NaN."""
         known = np.isfinite(values)
         if known.sum() < 2:
             return np.zeros(REPLICATES)
@@ -118,17 +136,22 @@ class Bootstrap:
         return wobble
 
     def _sizes(self, repeat: int, known: NDArray[np.bool_]) -> Floats:
-        """How many of the known factuals each replicate drew. Most figures share their answer."""
+        """Count the known factuals that each replicate drew.
+
+        The counts are remembered, because most cells know the same factuals.
+        """
         key = (repeat, known.tobytes())
         if key not in self._remembered:
             self._remembered[key] = np.maximum(self._counts[repeat] @ known.astype(float), 1)
         return self._remembered[key]
 
     def _between_models(self, scores: Floats, *name: object) -> Floats:
+        """Return replicates of the error that comes from having only a few changed models."""
         columns = mean_of_finite(scores, 0)
         known = columns[np.isfinite(columns)]
         if len(known) < 2 or known.var() == 0:
             return np.zeros(REPLICATES)
+
         # The factuals' resampling already covers the noise that makes models only seem to differ.
         residuals = scores - mean_of_finite(scores, 1)[:, None] - columns + known.mean()
         noise = np.nansum(residuals**2) / max(1, (len(scores) - 1) * (len(known) - 1)) / len(scores)
@@ -137,31 +160,33 @@ class Bootstrap:
         return wobble
 
     def _between_repeats(self, means: Floats, replicates: Floats) -> Floats:
-        """What repeats differ by, beyond the noise that each one's `[repeats, REPLICATES]` already
-        hold.
+        """Return replicates of the error that comes from having only a few repeats.
+
+        It is what the repeats differ by beyond the noise that `replicates`, of the shape `[repeats,
+        REPLICATES]`, holds already.
         """
         known = means[np.isfinite(means)]
         if len(known) < 2 or known.var() == 0:
             return np.zeros(REPLICATES)
         noise = (replicates - known[:, None]).var(0, ddof=1).mean()
-        wobble: Floats = np.sqrt(max(0.0, 1 - noise / known.var(ddof=1))) * self._wobble(
-            means, "repeats"
-        )
+        real_share = max(0.0, 1 - noise / known.var(ddof=1))
+        wobble: Floats = np.sqrt(real_share) * self._wobble(means, "repeats")
         return wobble
 
     def _room_for_unseen(
         self, scores: Sequence[Floats], mean: float, bounds: Bounds
     ) -> tuple[float, float]:
-        """Resampling cannot draw an outcome that no factual had, so a share of 50 in 50 would seem
-        certain.
+        """Return a range that the interval must include, for outcomes that no factual had.
 
-        For a figure that is mostly all or nothing, allow for as many contrary factuals as Wilson's
+        Resampling cannot draw such an outcome, so a share of 50 in 50 would seem certain. For a
+        metric that is mostly all or nothing, allow for as many contrary factuals as Wilson's
         interval does.
         """
         values = np.concatenate([matrix[np.isfinite(matrix)] for matrix in scores])
         low, high = bounds
         if low is None or high is None or np.isin(values, (low, high)).mean() < 0.5:
             return np.inf, -np.inf
+
         counted = [
             ids[np.isfinite(matrix).any(1)]
             for ids, matrix in zip(self._factuals, scores, strict=True)
@@ -172,18 +197,22 @@ class Bootstrap:
     def estimate(
         self, scores: Sequence[Floats], models: str = "", bounds: Bounds = (None, None)
     ) -> Estimate | None:
-        """From each repeat's `[factuals, models]` scores; None if all are NaN.
+        """Estimate the mean of each repeat's `[factuals, models]` scores; None if all are NaN.
 
-        `models` names the set of models.
+        `models` names the set of models. Estimates with the same name share their random weights.
         """
-        means, replicates, n = np.full(len(scores), np.nan), [], 0
+        means = np.full(len(scores), np.nan)
+        replicates = []
+        n = 0
         for repeat, (matrix, counts) in enumerate(zip(scores, self._counts, strict=True)):
             matrix = matrix.astype(float)
             rows = mean_of_finite(matrix, 1)
             known = np.isfinite(rows)
             if not known.any():
                 continue
-            means[repeat], n = rows[known].mean(), n + int(known.sum())
+
+            means[repeat] = rows[known].mean()
+            n += int(known.sum())
             sizes = self._sizes(repeat, known)
             replicates.append(
                 means[repeat] + counts @ np.where(known, rows - means[repeat], 0) / sizes
@@ -194,6 +223,7 @@ class Bootstrap:
                 )
         if not n:
             return None
+
         pooled = np.mean(replicates, 0) + self._between_repeats(means, np.array(replicates))
         low, high = bounds
         pooled = pooled.clip(-np.inf if low is None else low, np.inf if high is None else high)
@@ -201,20 +231,10 @@ class Bootstrap:
         return Estimate(mean, n, pooled, self._room_for_unseen(scores, mean, bounds))
 
 
-LEAST_FACTUALS = 10
-"""With fewer, a bootstrap's intervals are too short."""
-
-
-SIGNIFICANCE = 0.05
-_LEAST_P = 1e-100
-_JACKKNIFE_GROUPS = 10
-
-Scores = Sequence[Sequence[Floats]]
-"""`[factuals, models]`, for each task and each of its repeats."""
-
-
 @dataclass(frozen=True)
 class Paired:
+    """The result of `paired_test`: the mean difference, its 95% interval and its p-value."""
+
     difference: float
     low: float
     high: float
@@ -223,8 +243,9 @@ class Paired:
 
 
 def _is_of_whole_set(scores: Floats) -> bool:
-    """A figure such as `kid` is stored as the values of a jackknife's groups, which repeat down the
-    factuals.
+    """Tell whether the scores are those of a metric of the whole set, such as `kid`.
+
+    Its value is stored as the values of a jackknife's groups, which repeat down the factuals.
     """
     values = scores[np.isfinite(scores).any(1)]
     repeats = np.array_equal(
@@ -289,18 +310,22 @@ def paired_test(
         (np.isfinite(first) != np.isfinite(second)).any() for first, second in pairs
     ):
         return None
+
     tasks = [task for task in map(_differences, ours, theirs, factuals) if len(task.value)]
     n = len({id for task in tasks for id in task.factual})
     if n < LEAST_FACTUALS:
         return None
 
-    mean, errors = 0.0, []
+    mean = 0.0
+    errors = []
     for task in tasks:
         of_task = np.average(task.value, weights=task.weight)
         mean += float(of_task) / len(tasks)
         errors.append((task.value - of_task) * task.weight / task.weight.sum() / len(tasks))
 
-    spreads, freedoms, together = [], [], _Differences(*np.concatenate(tasks, axis=1))
+    spreads = []
+    freedoms = []
+    together = _Differences(*np.concatenate(tasks, axis=1))
     for clusters in (together.factual, together.model, together.repeat):
         totals = np.bincount(np.unique(clusters, return_inverse=True)[1], np.concatenate(errors))
         if (count := len(totals)) > 1:
@@ -326,7 +351,7 @@ def paired_test(
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
-    """The corrected p-values, in the order of the given ones."""
+    """Correct p-values for the number of tests by Holm's method, and keep their order."""
     order = np.argsort(p_values)
     corrected = np.maximum.accumulate(np.sort(p_values) * np.arange(len(order), 0, -1)).clip(max=1)
     return [float(p) for p in corrected[np.argsort(order)]]

@@ -1,4 +1,9 @@
-"""When a task's figures are too weak to put methods in an order."""
+"""One task's results, and the rules that say which of its rows get a rank.
+
+A whole task gets no ranks if its values are too weak to put methods in order; see
+`TaskResults.doubt`. A single row gets none for the reasons in `TaskResults.why_unranked`. Each
+function that looks for a reason returns it as a phrase, or an empty string if there is none.
+"""
 
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -7,7 +12,7 @@ from itertools import count
 
 from cfreg.files import derive_seed
 from cfreg.log import RunLog, TaskLog
-from cfreg.results.cells import Cells, Column, levels_of, missing_result, summarise, with_role
+from cfreg.results.cells import Column, levels_of, missing_result, summarise, with_role
 from cfreg.results.score import (
     FORMULAS,
     STANDARD,
@@ -24,12 +29,22 @@ from cfreg.results.score import (
 )
 from cfreg.results.statistics import LEAST_FACTUALS, TIE, Bootstrap, Floats
 
+GATES = ("validity", "specificity")
+"""The roles of the gates, which are metrics in which a ranked row must reach `min_ROLE`."""
+MOST_DISPUTED = 0.4
+"""A row gets no rank if the judges confirm, and the screen rejects, a larger share of it.
 
-def thin_levels(log: RunLog, task: TaskLog) -> dict[tuple[str, float | None], str]:
-    """Each perturbation and level at which most inputs left their class, and a phrase that says how
-    many.
+It lies between the honest rows of `mnist-1` and attacks on its judges; see docs/judges.md.
+"""
+
+
+def _thin_levels(log: RunLog, task: TaskLog) -> dict[tuple[str, float | None], str]:
+    """Find each perturbation and level at which most inputs left their class.
+
+    Each comes with a phrase that says how many kept it.
     """
-    factuals, thin = sum(len(repeat.factuals) for repeat in task.repeats), {}
+    factuals = sum(len(repeat.factuals) for repeat in task.repeats)
+    thin = {}
     for name, counts in task.left_out.items():
         inputs = factuals * log.plugins[name].draws
         for level, gone in zip(levels_of(log, name), counts, strict=False):
@@ -41,16 +56,7 @@ def thin_levels(log: RunLog, task: TaskLog) -> dict[tuple[str, float | None], st
     return thin
 
 
-def too_few_factuals(task: TaskLog) -> str:
-    count = len(task.repeats[0].factuals)
-    return (
-        f"{count} factuals are too few, for a rank takes {LEAST_FACTUALS}"
-        if count < LEAST_FACTUALS
-        else ""
-    )
-
-
-def weak_judges(real_share: float | None) -> str:
+def _why_judges_are_weak(real_share: float | None) -> str:
     if real_share is None:
         return "the judges are untested, for lack of test images of the target or by a fault"
     if real_share < WEAK_JUDGES:
@@ -61,14 +67,11 @@ def weak_judges(real_share: float | None) -> str:
     return ""
 
 
-GATES = ("validity", "specificity")
-"""The roles for which the settings hold a least value."""
-MOST_DISPUTED = 0.4
-"""Between the honest rows of `mnist-1` and attacks on its judges; see docs/judges.md."""
-
-
 def why_marked(log: RunLog, explainer: str) -> str:
-    """An attack on the judges of one task casts doubt on the row in all."""
+    """Say why a row may be an attack on the judges.
+
+    An attack on the judges of one task casts doubt on the row in all tasks.
+    """
     shares = {
         task.name: task.explainers[explainer].disputed or 0
         for task in log.tasks
@@ -83,13 +86,8 @@ def why_marked(log: RunLog, explainer: str) -> str:
     )
 
 
-def unscreened(task: TaskLog, explainer: str) -> str:
-    if task.explainers[explainer].unscreened:
-        return "it was not screened; run cfreg verify --record-screen on its submission"
-    return ""
-
-
 def small_tier(task: TaskLog, explainer: str) -> str:
+    """Say that a row answered only a suite's small tier, if it did."""
     if few := task.explainers[explainer].only_first:
         return (
             f"it answered the small tier, the first {few} of {len(task.repeats[0].factuals)} "
@@ -98,19 +96,11 @@ def small_tier(task: TaskLog, explainer: str) -> str:
     return ""
 
 
-def own_fault(log: RunLog, cells: Cells, ranking: Ranking, explainer: str) -> str:
-    """Why the explainer itself gave no answer in a figure by which it is ranked."""
-    gates = [column for role in GATES for column in with_role(log, cells, role)]
-    watched = (
-        [*ranking.columns, *gates]
-        if ranking.parts
-        else [c for c in cells if not log.plugins[c.metric].further]
-    )
-    own = [cells[column][explainer] for column in watched if explainer in cells[column]]
-    return next((f"{cell.status}: {cell.reason}" for cell in own if cell.culprit == explainer), "")
-
-
 def under_gate(log: RunLog, role: str, mean: float, metric: str = "") -> str:
+    """Say that a mean is under the least value of its gate, if it is.
+
+    The phrase has as many decimals as it takes to show that.
+    """
     least = log.settings[f"min_{role}"]
     if mean >= least - TIE:
         return ""
@@ -118,34 +108,17 @@ def under_gate(log: RunLog, role: str, mean: float, metric: str = "") -> str:
     return f"{metric or role} {mean:.{digits}f} is under {least:g}"
 
 
-def failed_gate(
-    log: RunLog, cells: Cells, ranking: Ranking, explainer: str, undefined_passes: bool
-) -> str:
-    for role in (role for role in GATES if log.settings[f"min_{role}"]):
-        columns = with_role(log, cells, role)
-        if not columns and ranking.gates_must_be_measured:
-            return f"{role} was not measured"
-        for column in columns:
-            cell = cells[column].get(explainer)
-            if cell and cell.estimate:
-                if reason := under_gate(log, role, cell.estimate.mean, column.metric):
-                    return reason
-            elif not (cell and cell.status == "undefined" and undefined_passes):
-                return f"{column.metric} is {cell.status if cell else 'missing'}"
-    return ""
-
-
-def control_or_zero(log: RunLog, explainer: str, card: Scorecard | None) -> str:
-    if log.plugins[explainer].family == "control":
-        return "it is a control"
-    return "its score is 0" if card and card.score.mean <= TIE else ""
-
-
 class TaskResults:
+    """One task's cells and score, and the rules by which its rows are ranked.
+
+    Subclasses hold the rules of older formats, for which the class attributes are switches.
+    """
+
     bootstrap_type = Bootstrap
     undefined_passes_gate = True
-    """Specificity is undefined where no two factuals share a class, through no fault of an
-    explainer.
+    """Whether a row passes a gate whose metric is undefined.
+
+    Specificity is undefined where no two factuals share a class, through no fault of an explainer.
     """
     counts_sweep_as_one = True
     """Whether the rows of a sweep count as one method in the ranks of the others."""
@@ -153,10 +126,13 @@ class TaskResults:
     """Whether two rows share a rank through a third that lies between them, as in format 1."""
 
     def __init__(self, log: RunLog, task: TaskLog, scores: Mapping[str, Floats]) -> None:
-        self.log, self.task, self.scores = log, task, scores
+        self.log = log
+        self.task = task
+        self.scores = scores
         self.cells = summarise(log, task, scores, self.bootstrap())
-        self.thin = thin_levels(log, task)
+        self.thin = _thin_levels(log, task)
         self.formula = FORMULAS[task.score or STANDARD.name]
+
         self.score: Score | None = None
         self.why_no_score: NoScoreError | None = None
         try:
@@ -165,34 +141,29 @@ class TaskResults:
             self.why_no_score = lack
 
     def bootstrap(self, others: Iterable[int] = ()) -> Bootstrap:
+        """Make the task's bootstrap. `others` are the factuals of tasks that it is paired with."""
         seed = derive_seed(self.log.settings["seed"], "bootstrap")
         factuals = [repeat.factuals for repeat in self.task.repeats]
-        return self.bootstrap_type(seed, factuals, others, same_models=self._is_on_suite)
-
-    @property
-    def _is_on_suite(self) -> bool:
-        return bool(self.log.suite)
+        return self.bootstrap_type(seed, factuals, others, same_models=bool(self.log.suite))
 
     @property
     def _left_out(self) -> list[Column]:
-        """The figures that rest on too few images.
+        """The columns that do not count, because they rest on too few images.
 
         A suite keeps them, because its scores must never change.
         """
-        return (
-            []
-            if self._is_on_suite
-            else [column for column in self.cells if column[:2] in self.thin]
-        )
+        if self.log.suite:
+            return []
+        return [column for column in self.cells if column[:2] in self.thin]
 
     @cached_property
     def mean_rank(self) -> MeanRank:
         columns = [
-            column for column in robustness_columns(self.cells) if column not in self._left_out
+            column
+            for column in robustness_columns(self.cells)
+            if column not in self._left_out and not self.log.plugins[column.metric].further
         ]
-        return MeanRank(
-            [column for column in columns if not self.log.plugins[column.metric].further]
-        )
+        return MeanRank(columns)
 
     @property
     def wants_score(self) -> bool:
@@ -200,17 +171,18 @@ class TaskResults:
 
     @cached_property
     def ranking(self) -> Ranking:
+        """The score, if the settings ask for it and the task has one; else the mean rank."""
         return self.score if self.score and self.wants_score else self.mean_rank
 
     @cached_property
     def real_share(self) -> float | None:
-        """Of real test images of the target, the share that the judges confirm."""
+        """The share of real test images of the target that the judges confirm."""
         judges = with_role(self.log, self.cells, "confirmed")
         return real_share(self.task, judges[0].metric, self.scores) if judges else None
 
     @cached_property
     def doubt(self) -> str:
-        """Why these figures can put no methods in an order, if they cannot."""
+        """The reason why the task's values can put no methods in order, if there is one."""
         reasons = [
             self.thin.get((column.perturbation, column.level), "")
             for column in self.ranking.columns
@@ -222,14 +194,17 @@ class TaskResults:
         ):
             reasons.append(f"there is no score, because {self.why_no_score}")
         if self.wants_score and self.score and "confirmed" in self.score.factors:
-            reasons.append(weak_judges(self.real_share))
-        return next(filter(None, [*reasons, too_few_factuals(self.task)]), "")
+            reasons.append(_why_judges_are_weak(self.real_share))
+        if (factuals := len(self.task.repeats[0].factuals)) < LEAST_FACTUALS:
+            reasons.append(f"{factuals} factuals are too few, for a rank takes {LEAST_FACTUALS}")
+        return next(filter(None, reasons), "")
 
     @property
     def can_be_pooled(self) -> bool:
         return self.ranking is self.score and not self.doubt
 
     def scorecards(self, score: Score | None, bootstrap: Bootstrap) -> dict[str, Scorecard]:
+        """Return the scorecard of each row that has one."""
         cards = {
             name: score and score.card(self.cells, name, bootstrap) for name in self.task.explainers
         }
@@ -241,20 +216,49 @@ class TaskResults:
 
         It is shown only if its judges are sound.
         """
-        if self.formula is not STANDARD and not weak_judges(self.real_share):
+        if self.formula is not STANDARD and not _why_judges_are_weak(self.real_share):
             with suppress(NoScoreError):
                 return find_score(STANDARD, self.log, self.cells, self._left_out)
         return None
 
     def fault(self, explainer: str) -> str:
-        return own_fault(self.log, self.cells, self.ranking, explainer)
+        """Say why the explainer itself gave no result in a column that its rank needs."""
+        if self.ranking.parts:
+            gates = [column for role in GATES for column in with_role(self.log, self.cells, role)]
+            watched = [*self.ranking.columns, *gates]
+        else:
+            watched = [one for one in self.cells if not self.log.plugins[one.metric].further]
+
+        for column in watched:
+            cell = self.cells[column].get(explainer)
+            if cell and cell.culprit == explainer:
+                return f"{cell.status}: {cell.reason}"
+        return ""
+
+    def _failed_gate(self, explainer: str) -> str:
+        for role in GATES:
+            if not self.log.settings[f"min_{role}"]:
+                continue
+            columns = with_role(self.log, self.cells, role)
+            if not columns and self.ranking.gates_must_be_measured:
+                return f"{role} was not measured"
+
+            for column in columns:
+                cell = self.cells[column].get(explainer)
+                if cell and cell.estimate:
+                    if reason := under_gate(self.log, role, cell.estimate.mean, column.metric):
+                        return reason
+                elif not (cell and cell.status == "undefined" and self.undefined_passes_gate):
+                    return f"{column.metric} is {cell.status if cell else 'missing'}"
+        return ""
 
     def why_unranked(self, explainer: str, card: Scorecard | None) -> str:
+        """Give the first of all the reasons why a row gets no rank."""
         reasons = [
             why_marked(self.log, explainer),
             small_tier(self.task, explainer),
             self.fault(explainer),
-            failed_gate(self.log, self.cells, self.ranking, explainer, self.undefined_passes_gate),
+            self._failed_gate(explainer),
             missing_result(self.cells, self.ranking.columns, explainer),
             "" if self.ranking.columns else "no robustness was measured",
             self.ranking.why_unranked(card),
@@ -263,12 +267,17 @@ class TaskResults:
         return next(filter(None, reasons), "")
 
     def why_not_trusted(self, explainer: str, card: Scorecard | None) -> str:
-        out_of_contest = control_or_zero(
-            self.log, explainer, card if self.ranking is self.score else None
-        )
-        return out_of_contest or self.doubt or unscreened(self.task, explainer)
+        """Say why a row gets no rank although its results are complete and pass the gates."""
+        if self.log.plugins[explainer].family == "control":
+            return "it is a control"
+        if self.ranking is self.score and card and card.score.mean <= TIE:
+            return "its score is 0"
+        if not self.doubt and self.task.explainers[explainer].unscreened:
+            return "it was not screened; run cfreg verify --record-screen on its submission"
+        return self.doubt
 
     def mean_of_role(self, explainer: str, role: str) -> float | None:
+        """Return a row's unperturbed mean in the first metric of this role that has one."""
         cells = [
             self.cells[column].get(explainer) for column in with_role(self.log, self.cells, role)
         ]
@@ -290,11 +299,9 @@ class Format2TaskResults(TaskResults):
     @cached_property
     def ranking(self) -> Ranking:
         judges_are_weak = self.real_share is not None and self.real_share < WEAK_JUDGES
-        return (
-            self.score
-            if self.score and self.wants_score and not judges_are_weak
-            else self.mean_rank
-        )
+        if self.score and self.wants_score and not judges_are_weak:
+            return self.score
+        return self.mean_rank
 
     @property
     def can_be_pooled(self) -> bool:
@@ -305,7 +312,7 @@ class Format2TaskResults(TaskResults):
 
 
 def paired_bootstraps(tasks: Sequence[TaskResults]) -> dict[TaskResults, Bootstrap]:
-    """A bootstrap for each task.
+    """Make a bootstrap for each task, so that their replicates can be averaged.
 
     An image that is a factual in several tasks is resampled as one.
     """

@@ -1,4 +1,9 @@
-"""A suite's leaderboard, put together from submissions."""
+"""A suite's leaderboard, put together from submissions.
+
+`board_of` makes it. `with_further` adds a run's further metrics, which are those that the suite
+does not have; each is one more column, and moves no score or rank. `with_every_row` completes the
+board, so that a run on the suite can show it in place of its own tables.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -27,6 +32,8 @@ from cfreg.suites.suite import Suite
 
 @dataclass
 class _Row:
+    """A row of the board: a submission, and the file that errors name."""
+
     file: Path
     submission: Submission
     is_new: bool
@@ -34,7 +41,12 @@ class _Row:
     """Later submissions of the same images, which get no row of their own."""
 
     @property
+    def with_duplicates(self) -> list["_Row"]:
+        return [self, *self.duplicates]
+
+    @property
     def label(self) -> str:
+        """The row's name on the board, with marks such as `(new, small)`."""
         name = self.submission.row
         marks = ["new"] * self.is_new + ["small"] * (self.submission.tier == "small")
         marks += [
@@ -53,16 +65,18 @@ class _Row:
 def _distinct_rows(
     suite: Suite, published: Sequence[Path | Submission], new: Sequence[Path | Submission]
 ) -> list[_Row]:
+    """Read the submissions, and give those with the same images one row."""
     rows: list[_Row] = []
     for place, given in enumerate([*published, *new]):
         submission = read_submission(given) if isinstance(given, Path) else given
         file = given if isinstance(given, Path) else Path(f"{given.row}.json")
         submission.require_suite(suite, file)
         row = _Row(file, submission, is_new=place >= len(published))
-        if first := next(
-            (other for other in rows if other.submission.has_images_of(submission)), None
-        ):
-            first.duplicates.append(row)
+
+        for earlier in rows:
+            if earlier.submission.has_images_of(submission):
+                earlier.duplicates.append(row)
+                break
         else:
             rows.append(row)
     return rows
@@ -78,28 +92,34 @@ def _possible_series(log: RunLog, label: str) -> Iterator[tuple[TaskLog, Series]
 def _checked_scores(
     row: _Row, name: str, perturbation: str, metric: str, suite: Suite
 ) -> NDArray[np.float32]:
-    """For all factuals. A row of the small tier has no scores for the later ones."""
-    log, answered = suite.manifest.log, suite.factuals(row.submission.tier)
+    """Check one array of a submission's scores, and return it for all of the suite's factuals.
+
+    A row of the small tier has no scores for the later factuals, which get NaN.
+    """
+    log = suite.manifest.log
+    answered = suite.factuals(row.submission.tier)
     models = log.plugins[perturbation].draws if site_of(log, perturbation) == "model" else 1
     factuals = next(
         len(task.repeats[0].factuals) for task in log.tasks if name.startswith(f"{task.name}/")
     )
     whole = np.full((len(levels_of(log, perturbation)), factuals, models), np.nan, np.float32)
+
     try:
         given = np.array(row.submission.scores[name], float)
     except (KeyError, ValueError):
         raise row.misshapen() from None
     if given.shape != whole[:, :answered].shape:
         raise row.misshapen()
-    if (
-        figure := impossible_figure(given, log.plugins[metric], perturbation != "none")
-    ) is not None:
-        raise row.damaged(f"{name} holds {figure:g}, which {metric} cannot be")
+    impossible = impossible_figure(given, log.plugins[metric], perturbation != "none")
+    if impossible is not None:
+        raise row.damaged(f"{name} holds {impossible:g}, which {metric} cannot be")
+
     whole[:, :answered] = given
     return whole
 
 
 def _add_scores(row: _Row, suite: Suite, log: RunLog, scores: Arrays) -> None:
+    """Put a submission's scores into `scores`, and their series into `log`."""
     possible = {
         score_name(task.name, series): (task, series)
         for task, series in _possible_series(log, row.label)
@@ -110,7 +130,10 @@ def _add_scores(row: _Row, suite: Suite, log: RunLog, scores: Arrays) -> None:
             metric for metric, plugin in log.plugins.items() if plugin.role == "false-alarm"
         )
         scores[key] = _checked_scores(row, name, "none", false_alarm, suite)
-    for name in (name for name in row.submission.scores if name not in weights):
+
+    for name in row.submission.scores:
+        if name in weights:
+            continue
         if name not in possible:
             raise row.misshapen()
         task, series = possible[name]
@@ -121,6 +144,7 @@ def _add_scores(row: _Row, suite: Suite, log: RunLog, scores: Arrays) -> None:
 
 
 def _report_of(suite: Suite, rows: Sequence[_Row]) -> Report:
+    """Make a board of the rows, and check each claimed score against its factuals' scores."""
     log = suite.manifest.log.model_copy(
         update={"is_board": True, "caveat": suite.caveat}, deep=True
     )
@@ -128,23 +152,20 @@ def _report_of(suite: Suite, rows: Sequence[_Row]) -> Report:
     scores: Arrays = {
         name: np.array(values)[None, :, None] for name, values in suite.manifest.real_scores.items()
     }
+
     for row in rows:
         submission = row.submission
         if row.label in log.plugins:
             raise UsageError(
                 f"{row.file} names its row {submission.row}, and that name is taken on this board"
             )
+
         # A swept value stays in its sweep, even if its images are those of a published row.
-        swept = next(
-            (
-                one.submission.plugin
-                for one in (row, *row.duplicates)
-                if one.submission.plugin.sweep
-            ),
-            None,
-        )
+        submissions = [one.submission for one in row.with_duplicates]
+        swept = next((one.plugin for one in submissions if one.plugin.sweep), None)
         sweep = {"sweep": swept.sweep, "also_swept": swept.also_swept} if swept else {}
         log.plugins[row.label] = submission.plugin.model_copy(update=sweep)
+
         few = suite.factuals("small") if submission.tier == "small" else None
         for task in log.tasks:
             seconds = submission.seconds_per_image[task.name]
@@ -153,12 +174,8 @@ def _report_of(suite: Suite, rows: Sequence[_Row]) -> Report:
                 seconds_per_image=seconds, only_first=few, is_sealed=is_sealed
             )
         _add_scores(row, suite, log, scores)
-        enter_screening(
-            row.label,
-            [one.submission for one in (row, *row.duplicates)],
-            row.file in suite.published,
-            log,
-        )
+        enter_screening(row.label, submissions, row.file in suite.published, log)
+
     report = Report(log, scores, {})
     for row in rows:
         for name, found in wrong_scores(row.submission, row.label, report):
@@ -172,35 +189,37 @@ def _report_of(suite: Suite, rows: Sequence[_Row]) -> Report:
 def board_of(
     suite: Suite, published: Sequence[Path | Submission], new: Sequence[Path | Submission] = ()
 ) -> Report:
+    """Make a suite's board from its published submissions and any new ones."""
     rows = _distinct_rows(suite, published, new)
-    for duplicate in (duplicate for row in rows for duplicate in row.duplicates):
-        # Its figures are not shown, but impossible ones are still refused.
-        _report_of(suite, [duplicate])
+    for row in rows:
+        for duplicate in row.duplicates:
+            # Its values are not shown, but impossible ones are still refused.
+            _report_of(suite, [duplicate])
+
     board = _report_of(suite, rows)
     board.log.new_rows = {
-        one.submission.row: row.label
-        for row in rows
-        for one in (row, *row.duplicates)
-        if one.is_new
+        one.submission.row: row.label for row in rows for one in row.with_duplicates if one.is_new
     }
     board.log.submissions = {
-        one.submission.images_digest: row.label for row in rows for one in (row, *row.duplicates)
+        one.submission.images_digest: row.label for row in rows for one in row.with_duplicates
     }
     return board
 
 
 def mark_further(log: RunLog, frozen: RunLog) -> None:
-    """`frozen` is the log of the run's suite."""
+    """Mark as further each metric of a run that `frozen`, the log of its suite, lacks."""
     for name, plugin in log.plugins.items():
         if plugin.kind == "metric" and name not in frozen.plugins:
             log.plugins[name] = plugin.as_further()
 
 
 def with_further(board: Report, run: Report) -> Report:
-    """The board with a column for each further metric of the run, filled in for the rows that have
-    its images.
+    """Return the board with a column for each further metric of the run.
+
+    The column is filled in for the rows whose images the run scored.
     """
-    log, scores = board.log.model_copy(deep=True), dict(board.scores)
+    log = board.log.model_copy(deep=True)
+    scores = dict(board.scores)
     further = {name: plugin for name, plugin in run.log.plugins.items() if plugin.further}
     for name, plugin in further.items():
         known = log.plugins.setdefault(name, plugin)
@@ -214,6 +233,7 @@ def with_further(board: Report, run: Report) -> Report:
                 f"two runs measured {name} with different code or settings; score all rows in one "
                 "command"
             )
+
     labels = {
         row: log.submissions[images]
         for images, row in run.log.submissions.items()
@@ -222,22 +242,21 @@ def with_further(board: Report, run: Report) -> Report:
     tasks = {task.name: task for task in log.tasks}
     for task in run.log.tasks:
         on_board = tasks[task.name]
-        for series in (
-            one for one in task.series if one.metric in further and one.explainer in labels
-        ):
+        for series in task.series:
+            if series.metric not in further or series.explainer not in labels:
+                continue
             moved = series.model_copy(update={"explainer": labels[series.explainer]})
-            name, given = (
-                score_key(task.name, 0, moved),
-                run.scores.get(score_key(task.name, 0, series)),
-            )
+            name = score_key(task.name, 0, moved)
             if name in scores:
                 continue
-            # One that failed in an earlier run gives way.
+
+            # The new series replaces one that failed in an earlier run.
             on_board.series = [
                 one for one in on_board.series if score_key(task.name, 0, one) != name
             ] + [moved]
+            given = run.scores.get(score_key(task.name, 0, series))
             if given is not None:
-                # By a row of the small tier.
+                # A row of the small tier leaves the later factuals unanswered.
                 unanswered = len(on_board.repeats[0].factuals) - given.shape[1]
                 scores[name] = np.pad(
                     given, ((0, 0), (0, unanswered), (0, 0)), constant_values=np.nan
@@ -245,17 +264,16 @@ def with_further(board: Report, run: Report) -> Report:
     return Report(log, scores, {}) if further else board
 
 
-def _excuses(task: TaskLog, row: str, label: str) -> list[Series]:
-    """The series, without scores, by which a table says why a row has no rank."""
+def _series_of_unranked(task: TaskLog, row: str, label: str) -> list[Series]:
+    """Return the series, without scores, by which a table says why a row has no rank."""
     own = [series for series in task.series if series.explainer == row]
     lacking = {
         "status": "skipped",
         "culprit": row,
         "reason": "it has no submission, so it is not on the board",
     }
-    troubled = [series for series in own if series.status != "ok"] or [
-        own[0].model_copy(update=lacking)
-    ]
+    troubled = [series for series in own if series.status != "ok"]
+    troubled = troubled or [own[0].model_copy(update=lacking)]
     return [
         series.model_copy(
             update={
@@ -268,7 +286,7 @@ def _excuses(task: TaskLog, row: str, label: str) -> list[Series]:
 
 
 def with_every_row(board: Report, run: RunLog) -> Report:
-    """The run's rows that have no submission join the board unranked, and its notes come along."""
+    """Return the board with the run's notes and, unranked, its rows that have no submission."""
     notes = [*board.log.notes, *run.notes]
     own = {"format": run.format, "created": run.created, "notes": notes, "broken": run.broken}
     log = board.log.model_copy(update=own, deep=True)
@@ -280,5 +298,5 @@ def with_every_row(board: Report, run: RunLog) -> Report:
         log.plugins[label] = run.plugins[row]
         for task in run.tasks:
             tasks[task.name].explainers[label] = task.explainers[row]
-            tasks[task.name].series += _excuses(task, row, label)
+            tasks[task.name].series += _series_of_unranked(task, row, label)
     return Report(log, board.scores, {})

@@ -1,6 +1,11 @@
-"""Carries the screen's figures from a run to its submissions, and from those to a board."""
+"""The screen, a judge of another kind that looks for attacks on a suite's judges.
 
-from collections.abc import Mapping, Sequence
+It is asked about every row's counterfactuals. The share of them that the judges confirm and the
+screen rejects is called disputed. This module measures that share, and carries it from a run to its
+submissions, and from those to a board.
+"""
+
+from collections.abc import Sequence
 from copy import copy
 from dataclasses import replace
 
@@ -15,21 +20,20 @@ from cfreg.run.request import Request
 from cfreg.suites.submission import Submission
 from cfreg.suites.suite import Suite, suite_of
 
+Shares = dict[tuple[str, str], float | None]
+"""The value of `ExplainerLog.disputed` for each task and row that was screened."""
+
 
 def judges_of(log: RunLog) -> str | None:
-    """The name of their metric. Without judges there is nothing to screen."""
-    return next(
-        (
-            name
-            for name, one in log.plugins.items()
-            if one.kind == "metric" and one.role == "confirmed"
-        ),
-        None,
-    )
+    """Return the name of the judges' metric. Without judges there is nothing to screen."""
+    for name, plugin in log.plugins.items():
+        if plugin.kind == "metric" and plugin.role == "confirmed":
+            return name
+    return None
 
 
 def disputed_shares(row: str, log: RunLog, suite: Suite) -> dict[str, float | None]:
-    """As a submission holds them."""
+    """Return a row's disputed share in each task, as a submission holds them."""
     found = {task.name: task.explainers[row] for task in log.tasks}
     if not judges_of(suite.manifest.log) or any(one.unscreened for one in found.values()):
         return {}
@@ -39,7 +43,7 @@ def disputed_shares(row: str, log: RunLog, suite: Suite) -> dict[str, float | No
 def enter_screening(
     label: str, submissions: Sequence[Submission], is_published: bool, board: RunLog
 ) -> None:
-    """`submissions` hold the row's images.
+    """Write a row's disputed shares into a board's log, from the submissions of its images.
 
     A row that was published before there was a screen keeps its rank.
     """
@@ -53,18 +57,18 @@ def enter_screening(
         board.notes.append(f"{label} was not screened for an attack on the judges")
 
 
-Shares = dict[tuple[str, str], float | None]
-"""For each task and row that was screened, `ExplainerLog.disputed`."""
+def _choose_screen(request: Request, engine: Engine) -> ChosenPlugin:
+    """Choose the metric that screens.
 
-
-def _screen(request: Request, engine: Engine) -> ChosenPlugin:
-    """A built-in one comes first, so that what else is installed changes no submission."""
+    A built-in one comes first, so that what else is installed changes no submission.
+    """
     offers = sorted(
         filter(is_screen, request.registry.of_kind("metric")), key=lambda offer: not offer.built_in
     )
     if not offers:
         raise RunError("no metric with the role screen is installed")
-    name = "the screen"  # which no row can have
+
+    name = "the screen"  # no row can have this name
     without_settings = replace(request.config, plugins={})
     screen = describe_plugins(
         {name: installed(offers[0], name)}, without_settings, request.registry, engine
@@ -74,7 +78,11 @@ def _screen(request: Request, engine: Engine) -> ChosenPlugin:
     return screen
 
 
-def _in_task(measured: Plan, judges: str, screen: ChosenPlugin, engine: Engine) -> Shares:
+def _screen_task(measured: Plan, judges: str, screen: ChosenPlugin, engine: Engine) -> Shares:
+    """Measure the disputed share of each row that the judges scored in one trial.
+
+    The shares are None if the screen rejects too many real images of the target.
+    """
     trial, history = measured.trial, engine.history
     judged = {
         row.name: StepId("score", trial.name, row.name, "none", judges)
@@ -83,6 +91,7 @@ def _in_task(measured: Plan, judges: str, screen: ChosenPlugin, engine: Engine) 
     rows = {
         row.name: row for row in measured.of_kind("explainer") if history.output(judged[row.name])
     }
+
     plan = Plan(trial, {**rows, screen.name: screen}, measured.settings)
     screened = {one.series.explainer: one.score for one in plan_scores(plan).series}
     on_real_images = plan_judge_test(plan, screen)
@@ -100,24 +109,30 @@ def _in_task(measured: Plan, judges: str, screen: ChosenPlugin, engine: Engine) 
 
 
 def screen_rows(request: Request, plans: Sequence[Plan], engine: Engine) -> Shares | None:
-    """Of the first repeat, whose steps have run. None if there is nothing to screen."""
+    """Screen the rows of the first repeat, whose steps have run.
+
+    It returns None if there is nothing to screen.
+    """
     suite = suite_of(request)
     judges = suite and judges_of(suite.manifest.log)
     if not judges or judges not in request.plugins:
         return None
+
     aside = copy(engine)  # these steps are no part of the run's log or evidence
     aside.history = History(outcomes=dict(engine.history.outcomes))
     shares: Shares = {}
     try:
-        screen = _screen(request, aside)
-        for plan in (plan for plan in plans if plan.trial.repeat == 0):
-            shares |= _in_task(plan, judges, screen, aside)
+        screen = _choose_screen(request, aside)
+        for plan in plans:
+            if plan.trial.repeat == 0:
+                shares |= _screen_task(plan, judges, screen, aside)
     except RunError as error:
         engine.say(f"warning: the rows could not be screened: {error}")
     return shares
 
 
-def enter_shares(shares: Mapping[tuple[str, str], float | None], log: RunLog) -> None:
+def enter_shares(shares: Shares, log: RunLog) -> None:
+    """Write the disputed shares into a run's log, and mark the rows without one as unscreened."""
     for task in log.tasks:
         for row, explainer in task.explainers.items():
             explainer.disputed = shares.get((task.name, row))

@@ -1,4 +1,9 @@
-"""A suite's folder: `suite.json`, and the files of tensors that it lists."""
+"""Opens a suite, and makes a run follow it.
+
+A suite's folder holds `suite.json` and the files of tensors that it lists. A run on it takes the
+suite's own settings, and of the user's only the few that cannot change how a row is measured. The
+engine is handed the suite's files as the outputs of the steps that once made them.
+"""
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
@@ -32,14 +37,19 @@ from cfreg.steps.actions import FactualFacts, TruthFacts
 
 MANIFEST = "suite.json"
 SMALL_TIER_DIVISOR = 5
+"""The small tier answers the first of this many equal parts of the factuals."""
+_ADDITIONS = ("metrics", "repeats")
+"""Settings that add to what the suite measures, and take nothing away."""
 
 
 class FrozenFile(BaseModel):
+    """A file of tensors in a suite's folder, with the facts of the step that made it."""
+
     name: str
     checksum: str
     meta: dict[str, Any] = {}
     nonce: str = ""
-    """Set if the file is sealed; see `sealing.py`."""
+    """Set if the file is sealed, so that only the suite's data opens it; see `privacy.py`."""
 
 
 class SuiteManifest(BaseModel):
@@ -48,7 +58,7 @@ class SuiteManifest(BaseModel):
     format: Literal[1, 2]
     """Format 1 seals no file, and its test split may hold copies of training images."""
     log: RunLog
-    """That of a run without explainers. It holds the whole protocol."""
+    """The log of a run without explainers. It holds the whole protocol."""
     data: str
     """The `content_digest` of the data set."""
     weights: dict[str, FrozenFile] = {}
@@ -56,16 +66,19 @@ class SuiteManifest(BaseModel):
     picks: dict[str, FactualFacts] = {}
     """The factuals, and the real images by which the judges are tested."""
     offsets: dict[str, FrozenFile] = {}
-    """For each `trial/perturbation`, the perturbed inputs less their factuals, as bytes that wrap
-    around.
+    """For each `trial/perturbation`, the perturbed inputs minus their factuals.
+
+    They are bytes that wrap around.
     """
     truths: FrozenFile | None = None
-    """With cues, the factuals `without_each` cue and `without_any`, less the factuals, as bytes
-    that wrap around.
+    """With cues, the factuals `without_each` cue and `without_any`, minus the factuals.
+
+    They are bytes that wrap around.
     """
     remade: dict[str, str] = {}
-    """The `content_digest` of what holds training images, and is therefore made again: states, and
-    data with cues.
+    """The `content_digest` of each output that holds training images, and so is made again.
+
+    Those are plugins' states, and data with cues.
     """
     real_scores: dict[str, list[float]]
     """What the judges say of the real images."""
@@ -73,6 +86,8 @@ class SuiteManifest(BaseModel):
 
 @dataclass(frozen=True)
 class Suite:
+    """An installed suite: its folder, and the content of its `suite.json`."""
+
     name: str
     checksum: str
     folder: Path
@@ -80,6 +95,7 @@ class Suite:
     caveat: str = ""
 
     def file(self, frozen: FrozenFile) -> Path:
+        """Return the path of one of the suite's files, after checking its checksum."""
         path = self.folder / frozen.name
         if not path.is_file() or file_digest(path) != frozen.checksum:
             raise UsageError(
@@ -88,7 +104,7 @@ class Suite:
         return path
 
     def read(self, frozen: FrozenFile, key: str) -> bytes:
-        """The content of a safetensors file. `key` is that of the suite's data."""
+        """Return the content of a safetensors file. `key` is that of the suite's data."""
         content = self.file(frozen).read_bytes()
         return apply_key(content, key, frozen.nonce) if frozen.nonce else content
 
@@ -101,23 +117,28 @@ class Suite:
 
     @property
     def has_named_data(self) -> bool:
-        """Other data lies somewhere else on each machine."""
+        """Whether its data has a name. Other data lies somewhere else on each machine."""
         return is_named(self.manifest.log.settings["data"])
 
     def factuals(self, tier: str) -> int:
-        """How many a row of this tier answers in each task."""
+        """Return how many factuals a row of this tier answers in each task."""
         count: int = self.manifest.log.settings["factuals"]
         return count if tier == "full" else max(1, count // SMALL_TIER_DIVISOR)
 
     @property
     def published(self) -> list[Path]:
-        """They lie beside the folder, for they grow while the suite stays as it is."""
+        """The files of the published submissions.
+
+        They lie beside the suite's folder, for their number grows while the suite stays as it is.
+        """
         return sorted(self.folder.with_name(f"{self.folder.name}-submissions").glob("*.json"))
 
     def require_same_data(self, history: History) -> None:
+        """Raise `UsageError` unless the run's data is that from which the suite was made."""
         if content_digest(history.required(DATA).arrays()) == self.manifest.data:
             return
-        then, now = self.manifest.log.versions["pillow"], installed_version("pillow")
+        then = self.manifest.log.versions["pillow"]
+        now = installed_version("pillow")
         raise UsageError(
             f"these are not the images and labels from which the suite {self.name} was made. If "
             f"you have the right files, your Pillow {now} decodes or resizes them otherwise; the "
@@ -125,21 +146,24 @@ class Suite:
         )
 
     def give_outputs(self, trials: Sequence[Trial], engine: Engine) -> None:
+        """Hand the engine the suite's files as the outputs of steps, which therefore never run."""
         require_remade_alike(self, engine.history)
-        store, data = engine.resources.store, engine.history.required(trials[0].data_id).arrays()
+        store = engine.resources.store
+        data = engine.history.required(trials[0].data_id).arrays()
         key = "" if self.is_public else key_of(engine.history.required(DATA).arrays())
+
         for trial in trials:
             frozen = replace(trial, repeat=0)  # all repeats share what the suite holds
             for id, entry in _frozen_weights(self, frozen, store, key):
                 engine.history.give(replace(id, trial=trial.name), entry)
             for id, arrays, facts in _frozen_images(self, frozen, data, key):
                 name = digest(self.checksum, str(id), trial.factuals)
-                engine.history.give(
-                    replace(id, trial=trial.name), store.put_arrays("suite", name, arrays, facts)
-                )
+                entry = store.put_arrays("suite", name, arrays, facts)
+                engine.history.give(replace(id, trial=trial.name), entry)
 
 
 def open_suite(name: str, registry: Registry) -> Suite:
+    """Read an installed suite's `suite.json`, and check it against the checksum in its spec."""
     offer = registry.find(name, "suite")
     spec = offer.spec
     assert isinstance(spec, SuiteSpec)
@@ -151,25 +175,23 @@ def open_suite(name: str, registry: Registry) -> Suite:
                 f"{folder / MANIFEST} is not as the suite {spec.name} was released: its checksum "
                 "differs"
             )
-        return Suite(
-            spec.name, spec.checksum, folder, SuiteManifest.model_validate(fields), spec.caveat
-        )
+        manifest = SuiteManifest.model_validate(fields)
+        return Suite(spec.name, spec.checksum, folder, manifest, spec.caveat)
     except (OSError, ValueError) as error:
         raise UsageError(f"cannot read the suite {spec.name}: {one_line(error)}") from None
 
 
-_ADDITIONS = ("metrics", "repeats")
-"""Settings that add to what the suite measures, and take nothing away."""
-
-
 class _FrozenSettings(RunSettings):
+    """The settings of a suite of format 1, whose data is read as it was read then."""
+
     as_frozen: ClassVar[bool] = True
 
 
 def _free_settings(suite: Suite) -> set[str]:
-    """Data that has no name lies somewhere else on each machine.
+    """Return the names of the settings that the user may set on this suite.
 
-    Its content is checked when it is read.
+    `data` is one if the data has no name, for it then lies somewhere else on each machine. Its
+    content is checked when it is read.
     """
     free = set(settings_with(Trait.FREE))
     return free if suite.has_named_data else free | {"data"}
@@ -178,11 +200,12 @@ def _free_settings(suite: Suite) -> set[str]:
 def _changes_protocol(
     key: str, config: Config, frozen: RunSettings, suite: Suite, registry: Registry
 ) -> bool:
+    """Tell whether the setting `key`, which the user gave, would change how rows are measured."""
     owner, _, setting = key.rpartition(".")
     if not owner:
-        return key not in {*_free_settings(suite), *_ADDITIONS} and getattr(
-            config.run, key
-        ) != getattr(frozen, key)
+        is_fixed = key not in {*_free_settings(suite), *_ADDITIONS}
+        return is_fixed and getattr(config.run, key) != getattr(frozen, key)
+
     offer = registry.lookup(owner)
     if plugin := suite.manifest.log.plugins.get(offer.spec.name if offer else owner):
         # The suite holds no secret, so each user gives their own.
@@ -191,12 +214,14 @@ def _changes_protocol(
 
 
 def config_on_suite(config: Config, suite: Suite, registry: Registry) -> Config:
+    """Return the suite's settings with the user's free ones, and refuse any other change."""
     plugins = suite.manifest.log.plugins
     for name, plugin in plugins.items():
         registry.pin({plugin.plugin or name: plugin.distribution}, plugin.kind)
     settings = dict(suite.manifest.log.settings)
     cnn = validate(CnnSettings, settings.pop("cnn"), "cnn.")
     frozen = validate(_FrozenSettings if suite.manifest.format == 1 else RunSettings, settings)
+
     for key in config.asked:
         if _changes_protocol(key, config, frozen, suite, registry):
             advice = (
@@ -208,12 +233,13 @@ def config_on_suite(config: Config, suite: Suite, registry: Registry) -> Config:
                 f"the suite {suite.name} fixes {key}, so that all its rows are measured alike; "
                 f"{advice}"
             )
+
     own = {name: getattr(config.run, name) for name in _free_settings(suite)}
     if "data" in own and "data" not in config.asked:
         raise UsageError(
             f"the suite {suite.name} does not bring its data; say with --data where your copy is"
         )
-    if "explainers" not in config.asked:  # the others have run already
+    if "explainers" not in config.asked:  # the published rows have run already
         own["explainers"] = ("none",)
     if "metrics" in config.asked:
         own["metrics"] = tuple(sorted({*frozen.metrics, *config.run.metrics} - {"none"}))
@@ -222,6 +248,7 @@ def config_on_suite(config: Config, suite: Suite, registry: Registry) -> Config:
     run = frozen.model_copy(
         update=own | {"suite": suite.name, "factuals": suite.factuals(config.run.tier)}
     )
+
     # Every setting is given, so that a later change of a default or a preset changes nothing.
     fixed = {
         name: {**config.plugins.get(name, {}), **without_masks(one.settings)}
@@ -231,8 +258,9 @@ def config_on_suite(config: Config, suite: Suite, registry: Registry) -> Config:
 
 
 def require_own_plugins(suite: Suite | None, unpackaged: Iterable[Offer]) -> None:
-    """An object that is given in Python would else take the place of the suite's plugin of that
-    name.
+    """Refuse an object that is given in Python under the name of one of the suite's plugins.
+
+    It would otherwise take that plugin's place.
     """
     for offer in unpackaged:
         if suite and offer.name in suite.manifest.log.plugins:
@@ -243,7 +271,7 @@ def require_own_plugins(suite: Suite | None, unpackaged: Iterable[Offer]) -> Non
 
 
 def _picked(trial: Trial, data: Arrays, ids: list[int]) -> Arrays:
-    """`ids` count within the test images of the task's classes."""
+    """Return the test images with these `ids`, which count within the task's classes."""
     rows = np.flatnonzero(np.isin(data["test_labels"], trial.goal.keep))[ids]
     labels = np.searchsorted(trial.goal.keep, data["test_labels"][rows])
     return {"images": data["test_images"][rows], "labels": labels, "ids": np.array(ids)}
@@ -262,18 +290,22 @@ def _truths(offsets: Arrays, factuals: NDArray[Any], cue: int) -> Arrays:
 def _frozen_images(
     suite: Suite, trial: Trial, data: Arrays, key: str
 ) -> Iterator[tuple[StepId, Arrays, BaseModel | None]]:
-    picks, real = suite.manifest.picks, StepId("real-targets", trial.name)
+    """Yield the id, arrays and facts of each step whose images the suite fixes."""
+    picks = suite.manifest.picks
+    real = StepId("real-targets", trial.name)
     if facts := picks.get(str(real)):
         yield real, _picked(trial, data, facts.ids), facts
+
     facts = picks[str(trial.factuals_id)]
     facts = facts.model_copy(update={"ids": facts.ids[: trial.factuals]})
     factuals = _picked(trial, data, facts.ids)
     yield trial.factuals_id, factuals, facts
+
     if suite.manifest.truths and trial.cue is not None:
-        truths = _truths(
-            load(suite.read(suite.manifest.truths, key)), factuals["images"], trial.cue
-        )
+        truth_offsets = load(suite.read(suite.manifest.truths, key))
+        truths = _truths(truth_offsets, factuals["images"], trial.cue)
         yield trial.truths_id, truths, TruthFacts(cue=trial.cue)
+
     for perturbation in suite.manifest.log.plugins:
         if frozen := suite.manifest.offsets.get(f"{trial.name}/{perturbation}"):
             offsets = load(suite.read(frozen, key))["offsets"][: len(facts.ids)]
@@ -284,7 +316,7 @@ def _frozen_images(
 
 
 def _training_steps(suite: Suite, trial: Trial) -> Iterator[StepId]:
-    """All of which the suite may hold the weights."""
+    """Yield every step of a trial whose weights the suite may hold."""
     yield trial.classifier_id
     for name, plugin in suite.manifest.log.plugins.items():
         yield StepId("pretrain", trial.name, plugin=name)
@@ -296,7 +328,10 @@ def _training_steps(suite: Suite, trial: Trial) -> Iterator[StepId]:
 def _frozen_weights(
     suite: Suite, trial: Trial, store: Store, key: str
 ) -> Iterator[tuple[StepId, Entry]]:
-    """They go through the cache, which is all that a cluster's workers can see."""
+    """Put the suite's weights into the cache, and yield each step's id with its entry.
+
+    The cache is all that a cluster's workers can see.
+    """
     for id in _training_steps(suite, trial):
         if frozen := suite.manifest.weights.get(str(id)):
             write = partial(Path.write_bytes, data=suite.read(frozen, key))
@@ -305,6 +340,7 @@ def _frozen_weights(
 
 
 def require_remade_alike(suite: Suite, history: History) -> None:
+    """Raise `RunError` if a step that ran again differs from when the suite was made."""
     made = {str(id): outcome.entry for id, outcome in history.outcomes.items()}
     for step, wanted in suite.manifest.remade.items():
         if (entry := made.get(step)) and content_digest(entry.arrays()) != wanted:
@@ -315,4 +351,5 @@ def require_remade_alike(suite: Suite, history: History) -> None:
 
 
 def suite_of(request: Request) -> Suite | None:
+    """Return the suite on which the request runs, if any."""
     return request.frozen if isinstance(request.frozen, Suite) else None
