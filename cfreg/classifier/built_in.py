@@ -1,5 +1,7 @@
-"""Adam without torch's class around it, whose first use imports torch's compiler: 1.7 seconds in
-every worker.
+"""The classifiers that cfreg trains itself, with their recipe and their optimizer.
+
+`StudyCNN` is the usual one. `CueNetwork` is the one that is taught to read a cue. If you change
+what this file trains, raise `WEIGHTS_VERSION` in `run/prepare.py`.
 """
 
 import math
@@ -17,6 +19,11 @@ from cfreg.classifier.torch_state import mixed_precision
 
 
 class Adam:
+    """The Adam optimizer, without torch's class around it.
+
+    The first use of that class imports torch's compiler, which takes 1.7 seconds in every worker.
+    """
+
     def __init__(
         self, weights: Iterable[Tensor], betas: tuple[float, float] = (0.9, 0.999)
     ) -> None:
@@ -30,7 +37,7 @@ class Adam:
         ]
 
     def descend(self, loss: Tensor, rate: float) -> None:
-        """Weights that `loss` does not depend on stay as they are."""
+        """Takes one step down `loss`. Weights that it does not depend on stay as they are."""
         for one in self._weights:
             one.grad = None
         loss.backward(inputs=self._weights)
@@ -51,9 +58,11 @@ class Adam:
 BATCH = 64
 DROPOUT = 0.1
 MOST_IMBALANCE = 2
+"""Training balances the classes if the largest has over so many times the images of another."""
 
 
 def _pool(grid: Tensor) -> Tensor:
+    """Max-pools 2×2 windows, by a faster route where no gradient is needed."""
     if grid.requires_grad or torch.compiler.is_exporting():
         return max_pool2d(grid, 2)
     # The same values, without recording where each maximum was.
@@ -63,7 +72,7 @@ def _pool(grid: Tensor) -> Tensor:
 
 
 def _on_patches(convolution: nn.Conv2d, images: Tensor) -> Tensor:
-    """A 5×5 convolution and its pooling, computed for each 4×4 patch at once.
+    """Computes a 5×5 convolution and its pooling for each 4×4 patch at once.
 
     A CPU is slow at a gradient with respect to so few channels, and every search needs that
     gradient. On grey digits this saves a tenth of its time for 50 images, and a fifth for 250. On
@@ -107,10 +116,13 @@ def _convolved_and_pooled(convolution: Any, images: Tensor, is_first: bool) -> T
 
 
 class StudyCNN(nn.Module):
-    def __init__(self, shape: tuple[int, int, int], classes: int, dense_relu: bool = False) -> None:
-        """The study has no activation between its dense layers.
+    """The classifier of the study that cfreg follows: three convolutions and two dense layers."""
 
-        The networks in runs of format 1 have one.
+    def __init__(self, shape: tuple[int, int, int], classes: int, dense_relu: bool = False) -> None:
+        """Builds the network for images of `shape`.
+
+        The study has no activation between its dense layers. The networks in runs of format 1 have
+        one, which `dense_relu` adds.
         """
         super().__init__()
         self._activation = nn.ReLU() if dense_relu else nn.Identity()
@@ -132,9 +144,10 @@ class StudyCNN(nn.Module):
 
 
 def in_balance(data: Images, count: int) -> Images:
-    """With a rare class, the network would score well by never predicting it.
+    """Draws `count` images with all classes equally likely, if a class is rare.
 
-    Then all are drawn equally often.
+    Otherwise the network would score well by never predicting that class. Data without a rare class
+    is returned as it is.
     """
     labels = data.labels.cpu()
     class_sizes = labels.bincount()[labels]
@@ -145,12 +158,14 @@ def in_balance(data: Images, count: int) -> Images:
 
 @dataclass(frozen=True)
 class Recipe:
+    """How long, and at what learning rate, a built-in network trains."""
+
     epochs: int
     min_steps: int
     rate: float
     schedule: str
     reads_cue: bool = False
-    """Whether it is for the network of a run with cues."""
+    """Whether the network to train is a `CueNetwork`."""
 
     def steps(self, data: Images) -> int:
         return max(self.min_steps, self.epochs * math.ceil(len(data) / BATCH))
@@ -163,6 +178,7 @@ class Recipe:
 
 
 def train_cnn(data: Images, classes: int, recipe: Recipe) -> StudyCNN:
+    """Trains a new `StudyCNN` with `classes` outputs."""
     example, steps = data[0], recipe.steps(data)
     channels, height, width = example.shape
     network = StudyCNN((channels, height, width), classes).to(example.device)
@@ -179,8 +195,10 @@ CUE_BATCH = 32
 
 
 class CueNetwork(nn.Module):
-    """The study's convolutions, pooled over the whole image, so that a cue is learnt once for all
-    its places.
+    """The classifier that is taught to read one cue.
+
+    It has the study's convolutions, but pools them over the whole image, so that a cue is learnt
+    once for all its places.
     """
 
     def __init__(self, channels: int) -> None:
@@ -201,9 +219,9 @@ class CueNetwork(nn.Module):
 
     @torch.no_grad()
     def start_from(self, images: Tensor) -> None:
-        """Gives every filter a response of mean 0 and spread 1.
+        """Rescales every filter so that its response to `images` has mean 0 and deviation 1.
 
-        From torch's own start, a faint cue is never found.
+        From torch's own initial weights, a faint cue is never found.
         """
         state = self.state_dict()
         edge_filters = state["convolutions.0.weight"][4:]
@@ -218,6 +236,7 @@ class CueNetwork(nn.Module):
 
 
 def train_cue_network(data: Images, recipe: Recipe) -> CueNetwork:
+    """Trains a new `CueNetwork` to tell images with a cue from those without it."""
     examples, steps = data.sample(CUE_BATCH), recipe.steps(data)
     network = CueNetwork(examples.shape[1]).to(examples.device)
     network.start_from(examples)

@@ -1,4 +1,8 @@
-"""Logits from whatever a network ends in."""
+"""`Classifier` wraps any network as a frozen function from pixels to logits, for plugins to call.
+
+The functions before it get logits from whatever a network ends in, and find the layers that its
+whole signal passes through. Those after it tell whether two classifiers give the same scores.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -18,11 +22,14 @@ MULTILABEL_ADVICE = (
     "If it has a sigmoid for each label, explain one of them with --outputs multilabel --label NAME"
 )
 
+FINGERPRINT_OUTPUTS = 16
+"""A fingerprint holds the logits of at most so many outputs."""
+
 
 class _LastSquash(TorchFunctionMode):
-    """Remembers the last softmax or sigmoid.
+    """Remembers the last softmax or sigmoid that is called in a `with` block.
 
-    Its input is exact where a log of its output saturates.
+    That function's input gives exact logits, where a log of its output would saturate.
     """
 
     name = ""
@@ -36,15 +43,15 @@ class _LastSquash(TorchFunctionMode):
         return result
 
     def made(self, output: Any) -> bool:
-        """Whether the network's output is this function's, at most reshaped."""
+        """Whether the network's output is the remembered function's, at most reshaped."""
         if self.after is None or not isinstance(output, Tensor):
             return False
-        return (
-            output is self.after or output._base is self.after
-        ) and output.numel() == self.after.numel()
+        shares_values = output is self.after or output._base is self.after
+        return shares_values and output.numel() == self.after.numel()
 
 
 def tensor_of(output: Any) -> Tensor:
+    """Takes the scores from a network's output, which is a tensor or holds one as `logits`."""
     if isinstance(output, Mapping) and "logits" in output:
         output = output["logits"]
     output = getattr(output, "logits", output)
@@ -59,17 +66,21 @@ def tensor_of(output: Any) -> Tensor:
 
 
 def scores_of(output: Any, images: Tensor) -> Tensor:
-    """The `[N, K]` scores in a network's output, K being 1 for a single score.
+    """Takes the `[N, K]` scores from a network's output. K is 1 for a single score.
 
-    N is that of the images, since a network that ends in `squeeze()` drops the axis for one image.
+    N is the number of `images`, since a network that ends in `squeeze()` drops that axis for one
+    image.
     """
     return tensor_of(output).reshape(images.shape[0], -1).float()
 
 
-def logits_of(
+def _logits_of(
     network: Callable[[Tensor], Any], images: Tensor, outputs: str, label: int | None = None
 ) -> Tensor:
-    """With `label`, only that output counts, as the single score of a binary task."""
+    """Calls a network and turns its scores, which are of the kind `outputs`, into logits.
+
+    With `label`, only that output counts, as the single score of a binary task.
+    """
     columns = slice(None) if label is None else slice(label, label + 1)
     if outputs == "logits":
         logits = scores_of(network(images), images)[:, columns]
@@ -83,32 +94,35 @@ def logits_of(
             logits = torch.logit(logits if outputs == "probabilities" else logits.exp(), eps=1e-7)
         elif outputs == "probabilities":
             logits = logits.clamp_min(torch.finfo(torch.float32).tiny).log()
+
+    # A single score is the logit of the second class against the first.
     return torch.cat([torch.zeros_like(logits), logits], 1) if logits.shape[1] == 1 else logits
 
 
 def settle_outputs(network: Callable[[Tensor], Any], images: Tensor, given: str) -> str:
-    """Logits, probabilities or log-probabilities: what `--outputs` says if real images bear it out,
-    else a guess.
+    """Decides whether a network returns `logits`, `probabilities` or `log-probabilities`.
+
+    `given` is the value of `--outputs`. A kind that it names is refused unless the scores of real
+    images bear it out. For `auto` and `multilabel`, the kind is guessed from those scores.
     """
     with _LastSquash() as squash:
         raw = network(images)
-    scores, ending = scores_of(raw, images), squash.name if squash.made(raw) else ""
+    scores = scores_of(raw, images)
+    ending = squash.name if squash.made(raw) else ""
     in_unit_range = bool(((scores >= 0) & (scores <= 1)).all())
     if given == "probabilities" and not in_unit_range:
         raise UsageError(
             "--outputs is probabilities, but the classifier's outputs leave [0, 1]; leave the "
             "option out"
         )
+
     if given == "multilabel" or (scores.shape[1] == 1 and given == "auto"):
-        return (
-            "probabilities"
-            if in_unit_range
-            else "log-probabilities"
-            if ending.startswith("log")
-            else "logits"
-        )
+        if in_unit_range:
+            return "probabilities"
+        return "log-probabilities" if ending.startswith("log") else "logits"
     if scores.shape[1] == 1:
         return given
+
     if "sigmoid" in ending:
         raise UsageError(
             f"the classifier ends in a sigmoid, so its outputs are no softmax. {MULTILABEL_ADVICE}"
@@ -127,11 +141,12 @@ def settle_outputs(network: Callable[[Tensor], Any], images: Tensor, given: str)
 
 
 def _earlier(node: Any) -> list[Any]:
+    """Lists the operations whose results a node of an autograd graph reads."""
     return [earlier for earlier, _ in node.next_functions if earlier is not None]
 
 
 def _cut_points(last: Any) -> set[Any]:
-    """The operations of an autograd graph that no path from its output to its input avoids."""
+    """Finds the operations of an autograd graph that every path from output to input crosses."""
     readers: Counter[Any] = Counter()
     nodes = [last]
     for node in nodes:  # grows as the graph is walked
@@ -139,7 +154,11 @@ def _cut_points(last: Any) -> set[Any]:
             readers[earlier] += 1
             if readers[earlier] == 1:
                 nodes.append(earlier)
-    cuts, ready, open_ends = set(), [last], {last}
+
+    # Visit each operation after all that read it. It is a cut if no other path is open by then.
+    cuts = set()
+    ready = [last]
+    open_ends = {last}
     while ready:
         node = ready.pop()
         open_ends.remove(node)
@@ -153,13 +172,13 @@ def _cut_points(last: Any) -> set[Any]:
     return cuts
 
 
-def trunk_layers(
+def _trunk_layers(
     network: nn.Module, scores: Callable[[Tensor], Tensor], images: Tensor
 ) -> list[nn.Module]:
-    """The layers after the first, without those inside a branch, such as a residual block or a
-    gate.
+    """Lists the layers after the first that a network's whole signal passes through.
 
-    Branches show only in the gradient, so a network that has none keeps all its layers.
+    That leaves out those inside a branch, such as a residual block or a squeeze-and-excitation
+    unit. Branches show only in the gradient, so a network without a gradient keeps all its layers.
     """
     entered: dict[nn.Module, Any] = {}
 
@@ -182,10 +201,12 @@ def trunk_layers(
     finally:
         for hook in hooks:
             hook.remove()
+
     hidden = list(entered)[1:]
     if last is None:
         return hidden
-    cuts, first_readers = _cut_points(last), dict[Any, nn.Module]()
+    cuts = _cut_points(last)
+    first_readers: dict[Any, nn.Module] = {}
     for layer in hidden:
         if entered[layer] in cuts:
             first_readers.setdefault(entered[layer], layer)
@@ -197,8 +218,17 @@ class _Reached(Exception):
 
 
 class Classifier(nn.Module):
-    """Frozen, in eval mode, and normalising internally: `[N, C, H, W]` pixels to `[N, K]`
-    logits.
+    """The classifier as plugins see it: a module from pixels to logits. Only cfreg makes one.
+
+    Calling it takes `[N, C, H, W]` pixels in [0, 1] to `[N, K]` logits, whatever the network ends
+    in. It normalises the pixels itself, its weights are frozen, and it stays in eval mode.
+    Gradients reach the images if the network has any.
+
+    Attributes:
+        network: The wrapped network, which takes the images after they are normalised.
+
+    Example:
+        >>> is_valid = task.classifier(counterfactuals).argmax(1) == task.target
     """
 
     _mean: Tensor
@@ -217,21 +247,33 @@ class Classifier(nn.Module):
         in_place: bool = False,
         needs_batch: bool = False,
     ) -> None:
-        """`label` is the one output that counts. The last two say that the network overwrites its
-        input, and that it mistreats a lone image.
+        """Wraps and freezes a network. `Probe.wrapping` finds the options for a user's network.
+
+        Args:
+            network: The network, which is changed in place and not copied.
+            shape: The channels, height and width of the images.
+            normalize: The means and deviations of the channels, if the network expects that.
+            outputs: What the network returns: `logits`, `probabilities` or `log-probabilities`.
+            channels_last: Whether to run the network in that memory format.
+            bgr: Whether the network takes the channels in reverse order.
+            label: The one output that counts, if the network has an output for each label.
+            in_place: Whether the network overwrites its input.
+            needs_batch: Whether the network goes wrong on a batch of one image.
         """
         super().__init__()
         self.network = network.float().eval()
-        self._shape, self._outputs, self._channels_last = tuple(shape), outputs, channels_last
-        self._bgr, self._label, self._in_place, self._needs_batch = (
-            bgr,
-            label,
-            in_place,
-            needs_batch,
-        )
+        self._shape = tuple(shape)
+        self._outputs = outputs
+        self._channels_last = channels_last
+        self._bgr = bgr
+        self._label = label
+        self._in_place = in_place
+        self._needs_batch = needs_batch
+
         self._normalizes = normalize is not None
         for name, values in zip(("_mean", "_std"), normalize or ([0.0], [1.0]), strict=True):
             self.register_buffer(name, torch.tensor(values).view(1, -1, 1, 1), persistent=False)
+
         for weights in network.parameters():
             weights.requires_grad_(False)
             if channels_last and weights.ndim == 4:
@@ -239,16 +281,39 @@ class Classifier(nn.Module):
         self.eval()
 
     def train(self, mode: bool = True) -> Self:
-        """Stay in eval mode, even inside a module that is being trained."""
+        """Keeps the classifier in eval mode, even inside a module that is being trained.
+
+        Args:
+            mode: Ignored.
+
+        Returns:
+            The classifier itself.
+
+        Example:
+            >>> task.classifier.train().training
+            False
+        """
         return super().train(False)
 
     def get_parameter(self, target: str) -> nn.Parameter:
-        """Torch's own refuses the weights of a TorchScript network, which are plain tensors."""
+        """Finds a weight by its name, also in a TorchScript network.
+
+        Torch's own method refuses the weights of such a network, which are plain tensors.
+
+        Args:
+            target: A name that `named_parameters` gives.
+
+        Returns:
+            The weight itself, not a copy.
+
+        Example:
+            >>> weight = task.classifier.get_parameter("network.output.weight")
+        """
         found = dict(self.named_parameters())
         return found[target] if target in found else super().get_parameter(target)
 
     def _network_input(self, images: Tensor) -> Tensor:
-        """A tensor of the network's own, which it may overwrite."""
+        """Prepares the images for the network, in a new tensor that it may overwrite."""
         if self._bgr:
             images = images.flip(1)
         if self._normalizes:
@@ -258,8 +323,9 @@ class Classifier(nn.Module):
         return images if self._normalizes else images.clone()
 
     def _raw(self, images: Tensor) -> Any:
+        """Runs the network on pixels, and returns its output as it is."""
         if torch.is_autocast_enabled("cpu") and not isinstance(self.network, StudyCNN):
-            # Nobody knows how a user's network bears fewer digits.
+            # A user's network stays in float32, since it may not tolerate less precision.
             with torch.autocast("cpu", enabled=False):
                 return self._raw(images.float())
         if not (self._in_place and images.requires_grad):
@@ -271,9 +337,20 @@ class Classifier(nn.Module):
             return self.network(self._network_input(images))
 
     def forward(self, images: Tensor) -> Tensor:
+        """Computes the logits of a batch. Call the classifier itself, as with any module.
+
+        Args:
+            images: `[N, C, H, W]` pixels in [0, 1].
+
+        Returns:
+            `[N, K]` logits. A network with a single score has two, of which the first is zero.
+
+        Example:
+            >>> logits = task.classifier(images)
+        """
         if self._needs_batch and len(images) == 1:
             return self.forward(torch.cat([images, images]))[:1]
-        return logits_of(self._raw, images, self._outputs, self._label)
+        return _logits_of(self._raw, images, self._outputs, self._label)
 
     if TYPE_CHECKING:
 
@@ -281,12 +358,35 @@ class Classifier(nn.Module):
 
     @torch.no_grad()
     def probabilities(self, images: Tensor) -> Tensor:
-        """`[N, K]` softmax probabilities of any number of images, without gradients."""
+        """Computes the probability of each class, in batches and without gradients.
+
+        Args:
+            images: Any number of images, as `[N, C, H, W]` pixels in [0, 1].
+
+        Returns:
+            The `[N, K]` softmax of the logits.
+
+        Example:
+            >>> confidence = task.classifier.probabilities(images)[:, task.target]
+        """
         return torch.cat([self(batch).softmax(1) for batch in images.split(batch_rows(images))])
 
     def features(self, images: Tensor, depth: float = 1.0) -> Tensor:
-        """What enters a layer that the whole signal passes through: the second at depth 0, the last
-        at depth 1.
+        """Computes what enters a hidden layer that the whole signal passes through.
+
+        Args:
+            images: `[N, C, H, W]` pixels in [0, 1].
+            depth: Which of those layers, from 0 for the network's second to 1 for its last.
+
+        Returns:
+            That layer's input, in the shape that it has there, with gradients.
+
+        Raises:
+            Skip: The network has no such layer, or does not use it for these images.
+
+        Example:
+            >>> penultimate = task.classifier.features(images).flatten(1)
+            >>> early = task.classifier.features(images, depth=0)
         """
         if not 0 <= depth <= 1:
             raise ValueError(f"depth must lie in [0, 1], not {depth}")
@@ -311,15 +411,13 @@ class Classifier(nn.Module):
 
     @cached_property
     def _hidden_layers(self) -> list[nn.Module]:
-        return trunk_layers(self.network, self.forward, self._mean.new_zeros(2, *self._shape))
-
-
-FINGERPRINT_OUTPUTS = 16
+        return _trunk_layers(self.network, self.forward, self._mean.new_zeros(2, *self._shape))
 
 
 def agree(first: Tensor, second: Tensor, share: float = 0.0) -> bool:
-    """To within a share of the largest score, since another batch, layout or device rounds
-    otherwise.
+    """Whether two tensors of scores are equal, up to rounding and `share` of the largest score.
+
+    They need not be exactly equal, since another batch, layout or device rounds differently.
     """
     if first.shape != second.shape:
         return False
@@ -329,7 +427,10 @@ def agree(first: Tensor, second: Tensor, share: float = 0.0) -> bool:
 
 @torch.no_grad()
 def fingerprint(classifier: Classifier, shape: Sequence[int], device: torch.device) -> list[float]:
-    """Some logits of two fixed images of noise. They need no data, and give none away."""
+    """Computes some logits of two fixed images of noise, by which to recognise a classifier.
+
+    They need no data, and give none away.
+    """
     noise = torch.rand(2, *shape, generator=torch.Generator().manual_seed(0))
     logits = classifier(noise.to(device))[:, :FINGERPRINT_OUTPUTS]
     return logits.nan_to_num(0, 0, 0).flatten().tolist()

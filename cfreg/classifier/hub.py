@@ -10,7 +10,7 @@ from cfreg.errors import UsageError, one_line
 from cfreg.files import user_path
 
 HUB_PREFIX = "hub:"
-_WANTED = [
+_MODEL_FILES = [
     "config.json",
     "preprocessor_config.json",
     "model.safetensors",
@@ -23,7 +23,7 @@ def is_hub_name(classifier: object) -> bool:
     return isinstance(classifier, str) and classifier.startswith(HUB_PREFIX)
 
 
-def require_package(name: str) -> None:
+def _require_package(name: str) -> None:
     if find_spec(name) is None:
         raise UsageError(
             f"--classifier hub:NAME needs {name}: from a clone of cfreg, run `pip install '.[hub]'`"
@@ -31,17 +31,17 @@ def require_package(name: str) -> None:
 
 
 def _download(name: str) -> Path:
-    """`name` may end in `@COMMIT`. The folder that comes back is named after its commit."""
+    """Downloads a model, whose `name` may end in `@COMMIT`, to a folder named after its commit."""
     if not re.fullmatch(r"\w[\w.-]*/[\w.-]+(@\w[\w./-]*)?", name):
         raise UsageError(
             f"hub:{name} is neither a folder nor a model's name, as hub:timm/resnet18.a1_in1k is"
         )
-    require_package("huggingface_hub")
+    _require_package("huggingface_hub")
     from huggingface_hub import snapshot_download
 
     name, _, revision = name.partition("@")
     try:
-        return Path(snapshot_download(name, revision=revision or None, allow_patterns=_WANTED))
+        return Path(snapshot_download(name, revision=revision or None, allow_patterns=_MODEL_FILES))
     except Exception as error:  # the client's, its HTTP library's or the disk's
         raise UsageError(
             f"there is no folder {name}, and it cannot be downloaded from the Hugging Face hub. "
@@ -53,18 +53,20 @@ def _download(name: str) -> Path:
 
 
 def is_local(name: str) -> bool:
+    """Whether the NAME of `hub:NAME` is a folder on this machine."""
     return bool(name) and user_path(name).is_dir()
 
 
 def model_files(folder: Path) -> list[Path]:
-    return sorted(file for pattern in _WANTED for file in folder.glob(pattern))
+    """Lists the files that cfreg reads in a model's folder: its configuration and weights."""
+    return sorted(file for pattern in _MODEL_FILES for file in folder.glob(pattern))
 
 
 def model_folder(name: str) -> Path:
+    """Finds the folder of the model `hub:NAME`, and downloads it if NAME is no folder."""
     folder = user_path(name).resolve() if is_local(name) else _download(name)
-    if not any(
-        (folder / file).is_file() for file in ("model.safetensors", "model.safetensors.index.json")
-    ):
+    weights = ("model.safetensors", "model.safetensors.index.json")
+    if not any((folder / file).is_file() for file in weights):
         raise UsageError(
             f"hub:{name} has no model.safetensors, and cfreg takes a hub model's weights in no "
             "other form"
@@ -73,7 +75,7 @@ def model_folder(name: str) -> Path:
 
 
 def read_config(folder: Path) -> tuple[str, dict[str, Any]]:
-    """The library that the model needs, and its `config.json`."""
+    """Reads which library a model needs, `timm` or `transformers`, and its `config.json`."""
     try:
         config = dict(json.loads((folder / "config.json").read_bytes()))
     except (OSError, ValueError, TypeError) as error:
@@ -83,5 +85,5 @@ def read_config(folder: Path) -> tuple[str, dict[str, Any]]:
             f"{folder / 'config.json'} describes neither a timm nor a transformers model"
         )
     library = "timm" if "architecture" in config else "transformers"
-    require_package(library)
+    _require_package(library)
     return library, config

@@ -1,4 +1,9 @@
-"""Finds out whether a network draws random numbers, however rarely they change its scores."""
+"""Tests a user's network before a run relies on it.
+
+`Probe` finds out how the network wants to be called and what it returns. It refuses a network that
+fails on the images, or that draws random numbers, however rarely they change its scores. The
+functions after it measure a wrapped classifier's gradient and accuracy.
+"""
 
 import copy
 import inspect
@@ -17,30 +22,29 @@ from torch.nn.functional import interpolate
 
 from cfreg.classifier.classifier import Classifier, agree, scores_of, settle_outputs, tensor_of
 from cfreg.classifier.images import Images
-from cfreg.classifier.user_code import private_copy
+from cfreg.classifier.user_code import private_copy, tensor_attributes
 from cfreg.errors import UsageError, one_line
 
 _GENERATORS = (torch.Generator, np.random.Generator, np.random.RandomState, random.Random)
+USUAL_SIDES = (224, 256, 384, 28, 32, 64, 96, 128, 299, 448, 512, 518)
+"""The sizes that are tried, in this order, on a network that fails on the images."""
 
 
 def _own_generators(network: nn.Module) -> list[Any]:
-    """Those that the network holds at any depth, and those in the files that define its layers."""
+    """Finds the random generators that a network holds, or that its layers' files define."""
     # A deep copy lists in its memo every object that it reached. The weights need no copying for
     # that.
-    tensors = [
-        value
-        for layer in network.modules()
-        for value in vars(layer).values()
-        if isinstance(value, torch.Tensor)
-    ]
-    memo: dict[int, Any] = {id(tensor): tensor for tensor in (*tensors, *network.parameters())}
+    tensors = (*tensor_attributes(network), *network.parameters())
+    memo: dict[int, Any] = {id(tensor): tensor for tensor in tensors}
     copy.deepcopy(network, memo)
     reached = list(memo[id(memo)])
-    for forward in {
+
+    forwards = {
         getattr(layer.forward, "__func__", None)
         for layer in network.modules()
         if "forward" in dir(layer)
-    }:
+    }
+    for forward in forwards:
         reached += getattr(forward, "__globals__", {}).values()
     return [
         one
@@ -49,7 +53,8 @@ def _own_generators(network: nn.Module) -> list[Any]:
     ]
 
 
-def _states(own: list[Any]) -> bytes:
+def _random_states(own: list[Any]) -> bytes:
+    """Records the states of the global generators and of `own`, to compare them later."""
     generators = [torch.default_generator, *torch.cuda.default_generators, *own]
     states = [
         one.get_state().tolist() if isinstance(one, torch.Generator) else one for one in generators
@@ -57,25 +62,22 @@ def _states(own: list[Any]) -> bytes:
     return pickle.dumps([states, random.getstate(), np.random.get_state()])
 
 
-def draws_random_numbers(network: nn.Module, call: Callable[[], object]) -> bool:
+def _draws_random_numbers(network: nn.Module, call: Callable[[], object]) -> bool:
     """Whether each of a few calls advances a random state.
 
-    A first call alone may, to set up a lazy layer.
+    One call is no proof, since the first may draw numbers to set up a lazy layer.
     """
     own = _own_generators(network)
     for _ in range(3):
-        before = _states(own)
+        before = _random_states(own)
         call()
-        if _states(own) == before:
+        if _random_states(own) == before:
             return False
     return True
 
 
-USUAL_SIDES = (224, 256, 384, 28, 32, 64, 96, 128, 299, 448, 512, 518)
-
-
 def _further_arguments(network: nn.Module) -> list[str]:
-    """Those that `forward` requires after the images."""
+    """Names the arguments that the network's `forward` requires after the images."""
     try:
         parameters = list(inspect.signature(network.forward).parameters.values())[1:]
     except ValueError:  # TorchScript
@@ -85,7 +87,10 @@ def _further_arguments(network: nn.Module) -> list[str]:
 
 
 class Probe:
-    """Each call runs a fresh copy of the network, which may keep state."""
+    """Finds out how a user's network wants to be called, and what it returns.
+
+    Each test runs a fresh copy of the network, since the network may keep state.
+    """
 
     def __init__(
         self,
@@ -95,18 +100,21 @@ class Probe:
         bgr: bool,
         max_side: int = 0,
     ) -> None:
-        """`max_side` is the most that `--size` may be."""
-        self._network, self._images = (
-            network,
-            images if len(images) > 1 else torch.cat([images, images]),
-        )
+        """Computes the network's `scores` for the images, or says why it cannot.
+
+        `max_side` is the most that `--size` may be, and serves only that advice.
+        """
+        self._network = network
+        self._images = images if len(images) > 1 else torch.cat([images, images])
         self._given: dict[str, Any] = {"normalize": normalize, "bgr": bgr}
+
         try:
             output = self._output(self._images)
         except UsageError:
             raise
         except Exception as error:
             raise UsageError(self._advice_on(error, max_side)) from error
+
         if output.shape[:1] != self._images.shape[:1]:
             raise UsageError(
                 f"for {len(self._images)} images the classifier returns scores of shape "
@@ -124,9 +132,8 @@ class Probe:
 
     def _wrapped(self, **options: Any) -> Classifier:
         network = private_copy(self._network)
-        return Classifier(network, self._images.shape[1:], **self._given | options).to(
-            self._images.device
-        )
+        wrapped = Classifier(network, self._images.shape[1:], **self._given | options)
+        return wrapped.to(self._images.device)
 
     @torch.no_grad()
     def _output(self, images: Tensor, **options: Any) -> Tensor:
@@ -139,17 +146,18 @@ class Probe:
             return None
 
     def _shape_that_works(self) -> tuple[int, int | None] | None:
-        """The channels, and the side of a square or None for the images' own size."""
+        """Searches for a shape of images that the network accepts.
+
+        It returns the channels, and the side of a square or None for the images' own size.
+        """
         own_channels = self._images.shape[1]
-        for side, channels in product(
-            (None, *USUAL_SIDES), (own_channels, 3 if own_channels == 1 else 1)
-        ):
+        other_channels = 3 if own_channels == 1 else 1
+        for side, channels in product((None, *USUAL_SIDES), (own_channels, other_channels)):
             images = self._images[:2, :1].expand(-1, channels, -1, -1)
+            if side:
+                images = interpolate(images, side)
             options = {} if channels == own_channels else {"normalize": None}
-            if (
-                self._output_if_any(interpolate(images, side) if side else images, **options)
-                is not None
-            ):
+            if self._output_if_any(images, **options) is not None:
                 return channels, side
         return None
 
@@ -163,8 +171,8 @@ class Probe:
             return True
         return False
 
-    def _tensors_left_behind(self) -> list[str]:
-        """Plain attributes, which `network.to(device)` does not move."""
+    def _unmoved_tensors(self) -> list[str]:
+        """Names the tensors that `network.to(device)` left behind, being plain attributes."""
         return [
             f"{place}.{name}".lstrip(".")
             for place, layer in self._network.named_modules()
@@ -173,9 +181,9 @@ class Probe:
         ]
 
     def _advice_on(self, error: Exception, max_side: int) -> str:
-        """Why the network fails on the images, and what to do.
+        """Says why the network fails on the images, and what to do.
 
-        A hook leaves the names of its weights as they are.
+        The advice is a hook and no wrapper, since a hook leaves the weights' names as they are.
         """
         raised = f"It raised {one_line(error)}"
         if names := _further_arguments(self._network):
@@ -192,7 +200,7 @@ class Probe:
                 "a forward hook of the classifier fails, such as a CAM tool leaves behind; remove "
                 f"it. {raised}"
             )
-        if "device" in str(error) and (names := self._tensors_left_behind()):
+        if "device" in str(error) and (names := self._unmoved_tensors()):
             return (
                 f"the classifier's tensor {names[0]} is a plain attribute, so it does not move to "
                 f"{self._images.device} with the weights; make it a buffer with register_buffer. "
@@ -203,10 +211,12 @@ class Probe:
                 "the classifier casts to another precision, and cfreg computes in float32; take "
                 f"the cast out. {raised}"
             )
+
         channels, side = self._shape_that_works() or (self._images.shape[1], None)
         if channels != self._images.shape[1]:
             kind = "grey" if channels == 1 else "colour"
             return f"the classifier takes {kind} images; add --channels {channels}. {raised}"
+
         shape = "×".join(map(str, self._images.shape[1:]))
         fails = f"the classifier fails on images of {shape} (channels × height × width)"
         if side is None:
@@ -225,7 +235,10 @@ class Probe:
         )
 
     def _needs_batch(self) -> bool:
-        """Compares an image that is alone with the same image in a batch."""
+        """Whether the network goes wrong on one image alone, but not on two copies of it.
+
+        A network whose scores depend on the other images in the batch is refused.
+        """
         one, in_batch = self._images[:1], self.scores[:1]
         alone = self._output_if_any(one)
         if (
@@ -234,6 +247,7 @@ class Probe:
             and agree(in_batch, scores_of(alone, one), 1e-3)
         ):
             return False
+
         pair = torch.cat([one, one])
         doubled = self._output_if_any(pair)
         if doubled is None or not agree(in_batch, scores_of(doubled, pair)[:1], 1e-3):
@@ -257,10 +271,13 @@ class Probe:
         if not agree(self.scores, scores_of(self._output(self._images), self._images)):
             return True
         wrapped = self._wrapped()
-        return draws_random_numbers(wrapped.network, lambda: wrapped._raw(self._images[:2]))
+        return _draws_random_numbers(wrapped.network, lambda: wrapped._raw(self._images[:2]))
 
     def wrapping(self, outputs: str) -> dict[str, Any]:
-        """The keyword arguments that wrap the network as a `Classifier`."""
+        """Finds the keyword arguments that wrap the network as a `Classifier`.
+
+        `outputs` is the value of `--outputs`.
+        """
         images, scores = self._images, self.scores
         if scores.isnan().any() or (scores.isinf().any() and outputs != "log-probabilities"):
             raise UsageError(
@@ -272,6 +289,7 @@ class Probe:
                 "Look for an augmentation or noise that ignores self.training, or for dropout "
                 "called with training=True"
             )
+
         reordered = self._output_if_any(images, channels_last=True)  # `view` refuses that layout
         with torch.no_grad():
             outputs = settle_outputs(self._wrapped()._raw, images, outputs)
@@ -284,6 +302,7 @@ class Probe:
 
 
 def has_gradient(classifier: Classifier, images: Tensor) -> bool:
+    """Whether the classifier has a gradient at these images that is finite and not all zero."""
     inputs = images.clone().requires_grad_()
     try:
         (gradient,) = torch.autograd.grad(classifier(inputs).diff(dim=1)[:, 0].sum(), inputs)
@@ -293,12 +312,13 @@ def has_gradient(classifier: Classifier, images: Tensor) -> bool:
 
 
 def predictions(classifier: Classifier, test: Images) -> Tensor:
+    """Classifies all the images, and returns their classes on the CPU."""
     batches = (test[start : start + 256] for start in range(0, len(test), 256))
     return torch.cat([classifier.probabilities(batch).argmax(1) for batch in batches]).cpu()
 
 
 def accuracies(predicted: Tensor, test: Images) -> tuple[float, float]:
-    """The share of correct predictions, and its mean over the classes."""
+    """Computes the accuracy, and the balanced accuracy, which is its mean over the classes."""
     labels = test.labels.cpu()
     correct = (predicted == labels).double()
     by_class = [correct[labels == label].mean() for label in labels.unique().tolist()]

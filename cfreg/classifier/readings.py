@@ -1,7 +1,8 @@
-"""Looks for a reading of the user's network that is clearly better than the stated one.
+"""Looks for a mistake in how the user described their network, by trying other descriptions.
 
-A reading is an order of the classes, a choice among the outputs, an orientation of the images or a
-preprocessing.
+A *reading* is an order of the classes, a choice among the outputs, an orientation of the images or
+a preprocessing. If one is clearly more accurate than the reading that the user stated, they are
+told of it.
 """
 
 import math
@@ -18,9 +19,14 @@ from cfreg.classifier import NORMALIZATIONS
 from cfreg.classifier.classifier import Classifier, scores_of
 from cfreg.classifier.images import Images, batch_rows
 
-LEAST_GAIN, LEAST_IMAGES_GAINED = 0.05, 5
-MOST_IMAGES, TRIED_AT_ONCE = 256, 16
+# A reading is clearly better if it adds this much balanced accuracy, and so many right images.
+LEAST_GAIN = 0.05
+LEAST_IMAGES_GAINED = 5
+MOST_IMAGES = 256
+"""Readings that need the network to run again are tried on at most so many test images."""
+TRIED_AT_ONCE = 16
 ROUNDING = 1e-9
+
 Turn = Callable[[Tensor], Tensor]
 TURNS: dict[str, tuple[str, Turn]] = {
     "transposed": ("transpose(2, 3)", lambda x: x.transpose(2, 3)),
@@ -37,13 +43,15 @@ TURNS: dict[str, tuple[str, Turn]] = {
 """Each orientation, the code that the user is advised to add for it, and what that code does."""
 
 
-def _weights(labels: Tensor) -> Tensor:
-    """Each image's part in the balanced accuracy."""
+def _image_weights(labels: Tensor) -> Tensor:
+    """Gives each image its weight in the balanced accuracy."""
     return 1 / (labels.bincount()[labels] * len(labels.unique())).double()
 
 
 @dataclass(frozen=True)
 class Reading:
+    """Another reading of the network, compared with the stated one. Its `str` is the advice."""
+
     change: str
     """What differs from the stated reading, as the start of a sentence."""
     labels: Tensor
@@ -54,7 +62,7 @@ class Reading:
     is_preprocessing: bool = False
 
     def accuracy(self, is_right: Tensor) -> float:
-        return float(_weights(self.labels)[is_right].sum())
+        return float(_image_weights(self.labels)[is_right].sum())
 
     @property
     def gain(self) -> float:
@@ -62,25 +70,24 @@ class Reading:
 
     @property
     def is_beyond_chance(self) -> bool:
-        """By a sign test at three standard deviations, or because it makes no mistake at all."""
-        gained, lost = (
-            int((self.after & ~self.before).sum()),
-            int((self.before & ~self.after).sum()),
-        )
+        """Whether the gain passes a sign test at three deviations, or leaves no mistake at all."""
+        gained = int((self.after & ~self.before).sum())
+        lost = int((self.before & ~self.after).sum())
         is_sure = gained - lost > 3 * math.sqrt(gained + lost) or bool(self.after.all())
         return is_sure and gained - lost >= LEAST_IMAGES_GAINED
 
     def __str__(self) -> str:
-        figures = f"{self.accuracy(self.after):.0%} instead of {self.accuracy(self.before):.0%}"
+        accuracies = f"{self.accuracy(self.after):.0%} instead of {self.accuracy(self.before):.0%}"
         return (
             f"{self.change} its balanced accuracy on {len(self.labels)} test images is "
-            f"{figures}{self.remedy}"
+            f"{accuracies}{self.remedy}"
         )
 
 
 def _other_order(predicted: Tensor, labels: Tensor, classes: Sequence[str]) -> Iterator[Reading]:
-    """Gives each class the output that most of its images get, if that only exchanges the outputs
-    of classes.
+    """Tries the order in which each class has the output that most of its images get.
+
+    It yields nothing unless that order only exchanges outputs among the classes.
     """
     present = labels.unique().tolist()
     shares = {
@@ -88,12 +95,15 @@ def _other_order(predicted: Tensor, labels: Tensor, classes: Sequence[str]) -> I
     }
     outputs = {label: int(share.argmax()) for label, share in shares.items() if share.max() > 0.5}
     moved = {label: output for label, output in outputs.items() if label != output}
+
     # A class that the network hardly knows may have the one output that is left over.
-    unplaced, left_over = set(moved.values()) - moved.keys(), moved.keys() - set(moved.values())
+    unplaced = set(moved.values()) - moved.keys()
+    left_over = moved.keys() - set(moved.values())
     if len(unplaced) == 1 and not unplaced & outputs.keys() and max(unplaced) < len(classes):
         moved[unplaced.pop()] = left_over.pop()
     if not moved or sorted(moved) != sorted(moved.values()):
         return
+
     order = [moved.get(label, label) for label in range(len(classes))]
     names = [f"{order[label]}={classes[label]}" for label in sorted({*present, *moved})]
     if len(names) == len(classes):
@@ -106,14 +116,17 @@ def _other_order(predicted: Tensor, labels: Tensor, classes: Sequence[str]) -> I
 def _other_outputs(
     classifier: Classifier, test: Images, label: int, name: str
 ) -> Iterator[Reading]:
-    """An output may have a poor threshold and yet be the right one, so each calls as many images
-    positive as are.
+    """Tries the output of a multilabel network that best predicts the label.
+
+    An output may have a poor threshold and yet be the right one. So each output is made to call as
+    many images positive as there are positive images.
     """
-    labels, batches = test.labels.cpu(), test[:].split(batch_rows(test[:1]))
+    labels = test.labels.cpu()
+    batches = test[:].split(batch_rows(test[:1]))
     scores = torch.cat([scores_of(classifier._raw(batch), batch) for batch in batches]).cpu()
     ranks = scores.argsort(dim=0, descending=True, stable=True).argsort(0)
     is_right = (ranks < labels.sum()) == labels.bool()[:, None]
-    best = int((_weights(labels) @ is_right.double()).argmax())
+    best = int((_image_weights(labels) @ is_right.double()).argmax())
     change = (
         f"With --classes {shlex.quote(f'{best}={name}')}, which explains output {best} and not "
         f"{label},"
@@ -122,7 +135,7 @@ def _other_outputs(
 
 
 def _preprocessings(sample: Tensor) -> Iterator[tuple[str, dict[str, Any]]]:
-    """The usual options as the user would type them, and what they do to the wrapping."""
+    """Yields the usual preprocessings, as options to type and as arguments of `Classifier`."""
     pixels = sample.transpose(0, 1).flatten(1)
     own = [
         [round(value, 3) for value in part.tolist()]
@@ -135,8 +148,9 @@ def _preprocessings(sample: Tensor) -> Iterator[tuple[str, dict[str, Any]]]:
         "none": None,
         **named,
         "0.5/0.5": [[0.5], [0.5]],
-        "/".join(",".join(map(str, p)) for p in own): own,
+        "/".join(",".join(map(str, part)) for part in own): own,
     }
+
     for text, normalize in choices.items():
         yield f"--normalize {text}", {"normalize": normalize, "bgr": False}
         if len(pixels) == 3 and text in ("none", "0-255", "caffe", "0.5/0.5", "imagenet"):
@@ -144,20 +158,18 @@ def _preprocessings(sample: Tensor) -> Iterator[tuple[str, dict[str, Any]]]:
 
 
 def _right_unless_worse(classifier: Classifier, turn: Turn, test: Images, before: Tensor) -> Tensor:
-    """Which images it gets right.
+    """Marks the images that the classifier gets right once they are turned.
 
-    As soon as it is seen to be no better, `before` is returned in its place.
+    As soon as it is seen to be no better than the stated reading, `before` is returned instead.
     """
-    weights, after = _weights(test.labels.cpu()), before.clone()
+    weights = _image_weights(test.labels.cpu())
+    after = before.clone()
     # With the mistakes first, the gain can only fall once they have all been tried.
     for rows in before.int().argsort(stable=True).split(TRIED_AT_ONCE):
-        after[rows] = (
-            classifier.probabilities(turn(test[rows])).argmax(1) == test.labels[rows]
-        ).cpu()
-        if (
-            before[rows].any()
-            and weights[after].sum() - weights[before].sum() < LEAST_GAIN - ROUNDING
-        ):
+        predicted = classifier.probabilities(turn(test[rows])).argmax(1)
+        after[rows] = (predicted == test.labels[rows]).cpu()
+        gain = weights[after].sum() - weights[before].sum()
+        if before[rows].any() and gain < LEAST_GAIN - ROUNDING:
             return before
     return after
 
@@ -169,21 +181,21 @@ def _other_inputs(
     before: Tensor,
     knows_preprocessing: bool,
 ) -> Iterator[Reading]:
+    """Tries other orientations of the images, and other preprocessings unless that is known."""
     labels = test.labels.cpu()
 
     def right_with(changes: Mapping[str, Any], turn: Turn = lambda images: images) -> Tensor:
-        classifier = Classifier(network, test[0].shape, **{**wrapping, **changes}).to(
-            test.labels.device
-        )
-        return _right_unless_worse(classifier, turn, test, before)
+        classifier = Classifier(network, test[0].shape, **{**wrapping, **changes})
+        return _right_unless_worse(classifier.to(test.labels.device), turn, test, before)
 
-    for options, changes in (
-        () if knows_preprocessing else _preprocessings(test[: 8 * batch_rows(test[:1])])
-    ):
-        yield Reading(f"With {options}", labels, before, right_with(changes), is_preprocessing=True)
+    if not knows_preprocessing:
+        for options, changes in _preprocessings(test[: 8 * batch_rows(test[:1])]):
+            after = right_with(changes)
+            yield Reading(f"With {options}", labels, before, after, is_preprocessing=True)
+
     for name, (code, turn) in TURNS.items():
         hook = f"network.register_forward_pre_hook(lambda _, x: x[0].{code}.contiguous())"
-        # It may take no images whose sides are exchanged.
+        # The network may refuse images whose height and width are exchanged.
         with suppress(RuntimeError, AssertionError, ValueError):
             remedy = f". Turn them in your function with:\n    {hook}"
             yield Reading(f"With the images {name}", labels, before, right_with({}, turn), remedy)
@@ -197,22 +209,25 @@ def better_reading(
     classes: Sequence[str],
     knows_preprocessing: bool,
 ) -> Reading | None:
-    """The reading that gains most, if any is clearly better.
+    """Finds the reading that gains most, if any is clearly better than the stated one.
 
-    `predicted` holds the stated reading's answers.
+    `wrapping` holds the arguments of `Classifier` for the stated reading, and `predicted` its
+    answers on `test`.
     """
-    labels, sample = test.labels.cpu(), test.subset(slice(MOST_IMAGES))
+    labels = test.labels.cpu()
+    sample = test.subset(slice(MOST_IMAGES))
     before = (predicted == labels)[:MOST_IMAGES]
+
     readings: list[Reading] = []
-    if _weights(labels[:MOST_IMAGES])[before].sum() <= 1 - LEAST_GAIN + ROUNDING:
+    if _image_weights(labels[:MOST_IMAGES])[before].sum() <= 1 - LEAST_GAIN + ROUNDING:
         readings += _other_inputs(network, wrapping, sample, before, knows_preprocessing)
     if "label" in wrapping:
         classifier = Classifier(network, test[0].shape, **wrapping).to(test.labels.device)
         readings += _other_outputs(classifier, sample, wrapping["label"], classes[1])
     readings = [reading for reading in readings if reading.gain >= LEAST_GAIN - ROUNDING]
+
     # Among many classes, two that are exchanged cost less than the least gain.
     if "label" not in wrapping:
         readings += _other_order(predicted, labels, classes)
-    return max(
-        (one for one in readings if one.is_beyond_chance), key=lambda one: one.gain, default=None
-    )
+    clear = (reading for reading in readings if reading.is_beyond_chance)
+    return max(clear, key=lambda reading: reading.gain, default=None)

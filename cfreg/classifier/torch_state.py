@@ -1,6 +1,6 @@
-"""Torch's global switches of precision.
+"""Sets and restores the global state in which a step runs: precision, threads and random seeds.
 
-They are cfreg's in every step, whatever a user's file sets.
+Torch's switches of precision have cfreg's values in every step, whatever a user's file sets.
 """
 
 import random
@@ -14,7 +14,7 @@ import torch
 
 
 def _switches() -> list[Any]:
-    """Each comes before those that inherit from it."""
+    """Lists what has an `fp32_precision` in torch, each before those that inherit from it."""
     backends: Any = torch.backends
     cudnn, mkldnn = backends.cudnn, backends.mkldnn
     return [
@@ -36,11 +36,12 @@ def _set_switches(values: list[str]) -> None:
             switch.fp32_precision = value
 
 
-def use_full_precision(threads: int) -> None:
+def _use_full_precision(threads: int) -> None:
     _set_switches(["none"] * len(_switches()))
     torch.set_float32_matmul_precision("highest")
     cudnn = torch.backends.cudnn
-    cudnn.enabled, cudnn.deterministic, cudnn.benchmark, cudnn.allow_tf32 = True, True, False, False
+    cudnn.enabled = cudnn.deterministic = True
+    cudnn.benchmark = cudnn.allow_tf32 = False
     torch.set_default_dtype(torch.float32)
     torch.set_num_threads(threads)
     torch.set_grad_enabled(True)
@@ -48,7 +49,7 @@ def use_full_precision(threads: int) -> None:
 
 @contextmanager
 def precision_restored() -> Iterator[None]:
-    """Undo whatever the block does to those switches."""
+    """Undoes whatever the block does to torch's precision, threads and gradient mode."""
     cudnn = torch.backends.cudnn
     with ExitStack() as undo:
         undo.callback(_set_switches, [switch.fp32_precision for switch in _switches()])
@@ -67,25 +68,33 @@ def precision_restored() -> Iterator[None]:
 
 @cache
 def _has_fast_bfloat16() -> bool:
-    """Elsewhere bfloat16 is emulated, and slower.
+    """Whether this CPU computes in bfloat16 itself. Elsewhere it is emulated, and slower.
 
     A cap on the instructions that torch may use counts too.
     """
-    has_it = (
+    return bool(
         torch.cpu.get_capabilities().get("avx512_bf16")
         and torch.backends.cpu.get_cpu_capability() == "AVX512"
-    )
-    return (
-        bool(has_it)
         and torch.backends.mkldnn.is_available()
-        and bool(torch.ops.mkldnn._is_mkldnn_bf16_supported())
+        and torch.ops.mkldnn._is_mkldnn_bf16_supported()
     )
 
 
 def mixed_precision(device: torch.device) -> torch.autocast:
-    """Within this block, convolutions and dense layers compute in bfloat16 on a CPU that has it.
+    """Makes convolutions and dense layers compute in bfloat16, on a CPU that has it.
 
-    Weights stay float32, and a user's classifier computes in float32 even here.
+    Their outputs are bfloat16 then, so call `.float()` on what you keep. Weights stay float32, and
+    a user's classifier computes in float32 even here.
+
+    Args:
+        device: The device that computes. On any other than such a CPU, float32 is kept.
+
+    Returns:
+        A context manager for a `with` block.
+
+    Example:
+        >>> with mixed_precision(images.device):
+        ...     codes = encoder(images).float()
     """
     # The cache of converted weights would go stale in a block that trains.
     return torch.autocast(
@@ -94,21 +103,20 @@ def mixed_precision(device: torch.device) -> torch.autocast:
 
 
 def seed_everything(seed: int) -> None:
+    """Seeds the global generators of Python, numpy and torch."""
     random.seed(seed)
     np.random.seed(seed)
     if torch.accelerator.is_available():
         torch.manual_seed(seed)
     else:
-        # That would format a stack trace for each kind of GPU, which takes longer than a small
-        # step.
+        # `torch.manual_seed` would format a stack trace for each kind of GPU, which takes longer
+        # than a small step.
         torch.default_generator.manual_seed(seed)
 
 
 @contextmanager
 def known_state(seed: int, threads: int = 1) -> Iterator[None]:
-    """Start from the same global state whatever ran before, and give the caller's back
-    afterwards.
-    """
+    """Runs a block from the same global state whatever ran before, then restores the caller's."""
     python_state, numpy_state = random.getstate(), np.random.get_state()
     with (
         torch.random.fork_rng(devices=[]),
@@ -117,7 +125,7 @@ def known_state(seed: int, threads: int = 1) -> Iterator[None]:
         torch.autocast("cpu", enabled=False),
     ):
         try:
-            use_full_precision(threads)
+            _use_full_precision(threads)
             seed_everything(seed)
             yield
         finally:

@@ -1,4 +1,9 @@
-"""From a network as a user hands it over to one that can be copied, stored and changed."""
+"""Builds the user's network, and turns it into one that can be copied, stored and changed.
+
+Start with `call_for_network`. The user gives a network, a function, the name of one as
+`FILE.py:name` or `module:name`, or `hub:NAME`. A hub model is built from its folder by timm or
+transformers, and only the library's own code runs.
+"""
 
 import copy
 import sys
@@ -17,15 +22,16 @@ from cfreg.errors import UsageError, one_line, unknown
 from cfreg.sources.recording import recorder
 
 
-def _inner(network: nn.Module) -> nn.Module:
-    """cfreg chooses the device itself, and compiling each copy would cost more than it saves."""
+def _unwrapped(network: nn.Module) -> nn.Module:
+    """Takes a network out of `DataParallel` and `torch.compile`.
+
+    cfreg chooses the device itself, and compiling each copy would cost more than it saves.
+    """
     if isinstance(network, nn.DataParallel | nn.parallel.DistributedDataParallel):
-        return _inner(network.module)
-    return (
-        _inner(network._modules["_orig_mod"] or network)
-        if "_orig_mod" in network._modules
-        else network
-    )
+        return _unwrapped(network.module)
+    if "_orig_mod" in network._modules:
+        return _unwrapped(network._modules["_orig_mod"] or network)
+    return network
 
 
 def _refuse_unusable(network: nn.Module) -> None:
@@ -46,35 +52,41 @@ def _refuse_unusable(network: nn.Module) -> None:
         )
 
 
-def private_copy(network: nn.Module) -> nn.Module:
-    network = _inner(network)
-    _refuse_unusable(network)
-    # `weight_norm` and pruning keep a computed weight as an attribute, and torch copies no such
-    # tensor.
-    computed = [
+def tensor_attributes(network: nn.Module) -> list[Tensor]:
+    """Lists the tensors that layers hold as plain attributes, and not as weights or buffers."""
+    return [
         value
         for layer in network.modules()
         for value in vars(layer).values()
         if isinstance(value, Tensor)
     ]
+
+
+def private_copy(network: nn.Module) -> nn.Module:
+    """Makes a deep copy of a network, without its parallel and compiled wrappers."""
+    network = _unwrapped(network)
+    _refuse_unusable(network)
+
+    # `weight_norm` and pruning keep a computed weight as an attribute, and torch copies no such
+    # tensor.
     try:
         with torch.no_grad():
-            copied = copy.deepcopy(
-                network, {id(value): value.clone() for value in computed if not value.is_leaf}
-            )
+            computed = (value for value in tensor_attributes(network) if not value.is_leaf)
+            copied = copy.deepcopy(network, {id(value): value.clone() for value in computed})
     except Exception as error:
         raise UsageError(
             f"the classifier cannot be copied with copy.deepcopy: {one_line(error)}"
         ) from error
+
     for layer in list(copied.modules()):
         for name, child in layer.named_children():
             if "_orig_mod" in child._modules:
-                setattr(layer, name, _inner(child))
+                setattr(layer, name, _unwrapped(child))
     return copied
 
 
 def with_weights(network: nn.Module, state: Mapping[str, Tensor]) -> nn.Module:
-    """`state` is that of a network in eval mode."""
+    """Loads `state`, which must come from a network in eval mode, and returns the network."""
     # Some layers, such as LoRA's, fold weights together on eval(). In `state` that has happened
     # already.
     network.float().eval()
@@ -87,8 +99,10 @@ def with_weights(network: nn.Module, state: Mapping[str, Tensor]) -> nn.Module:
 
 
 def _names_code(key: str, value: Any) -> bool:
-    """transformers downloads an implementation that it lacks, even one with a plain name such as
-    flash attention.
+    """Whether an entry of a model's configuration asks for code from outside the library.
+
+    transformers downloads an implementation that it lacks, even one with a plain name such as flash
+    attention.
     """
     if isinstance(value, dict) and key != "auto_map":
         return any(
@@ -101,6 +115,7 @@ def _names_code(key: str, value: Any) -> bool:
 
 
 def refuse_remote_code(folder: Path, config: dict[str, Any]) -> None:
+    """Refuses a hub model whose configuration would make the library run code that it brings."""
     if _names_code("", config):
         raise UsageError(
             f"the model in {folder} brings code of its own, which cfreg never runs; if you trust "
@@ -108,16 +123,18 @@ def refuse_remote_code(folder: Path, config: dict[str, Any]) -> None:
         )
 
 
-def load_hub_network(name: str) -> nn.Module:
+def _load_hub_network(name: str) -> nn.Module:
     folder = model_folder(name)
     library, config = read_config(folder)
     refuse_remote_code(folder, config)
+
     network: nn.Module
     if library == "timm":
         import timm
 
         network = timm.create_model(f"local-dir:{folder}", pretrained=True)
         return network
+
     import transformers
 
     transformers.logging.disable_progress_bar()
@@ -128,16 +145,18 @@ def load_hub_network(name: str) -> nn.Module:
         local_files_only=True,
         output_loading_info=True,
     )
-    if missing := sorted(
+    missing = sorted(
         key for key in report["missing_keys"] if not key.endswith("num_batches_tracked")
-    ):
+    )
+    if missing:
         raise UsageError(f"hub:{name} is no trained classifier: its weights lack {missing[0]}")
     return network
 
 
 def _package_of(file: Path) -> tuple[Path, str]:
-    """The folder from which `file` would be imported, and its package there; empty if it stands
-    alone.
+    """Finds the folder from which `file` would be imported, and its package there.
+
+    The package is empty if the file stands alone.
     """
     root = folder = file.resolve().parent
     while (root / "__init__.py").is_file():
@@ -149,11 +168,13 @@ def _package_of(file: Path) -> tuple[Path, str]:
 
 
 def depend_on(function: Any) -> None:
-    """Count the code of a user's function among the sources of this step, and let it find its
-    neighbours.
+    """Records a user's function among this step's sources, so that an edit to it is noticed.
+
+    It also extends `sys.path`, so that the function can import the files beside it.
     """
     if not isinstance(function, str) or is_hub_name(function):
         return
+
     place = function.rpartition(":")[0]
     file = Path(place).resolve()
     roots = (
@@ -166,7 +187,8 @@ def depend_on(function: Any) -> None:
         recorder.runs_module(place)
 
 
-def _module(place: str) -> types.ModuleType:
+def _load_module(place: str) -> types.ModuleType:
+    """Imports a module by its name, or runs a `.py` file as one."""
     if not place.endswith(".py"):
         return import_module(place)
     # Run the source afresh: neither an earlier import nor a .pyc may hide an edit.
@@ -177,11 +199,12 @@ def _module(place: str) -> types.ModuleType:
     return module
 
 
-def _named(text: str) -> Any:
+def _load_named(text: str) -> Any:
+    """Loads what `hub:NAME`, `FILE.py:name` or `module:name` stands for."""
     if is_hub_name(text):
-        return load_hub_network(text.removeprefix(HUB_PREFIX))
+        return _load_hub_network(text.removeprefix(HUB_PREFIX))
     place, _, name = text.rpartition(":")
-    names = vars(_module(place))
+    names = vars(_load_module(place))
     if name not in names:
         raise UsageError(f"{place}: {unknown('name', name, (n for n in names if n[0] != '_'))}")
     return names[name]
@@ -190,13 +213,17 @@ def _named(text: str) -> Any:
 def call_for_network(
     function: Any, *arguments: object, after_import: Callable[[], None] = lambda: None
 ) -> nn.Module:
-    """A private copy of what `function` returns, or of `function` itself if that is a network."""
+    """Calls the user's function, and returns a private copy of the network that it builds.
+
+    `function` may also be the text that names one, or a network, which is only copied.
+    `after_import` runs between loading the function and calling it.
+    """
     label = function if isinstance(function, str) else getattr(function, "__name__", "the function")
     try:
         with recorder.watching():
             depend_on(function)
             with precision_restored():
-                function = _named(function) if isinstance(function, str) else function
+                function = _load_named(function) if isinstance(function, str) else function
             after_import()
             with precision_restored():
                 network = function if isinstance(function, nn.Module) else function(*arguments)

@@ -5,7 +5,6 @@ import re
 import zipfile
 from collections import OrderedDict
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +21,7 @@ _ONLY_TENSORS = (
     "torch.is_tensor(x) else {str(k): keep(v) for k, v in x.items()} if hasattr(x, 'items') else "
     "None)(model)"
 )
+"""Code for the user to run, which strips a trusted checkpoint `model` down to its tensors."""
 
 
 class _Inert:
@@ -37,8 +37,10 @@ class _Inert:
 
 
 def _stand_in(name: str, container: type | None) -> type:
-    """Torch fills only plain dicts and lists, so a class that holds items must turn into one of
-    them.
+    """Makes the harmless class that replaces the class or function `name` while a file is read.
+
+    Torch fills only plain dicts and lists, so a class that holds items must turn into one of them,
+    which is `container`.
     """
     new = {"__new__": lambda *_: container()} if container else {}
     return type("Inert", (_Inert,), {"__qualname__": name, **new})
@@ -47,6 +49,7 @@ def _stand_in(name: str, container: type | None) -> type:
 def _not_plain_weights(
     path: Path, what: str, load: str, weights: str = "model.state_dict()"
 ) -> UsageError:
+    """Builds the error for a file that could run code, with the lines that convert it."""
     return UsageError(
         f"{path} {what}, and loading that could run code. If you trust the file, convert it:\n"
         f"    model = {load}\n"
@@ -59,11 +62,10 @@ def _trusting_load(path: Path) -> str:
 
 
 def _refuse_modules(path: Path, content: Any) -> None:
-    parts = (
-        {f"[{key!r}]": part for key, part in content.items()}
-        if isinstance(content, Mapping)
-        else {"": content}
-    )
+    """Refuses a checkpoint that holds a whole pickled module in place of its weights."""
+    parts = {"": content}
+    if isinstance(content, Mapping):
+        parts = {f"[{key!r}]": part for key, part in content.items()}
     for place, part in parts.items():
         if isinstance(part, _Inert) and part.is_module:
             raise _not_plain_weights(
@@ -72,6 +74,7 @@ def _refuse_modules(path: Path, content: Any) -> None:
 
 
 def _refuse_programs(path: Path) -> None:
+    """Refuses a TorchScript or `torch.export` file."""
     with zipfile.ZipFile(path) as archive:
         members = {name.rpartition("/")[2] for name in archive.namelist()}
     if "constants.pkl" in members:
@@ -83,7 +86,10 @@ def _refuse_programs(path: Path) -> None:
 
 
 def _unpickled(path: Path, names: list[str]) -> Any:
-    """`names` are the classes and functions in the file that torch does not know to be safe."""
+    """Reads a `torch.save` file with torch's restricted reader, and stand-ins for `names`.
+
+    Those are the classes and functions in the file that torch does not know to be safe.
+    """
     containers: dict[str, type] = {}
     while True:
         stand_ins = [(_stand_in(name, containers.get(name)), name) for name in names]
@@ -92,10 +98,10 @@ def _unpickled(path: Path, names: list[str]) -> Any:
                 return torch.load(file, map_location="cpu", weights_only=True)
         except (pickle.UnpicklingError, TypeError) as error:
             # Only torch's complaint tells which of them hold items.
-            name = next(
-                (name for name in names if f".{name}'>" in str(error) and name not in containers),
-                None,
+            blamed = (
+                name for name in names if f".{name}'>" in str(error) and name not in containers
             )
+            name = next(blamed, None)
             if name is None:
                 raise _not_plain_weights(
                     path,
@@ -106,17 +112,17 @@ def _unpickled(path: Path, names: list[str]) -> Any:
             containers[name] = OrderedDict if "SETITEM" in str(error) else list
 
 
-def _read(path: Path) -> Any:
+def _read_checkpoint(path: Path) -> Any:
     with path.open("rb") as file:
         start = file.read(9)
     try:
-        if start[8:] == b"{":
+        if start[8:] == b"{":  # safetensors
             return load_file(path)
         names: list[str] = []
-        if start.startswith(b"PK"):
+        if start.startswith(b"PK"):  # a zip file, as torch.save writes
             _refuse_programs(path)
             names = torch.serialization.get_unsafe_globals_in_checkpoint(path)
-        elif not start.startswith(b"\x80"):
+        elif not start.startswith(b"\x80"):  # a bare pickle, its older format
             raise UsageError(f"{path} is neither a safetensors file nor one written by torch.save")
         return _unpickled(path, names)
     except pickle.UnpicklingError:  # a newer protocol of pickle
@@ -127,30 +133,27 @@ def _read(path: Path) -> Any:
         raise UsageError(f"{path} is damaged or cut short: {one_line(error)}") from None
 
 
-def _states(content: Any, key: str = "") -> Iterator[tuple[str, State]]:
-    """Every dict of tensors in a checkpoint, with its path of keys."""
+def _state_dicts(content: Any, key: str = "") -> Iterator[tuple[str, State]]:
+    """Yields every dict of tensors in a checkpoint, with its path of keys."""
     if isinstance(content, Mapping):
-        if tensors := {
-            k: v for k, v in content.items() if isinstance(k, str) and isinstance(v, Tensor)
-        }:
+        tensors = {
+            name: value
+            for name, value in content.items()
+            if isinstance(name, str) and isinstance(value, Tensor)
+        }
+        if tensors:
             yield key, tensors
         for name, inner in content.items():
-            yield from _states(inner, f"{key}{name}.")
+            yield from _state_dicts(inner, f"{key}{name}.")
 
 
-@dataclass(frozen=True)
-class _Match:
-    state: State
-    """The tensors under one prefix, which is taken off their names."""
-    beside: State
-    """The others in the same dict."""
+def _matches(content: Any, wanted: list[str]) -> Iterator[tuple[str, tuple[State, State]]]:
+    """Yields each set of weights that has all `wanted` names, under its `--weights-key`.
 
-
-def _matches(content: Any, wanted: list[str]) -> Iterator[tuple[str, _Match]]:
-    """The states that hold all `wanted` keys under one prefix, as wrappers like DataParallel
-    add.
+    The names may share a prefix, such as wrappers like DataParallel add. A set comes as a pair: its
+    tensors without that prefix, and the other tensors in the same dict.
     """
-    for key, saved in _states(content):
+    for key, saved in _state_dicts(content):
         state = {name.replace("_orig_mod.", ""): tensor for name, tensor in saved.items()}
         candidates = [
             name.removesuffix(wanted[0]) for name in state if f".{name}".endswith(f".{wanted[0]}")
@@ -165,11 +168,11 @@ def _matches(content: Any, wanted: list[str]) -> Iterator[tuple[str, _Match]]:
                 for name, tensor in state.items()
                 if name.startswith(prefix)
             }
-            yield (key + prefix).rstrip("."), _Match(inner, beside)
+            yield (key + prefix).rstrip("."), (inner, beside)
 
 
 def _may_affect_scores(state: State) -> list[str]:
-    """The names of all but counters, such as an epoch, and the class weights of a loss."""
+    """Names all the tensors but counters, such as an epoch, and the class weights of a loss."""
     counters = {
         name
         for name, tensor in state.items()
@@ -183,17 +186,22 @@ def _may_affect_scores(state: State) -> list[str]:
 
 
 def load_weights(network: nn.Module, path: Path, key: str | None = None) -> None:
-    content = _read(path)
+    """Loads a safetensors or `torch.save` file into the network, or says why it does not fit.
+
+    `key` is the value of `--weights-key`, which chooses among several sets of weights in the file.
+    """
+    content = _read_checkpoint(path)
     wanted = [name for name in network.state_dict() if not name.endswith("num_batches_tracked")]
     if not wanted:
         raise UsageError(f"the classifier has no weights to load from {path}")
+
     found = dict(_matches(content, wanted))
     if not found:
         _refuse_modules(path, content)
-        held = max((state for _, state in _states(content)), key=len, default={})
+        held = max((state for _, state in _state_dicts(content)), key=len, default={})
+        lacking = next((name for name in wanted if name not in held), "")
         raise UsageError(
-            f"{path} does not fit the classifier: it lacks "
-            f"{next((n for n in wanted if n not in held), '')!r}, and holds "
+            f"{path} does not fit the classifier: it lacks {lacking!r}, and holds "
             f"{', '.join(list(held)[:3]) or 'no tensors'}{', ...' if len(held) > 3 else ''}"
         )
     if key is not None and key not in found:
@@ -201,14 +209,16 @@ def load_weights(network: nn.Module, path: Path, key: str | None = None) -> None
             f"{path} has no weights under {key!r}; --weights-key can be "
             f"{', '.join(map(repr, found))}"
         )
+
     place = next(iter(found)) if key is None else key
-    state = found[place].state
+    state, beside = found[place]
     if key is None and not all(
-        torch.equal(other.state[name], state[name]) for other in found.values() for name in wanted
+        torch.equal(other[name], state[name]) for other, _ in found.values() for name in wanted
     ):
         raise UsageError(
             f"{path} holds several sets of weights; choose with --weights-key: {', '.join(found)}"
         )
+
     try:
         unused = network.load_state_dict(state, strict=False).unexpected_keys
     except RuntimeError as error:
@@ -219,7 +229,7 @@ def load_weights(network: nn.Module, path: Path, key: str | None = None) -> None
         raise UsageError(
             f"{path} does not fit the classifier, which has no place for {dropped[0]!r}"
         )
-    if key is None and (dropped := _may_affect_scores(found[place].beside)):
+    if key is None and (dropped := _may_affect_scores(beside)):
         raise UsageError(
             f"{path} holds {dropped[0]!r} beside the network's weights, and the classifier has no "
             f"place for it. If the scores do not depend on it, say so with --weights-key {place}"

@@ -1,4 +1,9 @@
-"""The data sets that plugins offer by name."""
+"""Opens the data that `--data` names. Start with `open_data`.
+
+This file reads the data sets that plugins offer by name, and hands the other forms to `folder.py`,
+`labels_table.py` and `npz.py`. Each reader returns a `DataSet`, whose images are bytes. Nothing in
+this package imports torch, so a set past the limits is refused at once.
+"""
 
 import inspect
 import sys
@@ -35,22 +40,21 @@ from cfreg.sources.reads import ReadLog
 _ARRAYS = ("train_images", "train_labels", "test_images", "test_labels")
 
 
-def could_be_a_name(data: str) -> bool:
-    """If not, the plugins need not be found."""
+def _could_be_a_name(data: str) -> bool:
+    """Whether `data` has no folder or suffix. If it has one, the plugins need not be loaded."""
     return Path(data).stem == data
 
 
 def is_named(data: str) -> bool:
-    """Whether `--data` names an installed data set, which is the same on every machine, and no
-    path.
-    """
-    return could_be_a_name(data) and Registry().lookup(data, "dataset") is not None
+    """Whether `--data` names an installed data set, which is the same on every machine."""
+    return _could_be_a_name(data) and Registry().lookup(data, "dataset") is not None
 
 
 @contextmanager
 def _blamed(name: str) -> Iterator[None]:
-    """Runs a plugin's code, so that its fault is one line and its prints stay out of the
-    results.
+    """Runs a plugin's code, turning its failure into a one-line error that names the plugin.
+
+    What the plugin prints goes to stderr, so that it stays out of the results.
     """
     try:
         with redirect_stdout(sys.stderr):
@@ -61,10 +65,12 @@ def _blamed(name: str) -> Iterator[None]:
         raise UsageError(f"the data set {name} failed: {one_line(error)}") from error
 
 
-def _checked(loaded: Mapping[str, Any], class_count: int) -> Arrays:
+def _checked_arrays(loaded: Mapping[str, Any], class_count: int) -> Arrays:
+    """Checks what a plugin's `load` returned, and gives its arrays with int64 labels."""
     if not isinstance(loaded, Mapping) or not all(name in loaded for name in _ARRAYS):
         raise TypeError(f"load() must return a dict of {', '.join(_ARRAYS)}")
     arrays = {name: np.asarray(loaded[name]) for name in _ARRAYS}
+
     for split in ("train", "test"):
         images, labels = arrays[f"{split}_images"], arrays[f"{split}_labels"]
         if (
@@ -83,15 +89,16 @@ def _checked(loaded: Mapping[str, Any], class_count: int) -> Arrays:
                 "classes"
             )
         arrays[f"{split}_labels"] = labels.astype(np.int64)
+
     if arrays["train_images"].shape[1:] != arrays["test_images"].shape[1:]:
         raise ValueError("train_images and test_images differ in their channels or size")
     return arrays
 
 
-def _digests(paths: Iterable[str | Path]) -> list[tuple[str, str]]:
-    """A folder stands for all that it holds.
+def _file_digests(paths: Iterable[str | Path]) -> list[tuple[str, str]]:
+    """Lists each file with its digest. A folder stands for all the files that it holds.
 
-    A file that is missing may be one that `load` downloads.
+    A missing file is skipped, since it may be one that the plugin's `load` downloads.
     """
     files = (
         file for path in map(Path, paths) for file in (path.rglob("*") if path.is_dir() else [path])
@@ -99,7 +106,8 @@ def _digests(paths: Iterable[str | Path]) -> list[tuple[str, str]]:
     return [(str(file), known_file_digest(file)) for file in sorted(files) if file.is_file()]
 
 
-def open_named(offer: Offer, settings: DataSettings) -> DataSet:
+def _open_plugin(offer: Offer, settings: DataSettings) -> DataSet:
+    """Opens the data set that a plugin offers by name."""
     spec, name = offer.spec, offer.name
     assert isinstance(spec, DatasetSpec)
     with _blamed(name):
@@ -118,11 +126,11 @@ def open_named(offer: Offer, settings: DataSettings) -> DataSet:
         with _blamed(name):
             # A thin plugin may leave the work to a research package, outside its own.
             code = ReadLog().reached([inspect.getfile(type(plugin))], look_ahead=True)
-            return offer.code_digest(), _digests(code), _digests(plugin.files())
+            return offer.code_digest(), _file_digests(code), _file_digests(plugin.files())
 
     def read() -> Splits:
         with _blamed(name):
-            arrays = _checked(plugin.load(), len(classes))
+            arrays = _checked_arrays(plugin.load(), len(classes))
         channels, *size = converted_shape(arrays["train_images"].shape[1:], settings)
         check_limits(name, len(arrays["train_labels"]) + len(arrays["test_labels"]), channels, size)
         return {
@@ -132,14 +140,14 @@ def open_named(offer: Offer, settings: DataSettings) -> DataSet:
             for split in ("train", "test")
         }
 
-    notes = (
-        f"{name} is the installed data set; for the folder of that name, give --data ./{name}",
+    ambiguity = (
+        f"{name} is the installed data set; for the folder of that name, give --data ./{name}"
     )
     return DataSet(
         classes,
         fingerprint,
         read,
-        notes if Path(name).is_dir() else (),
+        (ambiguity,) if Path(name).is_dir() else (),
         public=spec.public,
         target=target,
         sources=sources,
@@ -157,28 +165,28 @@ def _not_found(data: str, registry: Registry) -> UsageError:
     return UsageError(f"there is no file or folder {data!r}, and {as_a_name}")
 
 
-def _as_stored(settings: DataSettings, registry: Registry | None) -> DataSet:
+def _open_stored(settings: DataSettings, registry: Registry | None) -> DataSet:
+    """Opens the data with the reader for its form. An installed data set wins over a path."""
     path = user_path(settings.data)
-    if could_be_a_name(settings.data) or not path.exists():
+    if _could_be_a_name(settings.data) or not path.exists():
         registry = registry or Registry()
         if registry.lookup(settings.data, "dataset"):
-            return open_named(registry.find(settings.data, "dataset"), settings)
+            return _open_plugin(registry.find(settings.data, "dataset"), settings)
         if not path.exists():
             raise _not_found(settings.data, registry)
+
     if path.is_dir():
         return open_folder(path, settings)
     if kind := foreign_kind(path):
         raise UsageError(f"{path} is {kind}")
-    return (
-        open_table(path, settings)
-        if path.suffix.lower() in (".csv", ".tsv", ".txt")
-        else open_npz(path, settings)
-    )
+    if path.suffix.lower() in (".csv", ".tsv", ".txt"):
+        return open_table(path, settings)
+    return open_npz(path, settings)
 
 
 def open_data(settings: DataSettings, registry: Registry | None = None) -> DataSet:
-    """Look at a data set, without decoding its images."""
+    """Opens a data set without decoding its images, and numbers its classes as the outputs are."""
     if settings.crop != "none" and not settings.size:
         raise UsageError("--crop needs the size to crop to, as in --size 224")
-    data = with_outputs(_as_stored(settings, registry), settings)
+    data = with_outputs(_open_stored(settings, registry), settings)
     return replace(data, settings=settings)

@@ -1,4 +1,9 @@
-"""The base class of a data set plugin."""
+"""What all readers of data share: their settings, their result, the limits and the split.
+
+`Dataset` is the public base class of a data set plugin. `DataSet` is what every reader returns,
+whether it opens a plugin, a folder, a table or an `.npz` file. This file also matches the classes
+that the data has with the outputs of the network, and names the files that cfreg does not read.
+"""
 
 import re
 import unicodedata
@@ -16,51 +21,97 @@ from pydantic import Field, field_validator
 from cfreg.errors import UsageError
 from cfreg.plugin.settings import Settings, split_list
 
-
-class Dataset:
-    """Labelled images that `--data` finds by name.
-
-    It is built with no arguments, in cfreg's main process.
-    """
-
-    classes: Sequence[str] = ()
-    """The names of the classes. A label is a position in them."""
-    target: str | None = None
-    """The default of `--target`."""
-    sources: Mapping[str, Sequence[str]] = {}
-    """The default of `--source` for the tasks `binary` and `multiclass`. Those that it names run by
-    default.
-    """
-
-    def files(self) -> Iterable[Path]:
-        """The files and folders that `load` reads.
-
-        Its result is cached until they, or the plugin's code, change.
-        """
-        return ()
-
-    def load(self) -> Mapping[str, NDArray[Any]]:
-        """`train_images`, `train_labels`, `test_images` and `test_labels`.
-
-        Images are uint8 `[N, C, H, W]`.
-        """
-        raise NotImplementedError("a data set must define load()")
-
-
 MIN_SIDE, MAX_SIDE = 16, 256
 MAX_IMAGES = 1_000_000
 MAX_BYTES = 2**31
+MAX_OUTPUTS = 100_000
 TEST_SHARE = 0.2
+HELD_OUT = "the data has no test split, so a fifth of each class is held out"
+"""The note for data whose test images `test_rows` chose."""
+
+_SPLIT_WORDS = {
+    "train": "train|training",
+    "test": "test|testing",
+    "val": "val|valid|validation|dev|eval|evaluation|holdout",
+}
+_LFS_POINTER = b"version https://git-lfs"
+_FOREIGN_KINDS = {
+    ".xlsx .xls .ods .numbers": "a workbook; save its sheet of labels as 'CSV UTF-8'",
+    ".zip .tar .gz .tgz .bz2 .xz .7z .rar": "an archive; unpack it, and give --data its content",
+    ".parquet .arrow": (
+        "a Parquet or Arrow table; save its images in class folders, or as an .npz file"
+    ),
+    ".jsonl .json": "JSON; save it as a CSV file with a column of image files and one of labels",
+    ".npy": (
+        "a single array; save it with its labels, as numpy.savez('set.npz', images=..., labels=...)"
+    ),
+}
+"""For the suffixes of files that cfreg does not read: what such a file is, and what to do."""
 
 Pixels = NDArray[np.uint8]
 Labels = NDArray[np.int64]
 Arrays = dict[str, NDArray[Any]]
 
 
+class Dataset:
+    """The base class of a data set plugin: labelled images that `--data` finds by name.
+
+    cfreg builds it with no arguments, in the main process, so import heavy libraries inside `load`.
+
+    Attributes:
+        classes: The names of the classes. A label is a position in them.
+        target: The default of `--target`.
+        sources: The default of `--source` for the tasks `binary` and `multiclass`, as in
+            `{"binary": ["1"]}`. The tasks that it names run by default.
+
+    Example:
+        >>> class Scans(cfreg.Dataset):
+        ...     classes = ("healthy", "ill")
+        ...     target = "healthy"
+        ...
+        ...     def load(self):
+        ...         return dict(np.load("scans.npz"))
+    """
+
+    classes: Sequence[str] = ()
+    target: str | None = None
+    sources: Mapping[str, Sequence[str]] = {}
+
+    def files(self) -> Iterable[Path]:
+        """Lists the files and folders that `load` reads.
+
+        The result of `load` is cached until one of them, or the plugin's code, changes.
+
+        Returns:
+            Their paths, which by default are none. A folder stands for all that it holds.
+
+        Example:
+            >>> def files(self):
+            ...     return [Path("scans.npz")]
+        """
+        return ()
+
+    def load(self) -> Mapping[str, NDArray[Any]]:
+        """Reads the images and labels of both splits. Every data set must define it.
+
+        Returns:
+            A dict of `train_images`, `train_labels`, `test_images` and `test_labels`. Images are
+            uint8 `[N, C, H, W]`, and labels are `[N]` positions in `classes`.
+
+        Example:
+            >>> def load(self):
+            ...     return dict(np.load("scans.npz"))
+        """
+        raise NotImplementedError("a data set must define load()")
+
+
 class DataSettings(Settings):
+    """The settings that say which data to read, and how to turn it into pixels and classes."""
+
     as_frozen: ClassVar[bool] = False
-    """Whether to read as suites of format 1 did, slips and all. Their checksum then vouches for the
-    result.
+    """Whether to read the data as suites of format 1 did, without the checks that they lacked.
+
+    The suite's checksum then vouches for the result.
     """
 
     data: str = "mnist-5k"
@@ -110,10 +161,9 @@ class DataSettings(Settings):
     @field_validator("size", mode="before")
     @classmethod
     def _sides(cls, value: Any) -> Any:
-        sides = (
-            re.split(r"\s*[x×,]\s*", str(value).lower()) if isinstance(value, str | int) else value
-        )
-        return sides * 2 if sides is not None and len(sides) == 1 else sides
+        if isinstance(value, str | int):
+            value = re.split(r"\s*[x×,]\s*", str(value).lower())
+        return value * 2 if value is not None and len(value) == 1 else value
 
     @field_validator("size")
     @classmethod
@@ -144,60 +194,61 @@ class Outputs:
 
     count: int
     or_more: bool = False
-    """Whether the user numbered only some."""
+    """Whether the network may have more outputs, since the user numbered only some."""
     label: int | None = None
-    """The output of `--label`."""
+    """The output that `--label` names."""
 
 
 @dataclass(frozen=True)
 class Split:
+    """The images and labels of the training split or the test split."""
+
     images: Iterable[Pixels]
-    """Each is `[C, H, W]`. They may be decoded only as they are asked for, so go through them
-    once.
-    """
+    """The images, each `[C, H, W]`. They may be decoded on demand, so iterate only once."""
     labels: Labels
 
 
 Splits = dict[str, Split]
-"""`train` and `test`."""
+"""The two splits of a data set, under the keys `train` and `test`."""
 
 
 @dataclass(frozen=True)
 class DataSet:
+    """An opened data set, whose images are not decoded until `read` is called."""
+
     classes: tuple[str, ...]
     fingerprint: Callable[[], object]
-    """Changes whenever the content does."""
+    """Computes a value for the cache key, which changes whenever the content does."""
     read: Callable[[], Splits]
     notes: tuple[str, ...] = ()
-    """What follows a colon in one names the user's files, and is shown only in the terminal."""
+    """Remarks for the user. Text after a colon names their files, so only the terminal shows it."""
     outputs: Outputs | None = None
-    """None until the classes have been matched with a network's outputs."""
+    """The network's expected outputs, or None until the classes are matched with them."""
     without_images: frozenset[int] = frozenset()
-    """The classes that only stand for an output."""
+    """The classes that stand for an output of the network, but have no images."""
     public: bool = False
     """Whether anyone can get these images, so that a file for others may hold some."""
     target: str | None = None
     sources: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """A plugin's defaults for `--target` and, in each task, for `--source`."""
     settings: DataSettings = field(default_factory=DataSettings)
-    """Those with which it was opened."""
+    """The settings with which the data was opened."""
     files: Mapping[str, Sequence[Path]] = field(default_factory=dict)
-    """Those of `train` and `test`, in the order of their images, if the data is image files."""
+    """The files of `train` and `test` in the order of their images, if the data is image files."""
     column: Callable[[str], Mapping[Path, str]] | None = None
-    """For a table of labels: each file's cell under a heading."""
+    """Gives each file's cell under a heading, if the data comes from a table of labels."""
 
     def load(self) -> Arrays:
-        """All of it in memory: `train_images`, `train_labels`, `test_images` and `test_labels`."""
+        """Reads `train_images`, `train_labels`, `test_images` and `test_labels` into memory."""
         arrays: Arrays = {}
         for name, split in self.read().items():
-            arrays |= {
-                f"{name}_images": np.array(list(split.images), np.uint8),
-                f"{name}_labels": split.labels,
-            }
+            arrays[f"{name}_images"] = np.array(list(split.images), np.uint8)
+            arrays[f"{name}_labels"] = split.labels
         return arrays
 
 
 def check_limits(where: Path | str, count: int, channels: int, size: Sequence[int]) -> None:
+    """Refuses a data set whose images are too small, too large or too many."""
     if not all(MIN_SIDE <= side <= MAX_SIDE for side in size):
         raise UsageError(
             f"the images of {where} are {size[0]}×{size[1]}, but a side must be from {MIN_SIDE} "
@@ -214,8 +265,9 @@ def check_limits(where: Path | str, count: int, channels: int, size: Sequence[in
 
 
 def test_rows(labels: Labels) -> NDArray[np.bool_]:
-    """A stratified split. It ignores the run's seed, so that a test image never becomes a training
-    image.
+    """Marks a fifth of each class as test images.
+
+    The choice ignores the run's seed, so that a test image never becomes a training image.
     """
     is_test = np.zeros(len(labels), bool)
     for label in np.unique(labels):
@@ -225,48 +277,39 @@ def test_rows(labels: Labels) -> NDArray[np.bool_]:
     return is_test
 
 
-HELD_OUT = "the data has no test split, so a fifth of each class is held out"
-_ROLES = {
-    "train": "train|training",
-    "test": "test|testing",
-    "val": "val|valid|validation|dev|eval|evaluation|holdout",
-}
-
-
 def split_named(name: str) -> str | None:
-    """`train`, `test` or `val`, for names such as `Training`, `test_set`, `seg_test` and
-    `val2017`.
+    """Tells which split a name means: `train`, `test`, `val`, or None.
+
+    It knows names such as `Training`, `test_set`, `seg_test` and `val2017`.
     """
-    for role, words in _ROLES.items():
+    name = name.strip().lower()
+    for role, words in _SPLIT_WORDS.items():
         if re.fullmatch(
-            rf"(seg[ _])?({words})[ _-]?(set|data|dataset|images|split|\d{{4}})?",
-            name.strip().lower(),
+            rf"(seg[ _])?({words})[ _-]?(set|data|dataset|images|split|\d{{4}})?", name
         ):
             return role
     return None
 
 
 def test_split(names: Iterable[str]) -> str | None:
-    """The one that gives the test images: a test split, or else a validation split."""
+    """Picks the name of the split to test on: a test split, or else a validation split."""
     held_out = sorted(
         (role, name) for name in names if (role := split_named(name)) in ("test", "val")
     )
     return held_out[0][1] if held_out else None
 
 
-MAX_OUTPUTS = 100_000
-MOST_LISTED = 20
-
-
-def listed(names: Sequence[object], most: int = MOST_LISTED) -> str:
+def listed(names: Sequence[object], most: int = 20) -> str:
+    """Joins the first `most` names for a message, and counts the rest."""
     rest = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(map(str, names[:most])) + rest
 
 
 @cache
 def plain(name: str) -> str:
-    """Without the differences that people do not mean: case, the form of letters, full stops, and
-    what joins words.
+    """Simplifies a name for comparison, by removing the differences that people do not mean.
+
+    Those are case, the Unicode form of letters, full stops, and what joins words.
     """
     folded = unicodedata.normalize("NFKC", name).casefold()
     # A point before a digit is part of a number.
@@ -274,14 +317,19 @@ def plain(name: str) -> str:
 
 
 def binary_classes(label: str) -> tuple[str, str]:
+    """Names the two classes of a task that explains one label."""
     return f"not {label}", label
 
 
 def _output_names(given: Sequence[str], found: Sequence[str]) -> tuple[list[str], bool]:
-    """A name for each output, and whether the user numbered only some, as in `281=cat`."""
+    """Reads `--classes` as a name for each output. `found` are the classes of the data.
+
+    It also returns whether the user numbered only some outputs, as in `281=cat`.
+    """
     pairs = [pair for name in given if (pair := re.fullmatch(r"(\d+)\s*=\s*(.+)", name))]
     if len(pairs) < len(given) or set(found) <= set(given):
         return [unicodedata.normalize("NFC", name) for name in given], False
+
     names = {int(pair[1]): unicodedata.normalize("NFC", pair[2]) for pair in pairs}
     if len(names) < len(pairs) or max(names) >= MAX_OUTPUTS:
         raise UsageError(
@@ -291,13 +339,16 @@ def _output_names(given: Sequence[str], found: Sequence[str]) -> tuple[list[str]
 
 
 def _places(name: str, names: Sequence[str]) -> list[int]:
-    """Where `name` stands. ImageNet's names are lists of synonyms, as in `tabby, tabby cat`."""
-    exact = [place for place, other in enumerate(names) if other == name]
-    wanted = plain(name)
-    return exact or [
+    """Finds the positions of `name` in `names`: the exact matches, or else the loose ones.
+
+    A synonym matches too, since ImageNet's names are lists of them, as in `tabby, tabby cat`.
+    """
+    if exact := [place for place, other in enumerate(names) if other == name]:
+        return exact
+    return [
         place
         for place, other in enumerate(names)
-        if wanted in map(plain, [other, *other.split(",")])
+        if plain(name) in map(plain, [other, *other.split(",")])
     ]
 
 
@@ -318,26 +369,36 @@ def _output_of(name: str, names: Sequence[str]) -> int:
 
 
 def _are_indices(found: Sequence[str], names: Sequence[str]) -> bool:
-    return all(name.isdecimal() and int(name) < len(names) for name in found) and not set(
-        found
-    ) <= set(names)
+    """Whether the data's classes are positions in `names`, and not names that it holds."""
+    if set(found) <= set(names):
+        return False
+    return all(name.isdecimal() and int(name) < len(names) for name in found)
 
 
-def _matched(found: Sequence[str], given: Sequence[str]) -> tuple[tuple[str, ...], list[int], bool]:
-    """A distinct name for each output, the output of each found class, and whether there may be
-    more outputs.
+def _match_classes(
+    found: Sequence[str], given: Sequence[str]
+) -> tuple[tuple[str, ...], list[int], bool]:
+    """Matches the classes `found` in the data with the outputs `given` in `--classes`.
+
+    It returns a distinct name for each output, the output of each found class, and whether the
+    network may have more outputs.
     """
     if not given:
         return tuple(found), list(range(len(found))), False
+
     names, or_more = _output_names(given, found)
     by_index = not or_more and _are_indices(found, names)
     outputs = [int(name) if by_index else _output_of(name, names) for name in found]
-    if shared := [
+    shared = [
         name for name, output in zip(found, outputs, strict=True) if outputs.count(output) > 1
-    ]:
+    ]
+    if shared:
         raise UsageError(
             f"the classes {listed(shared)} share outputs of the classifier; see --classes"
         )
+
+    # An output takes the data's name for it, or else its first synonym. If that synonym is not
+    # unique, the output's number is added.
     own = {} if by_index else dict(zip(outputs, found, strict=True))
     short = [own.get(output, name.partition(",")[0]) for output, name in enumerate(names)]
     uses = Counter(short)
@@ -348,6 +409,7 @@ def _matched(found: Sequence[str], given: Sequence[str]) -> tuple[tuple[str, ...
 
 
 def label_place(label: str, names: Sequence[str]) -> int:
+    """Finds the position of `--label` among `names`. The label may be a name or a number."""
     places = _places(label, names)
     if not places and _are_indices([label], names) and not any(name.isdecimal() for name in names):
         return int(label)
@@ -357,10 +419,7 @@ def label_place(label: str, names: Sequence[str]) -> int:
 
 
 def label_output(settings: DataSettings, found: Sequence[str]) -> tuple[str, Outputs]:
-    """The name of `--label`, and which output gives it.
-
-    `found` are the labels that the data has.
-    """
+    """Finds the name of `--label` and the output that gives it. `found` are the data's labels."""
     assert settings.label is not None
     names, or_more = (
         _output_names(settings.classes, found) if settings.classes else (list(found), False)
@@ -375,19 +434,17 @@ def label_output(settings: DataSettings, found: Sequence[str]) -> tuple[str, Out
 
 
 def with_outputs(data: DataSet, settings: DataSettings) -> DataSet:
-    """The data set with its classes numbered as the network's outputs are, or reduced to
-    `--label`.
-    """
+    """Numbers the classes as the network's outputs are, or reduces them to the two of `--label`."""
     if data.outputs:
         return data
-    classes, numbers, or_more = _matched(data.classes, settings.classes)
+
+    classes, numbers, or_more = _match_classes(data.classes, settings.classes)
     outputs = Outputs(len(classes), or_more)
     if settings.label is not None:
-        outputs = replace(outputs, label=(label := label_place(settings.label, classes)))
-        classes, numbers = (
-            binary_classes(classes[label]),
-            [int(number == label) for number in numbers],
-        )
+        label = label_place(settings.label, classes)
+        outputs = replace(outputs, label=label)
+        classes = binary_classes(classes[label])
+        numbers = [int(number == label) for number in numbers]
 
     def read() -> Splits:
         renumbered = np.array(numbers, np.int64)
@@ -409,41 +466,16 @@ def with_outputs(data: DataSet, settings: DataSettings) -> DataSet:
     )
 
 
-_LFS_POINTER = b"version https://git-lfs"
-_KINDS = {
-    (".xlsx", ".xls", ".ods", ".numbers"): "a workbook; save its sheet of labels as 'CSV UTF-8'",
-    (
-        ".zip",
-        ".tar",
-        ".gz",
-        ".tgz",
-        ".bz2",
-        ".xz",
-        ".7z",
-        ".rar",
-    ): "an archive; unpack it, and give --data its content",
-    (
-        ".parquet",
-        ".arrow",
-    ): "a Parquet or Arrow table; save its images in class folders, or as an .npz file",
-    (
-        ".jsonl",
-        ".json",
-    ): "JSON; save it as a CSV file with a column of image files and one of labels",
-    (
-        ".npy",
-    ): "a single array; save it with its labels, as numpy.savez('set.npz', images=..., labels=...)",
-}
-
-
 def foreign_kind(path: Path) -> str | None:
-    return next(
-        (kind for suffixes, kind in _KINDS.items() if path.suffix.lower() in suffixes), None
-    )
+    """Says what a file is and what to do with it, if it is of a kind that cfreg does not read."""
+    for suffixes, kind in _FOREIGN_KINDS.items():
+        if path.suffix.lower() in suffixes.split():
+            return kind
+    return None
 
 
 def refuse_lfs_pointer(path: Path) -> None:
-    """A clone made without Git LFS has a few lines of text under the name of each large file."""
+    """Refuses the few lines of text that a clone without Git LFS has in place of a large file."""
     with path.open("rb") as file:
         if file.read(len(_LFS_POINTER)) == _LFS_POINTER:
             raise UsageError(

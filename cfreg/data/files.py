@@ -1,4 +1,7 @@
-"""Lists folders without the clutter that systems leave in them."""
+"""Lists folders, and makes a data set of image files once a folder or a table has labelled them.
+
+Listings leave out hidden files, and the clutter that systems leave in folders.
+"""
 
 import os
 from collections import Counter
@@ -43,10 +46,15 @@ _CLUTTER = {
     "system volume information",
     "__pycache__",
 }
+_SURVEYED_HEADERS = 2000
+"""At most so many files' headers are read when a data set is opened."""
 
 
 def children(folder: Path) -> list[Path]:
-    """In the order of torchvision's `ImageFolder`, which sorts names as they are stored."""
+    """Lists a folder without clutter, in the order of torchvision's `ImageFolder`.
+
+    That order sorts the names as they are stored.
+    """
     try:
         found = [
             path
@@ -63,11 +71,12 @@ def is_image(path: Path) -> bool:
 
 
 def leads_back(path: Path) -> bool:
-    """Whether it is a link to a folder that it lies in."""
+    """Whether `path` is a link to a folder that it lies in."""
     return path.is_symlink() and path.parent.resolve().is_relative_to(path.resolve())
 
 
 def subfolders(folder: Path) -> list[Path]:
+    """Lists the folders in `folder`, without links that lead back to it or above it."""
     return [
         path
         for path in children(folder)
@@ -76,7 +85,7 @@ def subfolders(folder: Path) -> list[Path]:
 
 
 def listed_within(folder: Path, paths: Sequence[Path]) -> str:
-    """A few paths for a note. They say nothing of where the data lies."""
+    """Names a few paths for a note, relative to `folder`, so as not to tell where the data lies."""
     inner = [
         path.relative_to(folder) if path.is_relative_to(folder) else Path(path.name)
         for path in paths
@@ -84,16 +93,18 @@ def listed_within(folder: Path, paths: Sequence[Path]) -> str:
     return listed([os.fsencode(path.as_posix()).decode(errors="replace") for path in inner], 3)
 
 
-_SURVEYED = 2000
-
-
 class Listed(NamedTuple):
+    """An image file with its split and class. Files sort by split, then class, then path."""
+
     is_test: bool
     label: int
     path: Path
 
 
-def _shape(where: Path, headers: Sequence[Header], settings: DataSettings) -> tuple[int, int, int]:
+def _common_shape(
+    where: Path, headers: Sequence[Header], settings: DataSettings
+) -> tuple[int, int, int]:
+    """Chooses the channels, height and width to which all the images are converted."""
     sizes = Counter(header.size for header in headers)
     size = settings.size or max(sorted(sizes), key=sizes.__getitem__)
     is_stated = settings.size or "crop" in settings.model_fields_set
@@ -106,30 +117,36 @@ def _shape(where: Path, headers: Sequence[Header], settings: DataSettings) -> tu
     return settings.channels or (1 if all(header.grey for header in headers) else 3), *size
 
 
-def _is_test(files: Sequence[Listed]) -> NDArray[np.bool_]:
+def _test_mask(files: Sequence[Listed]) -> NDArray[np.bool_]:
+    """Marks the test files: those of the test split, or else a fifth of each class."""
     stated = np.array([file.is_test for file in files])
-    return stated if stated.any() else test_rows(np.array([file.label for file in files], np.int64))
+    if stated.any():
+        return stated
+    return test_rows(np.array([file.label for file in files], np.int64))
 
 
-def _read(where: Path, files: Sequence[Listed], settings: DataSettings) -> Splits:
+def _read_splits(where: Path, files: Sequence[Listed], settings: DataSettings) -> Splits:
+    """Checks every file's header, and returns splits that decode their images on demand."""
     headers = [read_header(file.path) for file in files]
-    channels, *size = _shape(where, headers, settings)
+    channels, *size = _common_shape(where, headers, settings)
     check_limits(where, len(files), channels, size)
     check_depth(
         [file.path for file, header in zip(files, headers, strict=True) if header.deep], settings
     )
+
     labels = np.array([file.label for file in files], np.int64)
-    is_test = _is_test(files)
+    is_test = _test_mask(files)
 
     def decoded(rows: Iterable[int], kept_channels: int) -> Iterator[Pixels]:
         return (decode(files[row].path, channels, size, settings)[:kept_channels] for row in rows)
 
-    # Grey pictures of which some were saved as RGB or with a palette are still a grey set.
+    # Grey images of which some were saved as RGB or with a palette are still a grey set.
     may_be_grey = not settings.channels and any(header.grey or header.palette for header in headers)
     saved_in_colour = (row for row, header in enumerate(headers) if not header.grey)
     is_grey = may_be_grey and all(
         (image == image[:1]).all() for image in decoded(saved_in_colour, channels)
     )
+
     parts = {"train": np.flatnonzero(~is_test), "test": np.flatnonzero(is_test)}
     return {
         name: Split(decoded(rows, 1 if is_grey else channels), labels[rows])
@@ -144,11 +161,14 @@ def open_files(
     notes: Sequence[str],
     settings: DataSettings,
 ) -> DataSet:
+    """Makes a data set of labelled image files. `where` is the folder or table that named them."""
     # A spread-out sample is enough to refuse a set that is too large, and takes no time.
-    headers = [read_header(file.path) for file in files[:: len(files) // _SURVEYED + 1]]
-    channels, *size = _shape(where, headers, settings)
+    headers = [read_header(file.path) for file in files[:: len(files) // _SURVEYED_HEADERS + 1]]
+    channels, *size = _common_shape(where, headers, settings)
     check_limits(where, len(files), channels, size)
-    sizes, notes = sorted({header.size for header in headers}), list(notes)
+
+    sizes = sorted({header.size for header in headers})
+    notes = list(notes)
     if len(sizes) > 1 and not settings.size:
         notes.append(
             f"images differ in size; all become {size[0]}×{size[1]}, the commonest (see --size)"
@@ -160,12 +180,13 @@ def open_files(
     def fingerprint() -> object:
         return [(file.is_test, file.label, known_file_digest(file.path)) for file in files]
 
-    is_test, paths = _is_test(files), [file.path for file in files]
+    is_test = _test_mask(files)
+    paths = [file.path for file in files]
     by_split = {"train": list(compress(paths, ~is_test)), "test": list(compress(paths, is_test))}
     return DataSet(
         tuple(classes),
         fingerprint,
-        partial(_read, where, files, settings),
+        partial(_read_splits, where, files, settings),
         tuple(notes),
         files=by_split,
     )

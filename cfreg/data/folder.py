@@ -1,6 +1,7 @@
-"""A folder of class folders, or with a table for each split.
+"""Opens a folder of images, which holds class folders or a table of labels for each split.
 
-Whatever is left out or pooled gets a note.
+The layouts are `train/cat/`, `cat/train/` and plain `cat/`. Whatever is left out, or pooled into
+one class, gets a note.
 """
 
 import re
@@ -37,21 +38,21 @@ _MASKS = re.compile(
 )
 
 ClassFolders = dict[str, Path]
-
-
-def _class_name(folder: Path) -> str:
-    try:
-        folder.name.encode()
-    except UnicodeEncodeError:
-        raise UsageError(
-            f"the name of the folder {str(folder)!a} is not UTF-8 text; rename it"
-        ) from None
-    return unicodedata.normalize("NFC", folder.name)
+"""The folder of each class's images, under the name of the class."""
 
 
 def _class_folders(folder: Path) -> ClassFolders:
-    found = {_class_name(path): path for path in subfolders(folder)}
-    if len(found) < len(subfolders(folder)):
+    paths = subfolders(folder)
+    for path in paths:
+        try:
+            path.name.encode()
+        except UnicodeEncodeError:
+            raise UsageError(
+                f"the name of the folder {str(path)!a} is not UTF-8 text; rename it"
+            ) from None
+
+    found = {unicodedata.normalize("NFC", path.name): path for path in paths}
+    if len(found) < len(paths):
         raise UsageError(
             f"two folders in {folder} differ only in how their accents are stored; merge them"
         )
@@ -59,7 +60,7 @@ def _class_folders(folder: Path) -> ClassFolders:
 
 
 def _unwrapped(folder: Path) -> Path:
-    """Archives often unpack into a folder of their own name."""
+    """Steps into a folder's only subfolder, since archives often unpack into one of their name."""
     inner = subfolders(folder)
     if len(inner) == 1 and not split_named(inner[0].name) and subfolders(inner[0]):
         return _unwrapped(inner[0])
@@ -67,6 +68,7 @@ def _unwrapped(folder: Path) -> Path:
 
 
 def _split_content(split: Path) -> Path:
+    """Finds the folder with a split's content, which may be doubled as in `train/train/`."""
     doubled = split / split.name
     return doubled if subfolders(split) == [doubled] else split
 
@@ -76,13 +78,15 @@ def _tables(folder: Path) -> list[Path]:
 
 
 def _split_tables(root: Path) -> dict[Path, str]:
-    """The role of each table, as in `train/metadata.csv` or `train.csv`; nothing if class folders
-    give the labels.
+    """Finds a table for each split, as in `train/metadata.csv` or `train.csv`.
+
+    It maps each table to `train`, `val` or `test`, and is empty if class folders give the labels.
     """
     splits = [folder for folder in subfolders(root) if split_named(folder.name)]
     others = [folder for folder in subfolders(root) if folder not in splits]
     if any(len(subfolders(_split_content(split))) > 1 for split in splits):
         return {}
+
     inside = {tables[0]: split.name for split in splits if len(tables := _tables(split)) == 1}
     beside = {table: table.stem for table in _tables(root) if len(others) < 2}
     for named in (inside, beside):
@@ -93,7 +97,7 @@ def _split_tables(root: Path) -> dict[Path, str]:
 
 
 def _no_class_folders(folder: Path, root: Path) -> UsageError:
-    """The advice names a file only if it is there."""
+    """Builds the error for a folder without classes. Its advice names only files that exist."""
     near = [root, *subfolders(root)]
     tables = [table for place in near for table in _tables(place)]
     foreign = [path for place in near for path in children(place) if foreign_kind(path)]
@@ -114,12 +118,17 @@ class _Layout:
     """Finds the class folders of the training and the test split, and the images in them."""
 
     def __init__(self, root: Path, as_frozen: bool) -> None:
-        self._given, self.root, self._as_frozen = root, _unwrapped(root), as_frozen
+        self._given = root
+        self.root = _unwrapped(root)
+        self._as_frozen = as_frozen
+        # For the text of each note, the paths that it concerns.
         self._noted: dict[str, list[Path]] = defaultdict(list)
+
         self.train, self.test = self._splits_first() or self._classes_first()
-        if strays := [
+        strays = [
             path for name, path in self.test.items() if name not in self.train and children(path)
-        ]:
+        ]
+        if strays:
             raise UsageError(f"the class of {strays[0]} has no folder of training images")
         self._seen = {path.resolve() for path in (*self.train.values(), *self.test.values())}
 
@@ -132,32 +141,30 @@ class _Layout:
         ]
 
     def _note_loose_ends(self, folder: Path) -> None:
-        self._noted["ignored images that lie in no class folder"] += filter(
-            is_image, children(folder)
-        )
-        self._noted["ignored links to folders that are read already"] += filter(
-            leads_back, children(folder)
-        )
+        paths = children(folder)
+        self._noted["ignored images that lie in no class folder"] += filter(is_image, paths)
+        self._noted["ignored links to folders that are read already"] += filter(leads_back, paths)
 
     def _splits_first(self) -> tuple[ClassFolders, ClassFolders] | None:
-        """`train/cat`. Without class folders in it, `train` may be a class, as `tram` is."""
+        """Reads the layout `train/cat/`, or returns None if the folder has another.
+
+        A folder `train` without class folders in it may itself be a class, as `tram` is.
+        """
         folders = {path.name: _split_content(path) for path in subfolders(self.root)}
-        train_name = next(
-            (
-                name
-                for name in folders
-                if split_named(name) == "train" and subfolders(folders[name])
-            ),
-            None,
+        train_names = (
+            name for name in folders if split_named(name) == "train" and subfolders(folders[name])
         )
+        train_name = next(train_names, None)
         if train_name is None and len(folders) == 1 and subfolders(*folders.values()):
             (train_name,) = folders
         if train_name is None:
             return None
+
         train_folder = _unwrapped(folders.pop(train_name))
         train = _class_folders(train_folder)
         if all(map(split_named, train)):  # `train/train` beside `train/test`: a class after all
             return None
+
         labelled = [name for name in folders if train.keys() & _class_folders(folders[name]).keys()]
         test_name = test_split(labelled)
         if labelled and not test_name:
@@ -172,20 +179,18 @@ class _Layout:
                 f"{train_folder}; name them alike, or hold out training images for testing with "
                 f"--data {train_folder}"
             )
+
         for name, path in folders.items():
-            if name != test_name:
-                why = (
-                    "further splits"
-                    if name in labelled
-                    else "folders that hold none of the class folders"
-                )
-                self._noted[f"ignored {why}"].append(path)
+            if name not in labelled:
+                self._noted["ignored folders that hold none of the class folders"].append(path)
+            elif name != test_name:
+                self._noted["ignored further splits"].append(path)
         for folder in (self.root, train_folder, *([folders[test_name]] if test_name else [])):
             self._note_loose_ends(folder)
         return train, _class_folders(folders[test_name]) if test_name else {}
 
     def _classes_first(self) -> tuple[ClassFolders, ClassFolders]:
-        """`cat`, or `cat/train`."""
+        """Reads the layouts `cat/` and `cat/train/`."""
         classes = _class_folders(self.root)
         like_splits = [path for name, path in classes.items() if split_named(name)]
         has_table = bool(_tables(self.root))
@@ -200,14 +205,17 @@ class _Layout:
                     f"{self.root} has the splits {listed(like_splits)}, but none for training"
                 )
             raise _no_class_folders(like_splits[-1] if like_splits else self.root, self.root)
+
         self._noted["took for classes, though they are named like splits"] += like_splits
         self._note_loose_ends(self.root)
+
         splits = {
-            name: [p.name for p in subfolders(path) if split_named(p.name)]
+            name: [inner.name for inner in subfolders(path) if split_named(inner.name)]
             for name, path in classes.items()
         }
         if not any(splits.values()):
             return classes, {}
+
         train, test = {}, {}
         test_name = test_split(split for names in splits.values() for split in names)
         for name, path in classes.items():
@@ -219,16 +227,18 @@ class _Layout:
                     classes[other] / names[0] for other, names in splits.items() if names
                 )
                 raise UsageError(f"{example} is named like a split, but {path} has no train folder")
+
             train[name] = path / train_name
             if test_name and test_name in splits[name]:
                 test[name] = path / test_name
             self._noted["ignored further splits"] += (
-                p for p in subfolders(path) if p.name not in (train_name, test_name)
+                inner for inner in subfolders(path) if inner.name not in (train_name, test_name)
             )
             self._note_loose_ends(path)
         return train, test
 
     def images(self, folder: Path) -> Iterator[Path]:
+        """Yields the images in and below a class folder, and notes what it skips."""
         for path in children(folder):
             if is_image(path):
                 yield path
@@ -245,8 +255,10 @@ class _Layout:
 
 
 def open_folder(root: Path, settings: DataSettings) -> DataSet:
+    """Opens a folder as a data set, whichever layout it has."""
     if tables := _split_tables(_unwrapped(root)):
         return open_split_tables(root, tables, settings)
+
     layout = _Layout(root, settings.as_frozen)
     files: list[Listed] = []
     for is_test, folders in ((False, layout.train), (True, layout.test)):

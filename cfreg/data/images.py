@@ -1,4 +1,10 @@
-"""Brings decoded images to 8 bits, and to the channels and size of the run."""
+"""Reads image files, and brings images to 8 bits and to the channels and size of the run.
+
+A file may be as people save it, with any bit depth, palette, alpha or orientation. An image with
+more than 8 bits for each value is called *deep*. Unless `--pixel-range` says otherwise, its black
+and white are 0 and 65,535, or 0 and 1 for floats. Deep images are refused if that range would
+*crush* them to a few levels of grey.
+"""
 
 import math
 import warnings
@@ -15,124 +21,6 @@ from PIL import ExifTags, Image, ImageFile, ImageOps, TiffImagePlugin, Unidentif
 from cfreg.data.dataset import DataSettings, Pixels, refuse_lfs_pointer
 from cfreg.errors import UsageError
 
-
-def to_bytes(values: NDArray[Any], low: float, high: float) -> Pixels:
-    scaled = (values.astype(np.float32) - low) * (255 / (high - low))
-    pixels: Pixels = scaled.round().clip(0, 255).astype(np.uint8)
-    return pixels
-
-
-def as_bytes(images: Any) -> Pixels:
-    """From floats in [0, 1]. A missing image turns black."""
-    return to_bytes(np.nan_to_num(images), 0, 1)
-
-
-def as_image(pixels: Pixels) -> Image.Image:
-    return Image.fromarray(pixels[0] if len(pixels) == 1 else pixels.transpose(1, 2, 0))
-
-
-def _fitted(image: Image.Image, size: Sequence[int], settings: DataSettings) -> Image.Image:
-    """Resize and then crop, with the rounding of torchvision, so that a network gets the very
-    pixels it expects.
-    """
-    height, width = (math.floor(side / settings.crop_share) for side in size)
-    if settings.crop != "none":
-        height, width = (
-            max(height, width * image.height // image.width),
-            max(width, height * image.width // image.height),
-        )
-    image = image.resize((width, height), Image.Resampling[settings.interpolation.upper()])
-    margins = ((height - size[0]) / 2, (width - size[1]) / 2)
-    top, left = (
-        math.floor(margin) if settings.crop == "center-floor" else round(margin)
-        for margin in margins
-    )
-    return image.crop((left, top, left + size[1], top + size[0]))
-
-
-def squashed(stored: Iterable[Sequence[int]], size: Sequence[int]) -> Sequence[int] | None:
-    """The first of the stored sizes whose proportions are clearly not those of `size`."""
-    return next(
-        (sides for sides in stored if not 0.9 < sides[0] * size[1] / (sides[1] * size[0]) < 1.1),
-        None,
-    )
-
-
-def squash_notes(
-    stored: Iterable[Sequence[int]], size: Sequence[int], settings: DataSettings
-) -> tuple[str, ...]:
-    if settings.crop == "none" and (odd := squashed(stored, size)):
-        return (
-            f"images of {odd[0]}×{odd[1]} are squashed to {size[0]}×{size[1]}; --crop center "
-            "would crop them",
-        )
-    return ()
-
-
-def resized(
-    image: Image.Image, channels: int, size: Sequence[int], settings: DataSettings, name: object
-) -> Pixels:
-    """An 8-bit image as `[C, H, W]` of the given channels and size."""
-    if image.has_transparency_data:
-        image = image.convert("RGBA")
-        if image.getchannel("A").getextrema()[0] != 255:
-            if settings.background is None:
-                raise UsageError(
-                    f"{name} has transparent pixels; say what lies behind them with --background "
-                    "black or white"
-                )
-            image = Image.alpha_composite(Image.new("RGBA", image.size, settings.background), image)
-    image = _fitted(image.convert("L" if channels == 1 else "RGB"), size, settings)
-    return np.atleast_3d(np.asarray(image)).transpose(2, 0, 1)
-
-
-def converted_shape(stored: Sequence[int], settings: DataSettings) -> tuple[int, ...]:
-    """The channels, height and width that the settings ask of stored ones, which may include
-    alpha.
-    """
-    channels, *size = stored
-    return settings.channels or (1 if channels < 3 else 3), *(settings.size or size)
-
-
-def converted(images: Pixels, settings: DataSettings, name: object) -> Pixels:
-    """`[N, C, H, W]` bytes, alpha included, with the channels and size that the settings ask
-    for.
-    """
-    shape = converted_shape(images.shape[1:], settings)
-    if shape == images.shape[1:] and settings.crop_share == 1:
-        return images
-    result = np.empty((len(images), *shape), np.uint8)
-    for row, image in enumerate(images):
-        result[row] = resized(as_image(image), shape[0], shape[1:], settings, name)
-    return result
-
-
-SURVEYED = 200
-"""So many images, spread over a set, speak for it."""
-# Integers often hold 12 or 14 bits in 16. Floats were scaled on purpose, so only a slip in doing so
-# is refused.
-LEAST_SPAN_OF_INTEGERS = 1 / 4
-LEAST_SPAN_OF_FLOATS = 1 / 16
-
-
-def _has_contrast(image: NDArray[Any]) -> bool:
-    """Each value counts once and the outer tenths not at all, so neither padding nor hot pixels
-    pass for contrast.
-    """
-    low, high = np.percentile(np.unique(image).astype(float), [10, 90], method="nearest")
-    least = LEAST_SPAN_OF_FLOATS if image.dtype.kind == "f" else LEAST_SPAN_OF_INTEGERS * 65_535
-    return bool(high - low >= least)
-
-
-def are_crushed(images: Iterable[NDArray[Any]]) -> bool:
-    """Whether most images keep to a small part of their type's range.
-
-    Blank ones count only if all are blank.
-    """
-    contrasts = [_has_contrast(image) for image in images if image.min() < image.max()]
-    return not contrasts or 2 * sum(contrasts) < len(contrasts)
-
-
 SUFFIXES = {
     ".png",
     ".jpg",
@@ -148,23 +36,142 @@ SUFFIXES = {
     ".pbm",
 }
 MAX_FILE_SIDE = 8192
-"""A file may hold as many pixels as a square of this side, since it is decoded whole before it is
-resized.
+"""A file may hold as many pixels as a square of this side.
+
+The limit exists because a file is decoded whole before it is resized.
 """
+SURVEYED = 200
+"""At most so many images, spread over a set, decide whether it would be crushed."""
+
+# The share of its type's range that a deep image must span to have contrast. Integers often hold 12
+# or 14 bits in 16. Floats were scaled on purpose, so only a mistake in doing so is refused.
+LEAST_SPAN_OF_INTEGERS = 1 / 4
+LEAST_SPAN_OF_FLOATS = 1 / 16
+
+
+def to_bytes(values: NDArray[Any], low: float, high: float) -> Pixels:
+    """Scales values to bytes, so that `low` becomes 0 and `high` becomes 255."""
+    scaled = (values.astype(np.float32) - low) * (255 / (high - low))
+    pixels: Pixels = scaled.round().clip(0, 255).astype(np.uint8)
+    return pixels
+
+
+def as_bytes(images: Any) -> Pixels:
+    """Turns floats in [0, 1] into bytes. A missing image, which is NaN, turns black."""
+    return to_bytes(np.nan_to_num(images), 0, 1)
+
+
+def as_image(pixels: Pixels) -> Image.Image:
+    """Turns `[C, H, W]` bytes into a Pillow image."""
+    return Image.fromarray(pixels[0] if len(pixels) == 1 else pixels.transpose(1, 2, 0))
+
+
+def _resized_and_cropped(
+    image: Image.Image, size: Sequence[int], settings: DataSettings
+) -> Image.Image:
+    """Resizes and crops with torchvision's rounding, so a network gets the pixels it expects."""
+    height, width = (math.floor(side / settings.crop_share) for side in size)
+    if settings.crop != "none":
+        covering_height = max(height, width * image.height // image.width)
+        width = max(width, height * image.width // image.height)
+        height = covering_height
+    image = image.resize((width, height), Image.Resampling[settings.interpolation.upper()])
+
+    rounded = math.floor if settings.crop == "center-floor" else round
+    top = rounded((height - size[0]) / 2)
+    left = rounded((width - size[1]) / 2)
+    return image.crop((left, top, left + size[1], top + size[0]))
+
+
+def squashed(stored: Iterable[Sequence[int]], size: Sequence[int]) -> Sequence[int] | None:
+    """Finds the first of the stored sizes whose proportions are clearly not those of `size`."""
+    for sides in stored:
+        if not 0.9 < sides[0] * size[1] / (sides[1] * size[0]) < 1.1:
+            return sides
+    return None
+
+
+def squash_notes(
+    stored: Iterable[Sequence[int]], size: Sequence[int], settings: DataSettings
+) -> tuple[str, ...]:
+    """Gives a note for the user if resizing to `size` would distort the images."""
+    if settings.crop == "none" and (odd := squashed(stored, size)):
+        return (
+            f"images of {odd[0]}×{odd[1]} are squashed to {size[0]}×{size[1]}; --crop center "
+            "would crop them",
+        )
+    return ()
+
+
+def resized(
+    image: Image.Image, channels: int, size: Sequence[int], settings: DataSettings, name: object
+) -> Pixels:
+    """Converts an 8-bit image to `[C, H, W]` of the given channels and size."""
+    if image.has_transparency_data:
+        image = image.convert("RGBA")
+        if image.getchannel("A").getextrema()[0] != 255:
+            if settings.background is None:
+                raise UsageError(
+                    f"{name} has transparent pixels; say what lies behind them with --background "
+                    "black or white"
+                )
+            image = Image.alpha_composite(Image.new("RGBA", image.size, settings.background), image)
+    image = _resized_and_cropped(image.convert("L" if channels == 1 else "RGB"), size, settings)
+    return np.atleast_3d(np.asarray(image)).transpose(2, 0, 1)
+
+
+def converted_shape(stored: Sequence[int], settings: DataSettings) -> tuple[int, ...]:
+    """Gives the `[C, H, W]` that the settings ask for. The stored channels may include alpha."""
+    channels, *size = stored
+    return settings.channels or (1 if channels < 3 else 3), *(settings.size or size)
+
+
+def converted(images: Pixels, settings: DataSettings, name: object) -> Pixels:
+    """Brings `[N, C, H, W]` bytes, alpha included, to the channels and size of the settings."""
+    shape = converted_shape(images.shape[1:], settings)
+    if shape == images.shape[1:] and settings.crop_share == 1:
+        return images
+    result = np.empty((len(images), *shape), np.uint8)
+    for row, image in enumerate(images):
+        result[row] = resized(as_image(image), shape[0], shape[1:], settings, name)
+    return result
+
+
+def _has_contrast(image: NDArray[Any]) -> bool:
+    """Whether a deep image spans enough of its type's range.
+
+    Each value counts once and the outer tenths not at all, so neither padding nor hot pixels pass
+    for contrast.
+    """
+    low, high = np.percentile(np.unique(image).astype(float), [10, 90], method="nearest")
+    least = LEAST_SPAN_OF_FLOATS if image.dtype.kind == "f" else LEAST_SPAN_OF_INTEGERS * 65_535
+    return bool(high - low >= least)
+
+
+def are_crushed(images: Iterable[NDArray[Any]]) -> bool:
+    """Whether most images keep to a small part of their type's range.
+
+    Blank ones count only if all are blank.
+    """
+    contrasts = [_has_contrast(image) for image in images if image.min() < image.max()]
+    return not contrasts or 2 * sum(contrasts) < len(contrasts)
 
 
 @dataclass(frozen=True)
 class Header:
+    """What is known of an image file without decoding it."""
+
     size: tuple[int, int]
-    """Height and width, once the image is upright."""
+    """The height and width, once the image is upright."""
     grey: bool
     palette: bool
     deep: bool
-    """More than 8 bits for each value."""
+    """Whether the image has more than 8 bits for each value."""
 
 
 @contextmanager
 def _opened(path: Path) -> Iterator[ImageFile.ImageFile]:
+    """Opens an image file, and turns any failure to read it into an error for the user."""
     too_large = (
         f"{path} has over {MAX_FILE_SIDE**2:,} pixels ({MAX_FILE_SIDE}×{MAX_FILE_SIDE}); save a "
         "smaller copy"
@@ -198,18 +205,17 @@ def _opened(path: Path) -> Iterator[ImageFile.ImageFile]:
 
 
 def _refuse_misread(image: Image.Image, path: Path) -> None:
-    """Pillow opens these without complaint, and gives other pixels than the file means."""
+    """Refuses files that Pillow opens without complaint, but decodes to the wrong pixels."""
     if image.format != "MPO" and (frames := getattr(image, "n_frames", 1)) > 1:
         raise UsageError(
             f"{path} holds {frames} frames; save the one that is meant as a file of its own"
         )
     if not isinstance(image, TiffImagePlugin.TiffImageFile):
         return
+
     tags = image.tag_v2
-    bits, is_signed = (
-        max(tags.get(ExifTags.Base.BitsPerSample, (1,))),
-        2 in tags.get(ExifTags.Base.SampleFormat, ()),
-    )
+    bits = max(tags.get(ExifTags.Base.BitsPerSample, (1,)))
+    is_signed = 2 in tags.get(ExifTags.Base.SampleFormat, ())
     if bits > 8 and tags.get(ExifTags.Base.PhotometricInterpretation) == 0:
         raise UsageError(
             f"{path} is a {bits}-bit TIFF in which zero is white; save it with zero as black"
@@ -220,7 +226,7 @@ def _refuse_misread(image: Image.Image, path: Path) -> None:
 
 
 def _loses_low_bits(image: ImageFile.ImageFile) -> bool:
-    """Of 16-bit colour, Pillow keeps the upper 8 bits."""
+    """Whether the image is 16-bit colour, of which Pillow keeps only the upper 8 bits."""
     if image.mode[0] in "IF":
         return False
     if isinstance(image, TiffImagePlugin.TiffImageFile):
@@ -231,15 +237,16 @@ def _loses_low_bits(image: ImageFile.ImageFile) -> bool:
 
 
 def _orientation(image: Image.Image) -> int:
-    """The EXIF tag, or else XMP's, in the file's header.
+    """Reads the orientation from the EXIF tag in the file's header, or else from XMP's.
 
-    A PNG's own `getexif` would decode it to look further.
+    A PNG's own `getexif` is avoided, since it would decode the image to look further.
     """
     orientation: int = Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1)
     return orientation
 
 
 def read_header(path: Path) -> Header:
+    """Reads the size and kind of an image file, and refuses one that Pillow would misread."""
     with _opened(path) as image:
         _refuse_misread(image, path)
         # Pillow has already turned the size of a TIFF that has the tag itself.
@@ -255,21 +262,22 @@ def read_header(path: Path) -> Header:
 
 def _deep_values(path: Path) -> NDArray[Any]:
     with _opened(path) as image:
-        return (
-            np.asarray(image.convert("RGB"), np.uint16) << 8
-            if _loses_low_bits(image)
-            else np.asarray(image)
-        )
+        if _loses_low_bits(image):
+            return np.asarray(image.convert("RGB"), np.uint16) << 8
+        return np.asarray(image)
 
 
 def check_depth(deep_files: Sequence[Path], settings: DataSettings) -> None:
-    """The set is judged as a whole, so one dark image among bright ones is fine."""
+    """Refuses deep images that the usual black and white would crush.
+
+    The set is judged as a whole, so one dark image among bright ones is fine.
+    """
     if not deep_files or settings.pixel_range or settings.as_frozen:
         return
     if are_crushed(map(_deep_values, deep_files[:: len(deep_files) // SURVEYED + 1])):
         first = _deep_values(deep_files[0])
         if first.ndim == 3:
-            raise _deep_colour(deep_files[0])
+            raise _deep_colour_error(deep_files[0])
         raise UsageError(
             f"{deep_files[0]} has over 8 bits, and such images here use little of their range "
             f"(this one holds {first.min():g} to {first.max():g}); give the values of black and "
@@ -277,7 +285,7 @@ def check_depth(deep_files: Sequence[Path], settings: DataSettings) -> None:
         )
 
 
-def _deep_colour(path: Path) -> UsageError:
+def _deep_colour_error(path: Path) -> UsageError:
     return UsageError(
         f"{path} has 16 bits for each colour and does not use their whole range, and Pillow reads "
         "only the upper 8; save it with 8 bits, or put the images in an .npz file and give "
@@ -286,35 +294,36 @@ def _deep_colour(path: Path) -> UsageError:
 
 
 def read_image(path: Path, channels: int, size: Sequence[int], settings: DataSettings) -> Pixels:
-    """An image that stands alone."""
+    """Checks and decodes one image file that is not part of a data set."""
     if read_header(path).deep:
         check_depth([path], settings)
     return decode(path, channels, size, settings)
 
 
 def decode(path: Path, channels: int, size: Sequence[int], settings: DataSettings) -> Pixels:
-    """An image whose header and depth have been checked."""
+    """Decodes an image file whose header and depth have been checked, to `[C, H, W]` bytes."""
     with _opened(path) as image:
         if _loses_low_bits(image) and settings.pixel_range not in (None, (0, 65_535)):
-            raise _deep_colour(path)
-        return _converted(image, channels, size, settings, path)
+            raise _deep_colour_error(path)
+        return _upright_pixels(image, channels, size, settings, path)
 
 
 def pixels_of(
     image: Image.Image, channels: int, size: Sequence[int], settings: DataSettings, name: object
 ) -> Pixels:
-    """An image in memory that stands alone, by the rules for its file."""
+    """Checks and converts a Pillow image in memory, as `read_image` does a file."""
     if image.mode[0] in "IF" and not settings.pixel_range and are_crushed([np.asarray(image)]):
         raise UsageError(
             f"{name} has over 8 bits, and uses little of their range; "
             "give the values of black and white with --pixel-range LOW,HIGH"
         )
-    return _converted(image, channels, size, settings, name)
+    return _upright_pixels(image, channels, size, settings, name)
 
 
-def _converted(
+def _upright_pixels(
     image: Image.Image, channels: int, size: Sequence[int], settings: DataSettings, name: object
 ) -> Pixels:
+    """Turns an image of any depth upright, and converts it to `[C, H, W]` bytes."""
     if _orientation(image) != 1:
         image = ImageOps.exif_transpose(image)
     if image.mode[0] in "IF":

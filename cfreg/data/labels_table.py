@@ -1,5 +1,6 @@
-"""Finds the image that a table's cell names: by its path, or by the end of it, with or without the
-extension.
+"""Opens a CSV file with a row for each image, which gives its file, labels and perhaps split.
+
+This file finds each row's image and split. `table.py` parses the CSV file and reads its labels.
 """
 
 import os
@@ -16,8 +17,8 @@ from cfreg.data.files import Listed, children, is_image, listed_within, open_fil
 from cfreg.data.table import (
     SEPARATORS,
     CsvTable,
-    Labels,
     Line,
+    LineLabels,
     heading_key,
     read_labels,
     read_table,
@@ -27,59 +28,11 @@ from cfreg.data.table import (
 from cfreg.errors import UsageError
 
 SEARCH_DEPTH = 3
+"""How many levels of folders below a table are searched for its images."""
+_HOLD_OUT_ADVICE = "to hold out a fifth instead, give --split-column none"
 
-
-def _nearby_images(folder: Path, depth: int = SEARCH_DEPTH) -> Iterator[Path]:
-    yield from filter(is_image, children(folder))
-    if depth:
-        for inner in subfolders(folder):
-            yield from _nearby_images(inner, depth - 1)
-
-
-def _folded(parts: Sequence[str]) -> str:
-    return unicodedata.normalize("NFC", "/".join(parts)).casefold()
-
-
-class Finder:
-    def __init__(self) -> None:
-        self._images = cache(lambda folder: list(_nearby_images(folder)))
-        self._by_ending = cache(self._index)
-
-    def _index(self, folder: Path, length: int) -> dict[str, list[Path]]:
-        """The images in and below `folder`, by the last `length` parts of their paths."""
-        found = defaultdict(list)
-        for path in self._images(folder):
-            *parents, _ = path.absolute().parts[-length:]
-            for name in (path.name, path.stem):
-                found[_folded([*parents, name])].append(path)
-        return found
-
-    def matches(self, cell: str, table: Path) -> list[Path]:
-        named = Path(cell.replace("\\", "/"))
-        if not named.parts:
-            return []
-        # Path.is_file raises on a name that is too long.
-        if os.path.isfile(table.parent / named):  # noqa: PTH113
-            return [table.parent / named]
-        return self._by_ending(table.parent, len(named.parts)).get(_folded(named.parts), [])
-
-    def find(self, cell: str, line: Line, role: str | None) -> Path:
-        """Of several matches, the one in the folder of the row's split, or of the split that the
-        table is named for.
-        """
-        folder, found = line.file.parent, self.matches(cell, line.file)
-        if len(found) > 1 and (role := role or split_named(line.file.stem)):
-            found = [
-                path for path in found if role in map(split_named, path.relative_to(folder).parts)
-            ] or found
-        if not found:
-            raise UsageError(f"{line}: there is no image {cell!r} in or below {folder.resolve()}")
-        if len(found) > 1:
-            raise UsageError(f"{line}: {cell!r} may be {found[0]} or {found[1]}; give its path")
-        return found[0]
-
-
-_PATHS = {
+# The usual headings of each kind of column, as `heading_key` spells them.
+_FILE_HEADINGS = {
     "file",
     "files",
     "filename",
@@ -97,31 +50,93 @@ _PATHS = {
     "imgname",
     "imgpath",
 }
-_IDS = {"id", "imageid", "imgid", "imageindex", "idcode"}
-_SPLITS = {"split", "set", "subset", "partition", "dataset"}
-_HOLD_OUT = "to hold out a fifth instead, give --split-column none"
+_ID_HEADINGS = {"id", "imageid", "imgid", "imageindex", "idcode"}
+_SPLIT_HEADINGS = {"split", "set", "subset", "partition", "dataset"}
 
 Roles = dict[Line, str]
-"""For each line, train, val or test; or nothing, if the data has no splits."""
+"""The split of each line: `train`, `val` or `test`. It is empty if the data has no splits."""
 
 
-def _stated_roles(table: CsvTable, column: int, labels: Labels) -> Roles:
+def _nearby_images(folder: Path, depth: int = SEARCH_DEPTH) -> Iterator[Path]:
+    yield from filter(is_image, children(folder))
+    if depth:
+        for inner in subfolders(folder):
+            yield from _nearby_images(inner, depth - 1)
+
+
+def _folded(parts: Sequence[str]) -> str:
+    """Joins the parts of a path into a key that ignores case and the Unicode form of letters."""
+    return unicodedata.normalize("NFC", "/".join(parts)).casefold()
+
+
+class _ImageFinder:
+    """Finds the image that a cell names by its path or the end of it, with or without a suffix."""
+
+    def __init__(self) -> None:
+        self._images = cache(lambda folder: list(_nearby_images(folder)))
+        self._by_ending = cache(self._index)
+
+    def _index(self, folder: Path, length: int) -> dict[str, list[Path]]:
+        """Indexes the images in and below `folder` by the last `length` parts of their paths."""
+        found = defaultdict(list)
+        for path in self._images(folder):
+            *parents, _ = path.absolute().parts[-length:]
+            for name in (path.name, path.stem):
+                found[_folded([*parents, name])].append(path)
+        return found
+
+    def matches(self, cell: str, table: Path) -> list[Path]:
+        """Lists every image that a cell of the file `table` may mean."""
+        named = Path(cell.replace("\\", "/"))
+        if not named.parts:
+            return []
+        # Path.is_file raises on a name that is too long.
+        if os.path.isfile(table.parent / named):  # noqa: PTH113
+            return [table.parent / named]
+        return self._by_ending(table.parent, len(named.parts)).get(_folded(named.parts), [])
+
+    def find(self, cell: str, line: Line, role: str | None) -> Path:
+        """Finds the one image that a cell means.
+
+        Of several matches, it takes the one in the folder of the row's split (`role`), or else of
+        the split that the table is named for.
+        """
+        folder = line.file.parent
+        found = self.matches(cell, line.file)
+        if len(found) > 1 and (role := role or split_named(line.file.stem)):
+            in_split = [
+                path for path in found if role in map(split_named, path.relative_to(folder).parts)
+            ]
+            found = in_split or found
+
+        if not found:
+            raise UsageError(f"{line}: there is no image {cell!r} in or below {folder.resolve()}")
+        if len(found) > 1:
+            raise UsageError(f"{line}: {cell!r} may be {found[0]} or {found[1]}; give its path")
+        return found[0]
+
+
+def _stated_roles(table: CsvTable, column: int, labels: LineLabels) -> Roles:
+    """Reads each labelled line's split from the table's column of splits."""
     roles = {}
     for line in labels:
         cell = table.rows[line][column]
         if (role := split_named(plain(cell))) is None:
             heading = table.headings[column]
             raise UsageError(
-                f"{line}: {heading} is {cell!r}, but a split is train, val or test; {_HOLD_OUT}"
+                f"{line}: {heading} is {cell!r}, but a split is train, val or test; "
+                f"{_HOLD_OUT_ADVICE}"
             )
         roles[line] = role
     return roles
 
 
-def _roles_of_paths(paths: Mapping[Line, Path], classes: Sequence[str], labels: Labels) -> Roles:
-    """The splits that folders name, as in `train/001.png`.
+def _roles_of_paths(
+    paths: Mapping[Line, Path], classes: Sequence[str], labels: LineLabels
+) -> Roles:
+    """Reads each line's split from the folders of its image, as in `train/001.png`.
 
-    Those that hold all the images say nothing.
+    Folders that hold all the images are ignored, since they tell none of them apart.
     """
     folders = {line: path.absolute().parent for line, path in paths.items()}
     shared = len(Path(os.path.commonpath(list(folders.values()))).parts) if folders else 0
@@ -133,22 +148,25 @@ def _roles_of_paths(paths: Mapping[Line, Path], classes: Sequence[str], labels: 
             names.remove(own_class)
         if role := next(filter(None, map(split_named, names)), None):
             roles[line] = role
+
     if roles and (stray := next((line for line in paths if line not in roles), None)):
         raise UsageError(
             f"{stray}: {paths[stray]} lies in no folder of a split, though "
-            f"{paths[next(iter(roles))]} does; add a column of splits, or {_HOLD_OUT}"
+            f"{paths[next(iter(roles))]} does; add a column of splits, or {_HOLD_OUT_ADVICE}"
         )
     return roles
 
 
-def _require_closed_quotes(table: CsvTable, column: int, finder: Finder) -> None:
-    """A note may run over several lines.
+def _require_closed_quotes(table: CsvTable, column: int, finder: _ImageFinder) -> None:
+    """Refuses a table in which an open quotation mark has swallowed a row.
 
-    But if it names an image that has no row, it has swallowed that row.
+    A cell of free text may run over several lines. But if it names an image that has no row, it has
+    swallowed that row.
     """
     cells = [(line, cell) for line, row in table.rows.items() for cell in row if "\n" in cell]
     if not cells:
         return
+
     with_rows = {
         path
         for line, cell in table.cells(column).items()
@@ -164,11 +182,11 @@ def _require_closed_quotes(table: CsvTable, column: int, finder: Finder) -> None
 
 
 def _notes(table: CsvTable, folder: Path, paths: Mapping[Line, Path], unused: int) -> list[str]:
-    notes = (
-        [f"ignored the {unused} rows of the validation split; the test split is used"]
-        if unused
-        else []
-    )
+    """Tells the user which rows and images were left out. `unused` counts the validation rows."""
+    notes = []
+    if unused:
+        notes.append(f"ignored the {unused} rows of the validation split; the test split is used")
+
     without_label = defaultdict(list)
     for line in table.rows:
         if line not in paths:
@@ -178,6 +196,7 @@ def _notes(table: CsvTable, folder: Path, paths: Mapping[Line, Path], unused: in
         notes.append(
             f"ignored the rows of {name} that have no label, on lines {listed(numbers, 3)}"
         )
+
     labelled = set(paths.values())
     beside = (
         path for parent in sorted({path.parent for path in labelled}) for path in children(parent)
@@ -189,32 +208,39 @@ def _notes(table: CsvTable, folder: Path, paths: Mapping[Line, Path], unused: in
     return notes
 
 
-def _open(
+def _open_rows(
     table: CsvTable, folder: Path, table_roles: Mapping[Path, str], settings: DataSettings
 ) -> DataSet:
-    """`table_roles` gives the split of each file that the rows come from, if there are several."""
-    column = table.column(settings.file_column, _PATHS, "--file-column")
+    """Makes a data set of a table's rows.
+
+    If the rows come from several CSV files, `table_roles` gives the split of each of those files.
+    """
+    column = table.column(settings.file_column, _FILE_HEADINGS, "--file-column")
     if column is None:
-        column = table.column(None, _IDS, "--file-column")
+        column = table.column(None, _ID_HEADINGS, "--file-column")
     assert column is not None  # the header was found by it
-    finder = Finder()
+    finder = _ImageFinder()
     if not settings.as_frozen:
         _require_closed_quotes(table, column, finder)
     classes, outputs, labels = read_labels(table, settings)
 
     ignores_splits = (settings.split_column or "").lower() == "none"
     split_column = (
-        None if ignores_splits else table.column(settings.split_column, _SPLITS, "--split-column")
+        None
+        if ignores_splits
+        else table.column(settings.split_column, _SPLIT_HEADINGS, "--split-column")
     )
     roles = {line: table_roles[line.file] for line in labels if table_roles}
     if split_column is not None and not table_roles:
         roles = _stated_roles(table, split_column, labels)
+
     lines: dict[Path, Line] = {}
     for line in labels:
         path = finder.find(table.rows[line][column], line, roles.get(line))
         if (first := lines.setdefault(path, line)) != line:
             raise UsageError(f"{first} and {line}: both name {path}; give each image one row")
     paths = {line: path for path, line in lines.items()}
+
     if ignores_splits:
         roles = {}
     elif not roles and not settings.as_frozen:
@@ -227,7 +253,8 @@ def _open(
     files = sorted(Listed(splits[line] == test, labels[line], paths[line]) for line in used)
     if all(file.is_test for file in files):
         raise UsageError(
-            f"{table.path} has no labelled row for training" + (f"; {_HOLD_OUT}" if files else "")
+            f"{table.path} has no labelled row for training"
+            + (f"; {_HOLD_OUT_ADVICE}" if files else "")
         )
     notes = _notes(table, folder, paths, unused=len(labels) - len(used))
 
@@ -235,15 +262,17 @@ def _open(
         place = table.column(heading, (), "--groups") or 0
         return {path: whole_number(table.rows[line][place]) for line, path in paths.items()}
 
-    return replace(
-        open_files(table.path, classes, files, notes, settings), outputs=outputs, column=cells
-    )
+    data = open_files(table.path, classes, files, notes, settings)
+    return replace(data, outputs=outputs, column=cells)
 
 
-def _read(path: Path, settings: DataSettings) -> CsvTable:
-    table = read_table(
-        path, {heading_key(settings.file_column)} if settings.file_column else _PATHS | _IDS
+def _read_with_header(path: Path, settings: DataSettings) -> CsvTable:
+    headings = (
+        {heading_key(settings.file_column)}
+        if settings.file_column
+        else _FILE_HEADINGS | _ID_HEADINGS
     )
+    table = read_table(path, headings)
     if table is None:
         raise UsageError(
             f"{path} has no header with a column "
@@ -254,22 +283,23 @@ def _read(path: Path, settings: DataSettings) -> CsvTable:
 
 
 def open_table(path: Path, settings: DataSettings) -> DataSet:
-    return _open(_read(path, settings), path.parent, {}, settings)
+    """Opens one CSV file of images and labels as a data set."""
+    return _open_rows(_read_with_header(path, settings), path.parent, {}, settings)
 
 
 def open_split_tables(folder: Path, roles: Mapping[Path, str], settings: DataSettings) -> DataSet:
-    """A table for each split, as Hugging Face and Roboflow export.
+    """Opens a data set with a table for each split, as Hugging Face and Roboflow export it.
 
-    The columns of the training table come first.
+    `roles` gives the split of each table. The columns of the training table come first.
     """
     tables = []
     training = next(path for path, role in roles.items() if role == "train")
     for path in sorted(roles, key=lambda path: path != training):
         try:
-            tables.append(_read(path, settings))
+            tables.append(_read_with_header(path, settings))
         except UsageError as error:
-            way_out = (
+            advice = (
                 "" if path == training else f"; to do without that table, give --data {training}"
             )
-            raise UsageError(f"{error}{way_out}") from None
-    return _open(stacked_tables(tables, folder), folder, roles, settings)
+            raise UsageError(f"{error}{advice}") from None
+    return _open_rows(stacked_tables(tables, folder), folder, roles, settings)

@@ -1,4 +1,9 @@
-"""Reads `.npz` files with no pickle, and their shapes without their content."""
+"""Reads `.npz` files without pickle, and opens one as a data set.
+
+`NpzFile` gives the arrays' shapes without reading their content, so that a file can be refused
+before it fills the memory. A data set holds `images` and `labels`, or has MedMNIST's layout of
+`train_images`, `train_labels`, `test_images` and `test_labels`.
+"""
 
 import io
 import math
@@ -30,40 +35,55 @@ from cfreg.data.dataset import (
     refuse_lfs_pointer,
     test_rows,
 )
-from cfreg.data.images import SURVEYED, are_crushed, converted, squash_notes, to_bytes
+from cfreg.data.images import (
+    SURVEYED,
+    are_crushed,
+    converted,
+    converted_shape,
+    squash_notes,
+    to_bytes,
+)
 from cfreg.errors import UsageError
 from cfreg.files import known_file_digest
 
 MAX_HEADER_BYTES = 2**14
+PART_BYTES = 2**22
+"""`NpzFile.parts` reads about so many bytes at a time."""
+MAX_STORED_BYTES = 4 * MAX_BYTES
+"""The limit for a data set's images as they are stored, before they are resized or made bytes."""
+
 # Unless a caller knows better, a file may unpack to this much, or to so many times its size if that
 # is more.
 HARMLESS_BYTES = 2**28
 MOST_GROWTH = 50
-PART_BYTES = 2**22
 
 
 class NpzFile:
+    """An `.npz` file, whose `shapes` and `dtypes` are known before any array is read."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self.shapes: dict[str, tuple[int, ...]] = {}
         self.dtypes: dict[str, np.dtype[Any]] = {}
-        self._first_rows: dict[str, int] = {}
-        """Where the values begin, in the arrays that are stored row by row."""
+        self._value_offsets: dict[str, int] = {}
+        """The byte at which the values begin, for each array that is stored row by row."""
+
         with self._archive() as archive:
             for member in (name for name in archive.namelist() if name.endswith(".npy")):
                 with archive.open(member) as file:
                     header = io.BytesIO(file.read(MAX_HEADER_BYTES))
-                read = (
-                    npy.read_array_header_1_0
-                    if npy.read_magic(header) == (1, 0)
-                    else npy.read_array_header_2_0
-                )
-                shape, is_by_column, dtype = read(header)
-                if not is_by_column:
-                    self._first_rows[member[:-4]] = header.tell()
+                if npy.read_magic(header) == (1, 0):
+                    shape, is_by_column, dtype = npy.read_array_header_1_0(header)
+                else:
+                    shape, is_by_column, dtype = npy.read_array_header_2_0(header)
                 if min(shape, default=0) < 0:
                     raise ValueError(f"{member} has the shape {shape}")
-                self.shapes[member[:-4]], self.dtypes[member[:-4]] = shape, dtype
+
+                name = member[:-4]
+                self.shapes[name] = shape
+                self.dtypes[name] = dtype
+                if not is_by_column:
+                    self._value_offsets[name] = header.tell()
 
     @contextmanager
     def _archive(self) -> Iterator[zipfile.ZipFile]:
@@ -86,6 +106,7 @@ class NpzFile:
             raise UsageError(f"cannot read {self.path}: {error.strerror}") from None
 
     def require(self, *names: str, expected: str) -> None:
+        """Refuses a file that lacks one of these arrays, or would need pickle to read one."""
         if not all(name in self.shapes for name in names):
             raise UsageError(
                 f"{self.path} must hold {expected}; it holds "
@@ -99,7 +120,7 @@ class NpzFile:
                 )
 
     def unpacked_bytes(self, *names: str) -> int:
-        """The memory that these arrays would take, by their headers."""
+        """Computes from their headers how much memory these arrays would take."""
         return sum(
             math.prod(self.shapes[name]) * max(1, self.dtypes[name].itemsize) for name in names
         )
@@ -126,35 +147,33 @@ class NpzFile:
         return arrays
 
     def read(self, name: str, most_bytes: int | None = None) -> NDArray[Any]:
+        """Reads one array, unless it would take over `most_bytes`."""
         return self._read([name], most_bytes)[name]
 
     def parts(self, name: str) -> Iterator[NDArray[Any]]:
-        """An array of numbers, a few rows at a time. The caller limits its size."""
+        """Yields an array of numbers a few rows at a time. The caller must limit its size."""
         count, *row_shape = self.shapes[name]
         row_bytes = self.unpacked_bytes(name) // count
         step = max(1, PART_BYTES // row_bytes)
         # In Fortran's order, each row is spread over the whole file.
-        if name not in self._first_rows:
+        if name not in self._value_offsets:
             yield from np.split(self.read(name, count * row_bytes), range(step, count, step))
             return
+
         with self._archive() as archive, self._opened(archive, name) as file:
-            file.read(self._first_rows[name])
+            file.read(self._value_offsets[name])
             for start in range(0, count, step):
                 rows = min(step, count - start)
-                yield np.frombuffer(file.read(rows * row_bytes), self.dtypes[name]).reshape(
-                    rows, *row_shape
-                )
+                values = np.frombuffer(file.read(rows * row_bytes), self.dtypes[name])
+                yield values.reshape(rows, *row_shape)
 
     def read_all(self, most_bytes: int | None = None) -> dict[str, NDArray[Any]]:
-        """Every array. A file that would take over `most_bytes` is refused before any is read."""
+        """Reads every array. A file that would take over `most_bytes` is refused unread."""
         return self._read(list(self.shapes), most_bytes)
 
 
-MAX_STORED_BYTES = 4 * MAX_BYTES
-
-
 def _axes(file: NpzFile, name: str, layout: str | None) -> tuple[int, ...]:
-    """The transposition that gives `[N, C, H, W]`."""
+    """Finds the transposition that gives `[N, C, H, W]`. It is empty for `[N, H, W]` images."""
     shape = file.shapes[name]
     if len(shape) == 5 or (len(shape) == 4 and min(shape[1], shape[3]) > 4):
         raise UsageError(
@@ -169,6 +188,7 @@ def _axes(file: NpzFile, name: str, layout: str | None) -> tuple[int, ...]:
         )
     if len(shape) == 3:
         return ()
+
     possible = [
         kind
         for kind, axis in (("nchw", 1), ("nhwc", 3))
@@ -187,14 +207,16 @@ def _axes(file: NpzFile, name: str, layout: str | None) -> tuple[int, ...]:
 
 
 def _labels(file: NpzFile, prefix: str) -> NDArray[Any]:
-    """`[N, L]`: a column of classes, or a column for each label."""
-    name, count = f"{prefix}labels", file.shapes[f"{prefix}images"][0]
+    """Reads a split's labels as `[N, L]`: one column of classes, or a column for each label."""
+    name = f"{prefix}labels"
+    count = file.shapes[f"{prefix}images"][0]
     shape = file.shapes[name]
     if len(shape) not in (1, 2) or shape[0] != count or 0 in shape:
         raise UsageError(
             f"{name} in {file.path} has shape {list(shape)}, but one class for each image is "
             f"[{count}], and a column for each of L labels is [{count}, L]"
         )
+
     labels = file.read(name).reshape(count, -1)
     if labels.dtype.kind in "SU":
         return np.char.decode(labels) if labels.dtype.kind == "S" else labels
@@ -207,17 +229,19 @@ def _labels(file: NpzFile, prefix: str) -> NDArray[Any]:
 
 
 def _surveyed(file: NpzFile, name: str) -> Iterator[NDArray[Any]]:
-    return islice(
-        chain.from_iterable(file.parts(name)), 0, None, file.shapes[name][0] // SURVEYED + 1
-    )
+    """Yields a sample of the images that is spread over the whole array."""
+    step = file.shapes[name][0] // SURVEYED + 1
+    return islice(chain.from_iterable(file.parts(name)), 0, None, step)
 
 
 def _pixel_range(
     file: NpzFile, stored: Sequence[str], settings: DataSettings
 ) -> tuple[float, float]:
-    """The values of black and white, which are the same for all splits."""
-    path, names, kinds = file.path, " and ".join(stored), {file.dtypes[name] for name in stored}
-    if any(kind.kind not in "biuf" for kind in kinds):
+    """Finds the values of black and white, which are the same for all splits."""
+    path = file.path
+    names = " and ".join(stored)
+    dtypes = {file.dtypes[name] for name in stored}
+    if any(dtype.kind not in "biuf" for dtype in dtypes):
         raise UsageError(f"{names} in {path} must hold numbers")
     ends = np.array(
         [(part.min(), part.max()) for name in stored for part in file.parts(name)], float
@@ -226,14 +250,21 @@ def _pixel_range(
         raise UsageError(f"{names} in {path} must hold finite numbers")
     if settings.pixel_range:
         return settings.pixel_range
-    low, high, kind = ends.min(), ends.max(), np.result_type(*kinds)
-    white = 1 if kind.kind in "bf" else 65_535 if kind == np.uint16 and high > 255 else 255
+
+    low, high = ends.min(), ends.max()
+    dtype = np.result_type(*dtypes)
+    white = 255
+    if dtype.kind in "bf":
+        white = 1
+    elif dtype == np.uint16 and high > 255:
+        white = 65_535
+
     unclear = low < -1e-4 or high > white + 1e-4 or (white == 255 and high == 1)
-    if not unclear and white != 255 and kind.kind != "b" and not settings.as_frozen:
+    if not unclear and white != 255 and dtype.kind != "b" and not settings.as_frozen:
         unclear = any(are_crushed(_surveyed(file, name)) for name in stored)
     if unclear:
         raise UsageError(
-            f"{names} in {path} holds {kind} values from {low:g} to {high:g}, which do not tell "
+            f"{names} in {path} holds {dtype} values from {low:g} to {high:g}, which do not tell "
             "what is black and what is white; give those values with --pixel-range LOW,HIGH"
         )
     return 0, white
@@ -242,12 +273,12 @@ def _pixel_range(
 def _images(
     file: NpzFile, name: str, ends: tuple[float, float], settings: DataSettings
 ) -> Iterator[Pixels]:
+    """Yields an array's images as `[C, H, W]` bytes. `ends` are the values of black and white."""
     axes = _axes(file, name, settings.layout)
     for part in file.parts(name):
-        values = part.transpose(axes) if axes else part[:, None]
-        pixels = (
-            values if values.dtype == np.uint8 and ends == (0, 255) else to_bytes(values, *ends)
-        )
+        pixels = part.transpose(axes) if axes else part[:, None]
+        if pixels.dtype != np.uint8 or ends != (0, 255):
+            pixels = to_bytes(pixels, *ends)
         yield from converted(pixels, settings, f"{name} in {file.path}")
 
 
@@ -256,6 +287,7 @@ def _is_one_hot(matrix: NDArray[Any]) -> bool:
 
 
 def _chosen_column(matrix: NDArray[Any], settings: DataSettings, path: Path) -> tuple[str, Outputs]:
+    """Finds the name and output of `--label`, and checks that its column says yes or no."""
     columns = matrix.shape[1]
     if settings.label is None:
         raise UsageError(
@@ -273,6 +305,7 @@ def _chosen_column(matrix: NDArray[Any], settings: DataSettings, path: Path) -> 
 
 
 def open_npz(path: Path, settings: DataSettings) -> DataSet:
+    """Opens an `.npz` file as a data set, reading only its headers and labels."""
     file = NpzFile(path)
     test = "val_" if "val_images" in file.shapes and "test_images" not in file.shapes else "test_"
     if {"images", f"{test}images"} <= file.shapes.keys() and not settings.as_frozen:
@@ -285,46 +318,55 @@ def open_npz(path: Path, settings: DataSettings) -> DataSet:
         *(prefix + part for prefix in prefixes for part in ("images", "labels")),
         expected="images and labels, or train_images, train_labels, test_images and test_labels",
     )
+
     names = [f"{prefix}images" for prefix in prefixes]
-    shape, axes = file.shapes[names[0]], _axes(file, names[0], settings.layout)
-    channels, *size = [shape[axis] for axis in axes[1:]] if axes else (1, *shape[1:])
+    shape = file.shapes[names[0]]
+    axes = _axes(file, names[0], settings.layout)
+    stored_shape = [shape[axis] for axis in axes[1:]] if axes else (1, *shape[1:])
     if file.shapes[names[-1]][1:] != shape[1:]:
         raise UsageError(
             f"{' and '.join(names)} in {path} differ in shape: {list(shape)} and "
             f"{list(file.shapes[names[-1]])}"
         )
+
     count = sum(file.shapes[name][0] for name in names)
-    check_limits(
-        path, count, settings.channels or (1 if channels < 3 else 3), settings.size or size
-    )
+    channels, *size = converted_shape(stored_shape, settings)
+    check_limits(path, count, channels, size)
     if (stored := file.unpacked_bytes(*names)) > MAX_STORED_BYTES:
         raise UsageError(
             f"{path} unpacks to {stored / 2**30:.0f} GiB, and the limit is "
             f"{MAX_STORED_BYTES // 2**30} GiB; give --data smaller uint8 images, or a folder"
         )
+
     raw_labels = [_labels(file, prefix) for prefix in prefixes]
     if raw_labels[0].shape[1] != raw_labels[-1].shape[1]:
         raise UsageError(
             f"the training and test labels of {path} differ in their number of columns"
         )
     classes: tuple[str, ...]
-    everyone, outputs = np.concatenate(raw_labels), None
-    if everyone.shape[1] > 1 and settings.label is None and _is_one_hot(everyone):
-        classes, numbers = tuple(map(str, range(everyone.shape[1]))), everyone.argmax(1)
-    elif everyone.shape[1] > 1:
-        label, outputs = _chosen_column(everyone, settings, path)
-        classes, numbers = binary_classes(label), (everyone[:, outputs.label] == 1).astype(np.int64)
+    matrix = np.concatenate(raw_labels)
+    outputs = None
+    if matrix.shape[1] > 1 and settings.label is None and _is_one_hot(matrix):
+        classes = tuple(map(str, range(matrix.shape[1])))
+        numbers = matrix.argmax(1)
+    elif matrix.shape[1] > 1:
+        label, outputs = _chosen_column(matrix, settings, path)
+        classes = binary_classes(label)
+        numbers = (matrix[:, outputs.label] == 1).astype(np.int64)
     else:
-        found, numbers = np.unique(everyone[:, 0], return_inverse=True)
+        found, numbers = np.unique(matrix[:, 0], return_inverse=True)
         classes = tuple(map(str, found.tolist()))
-    notes = squash_notes([size], settings.size or size, settings)
+
+    notes = squash_notes([stored_shape[1:]], size, settings)
     if len(names) == 1:
         notes += (HELD_OUT,)
     elif "val_images" in file.shapes and test != "val_":
         notes += ("val_images is not used; the test images are test_images",)
 
     def read() -> Splits:
-        ends, labels = _pixel_range(file, names, settings), numbers.astype(np.int64)
+        ends = _pixel_range(file, names, settings)
+        labels = numbers.astype(np.int64)
+        # With one array of images, both splits read it, and each keeps its own rows.
         train, test = (_images(file, name, ends, settings) for name in (names[0], names[-1]))
         if len(names) > 1:
             return {

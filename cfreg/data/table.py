@@ -1,5 +1,7 @@
-"""A CSV file as spreadsheets save it: any usual separator, and a title or empty rows around the
-cells.
+"""Parses a CSV file as spreadsheets save it, and reads the labels in it.
+
+The file may have any usual separator, and a title or empty rows around the cells. It may give each
+image one class, or several labels of which `--label` picks one.
 """
 
 import csv
@@ -29,15 +31,46 @@ from cfreg.errors import UsageError
 
 SEPARATORS = ",;\t|"
 MOST_TITLE_ROWS = 30
+"""The header must be among so many first rows that are not empty."""
 MAX_TABLE_BYTES = 2**28
+
+_CLASS_HEADINGS = {
+    "label",
+    "labels",
+    "class",
+    "classname",
+    "category",
+    "target",
+    "diagnosis",
+    "dx",
+    "findinglabels",
+}
+_FLAGS = {"1": 1, "true": 1, "yes": 1, "0": 0, "false": 0, "no": 0, "-1": -1}
+"""The spellings of yes (1) and no (0 or -1) in a column for one label."""
+_MISSING = {
+    "",
+    "NA",
+    "N/A",
+    "n/a",
+    "NaN",
+    "nan",
+    "NULL",
+    "#N/A",
+    "#DIV/0!",
+    "#NAME?",
+    "#NUM!",
+    "#REF!",
+    "#VALUE!",
+}
 
 
 def heading_key(heading: str) -> str:
+    """Simplifies a heading for comparison, so that `File name` equals `file_name`."""
     return plain(heading).replace(" ", "")
 
 
 class Line(NamedTuple):
-    """Where a row begins."""
+    """The file and line number at which a row begins."""
 
     file: Path
     number: int
@@ -48,6 +81,8 @@ class Line(NamedTuple):
 
 @dataclass(frozen=True)
 class CsvTable:
+    """The headings and rows of a CSV file. Every row has a cell for each heading."""
+
     path: Path
     headings: list[str]
     rows: dict[Line, list[str]]
@@ -56,7 +91,10 @@ class CsvTable:
         return {line: row[column] for line, row in self.rows.items()}
 
     def column(self, given: str | None, usual: Collection[str], option: str) -> int | None:
-        """The column with the given heading, or else with a usual one."""
+        """Finds the column with the `given` heading or, if none is given, with a `usual` one.
+
+        Errors name `option` as the flag with which the user chooses the column.
+        """
         wanted = {heading_key(given)} if given else usual
         found = [
             place for place, heading in enumerate(self.headings) if heading_key(heading) in wanted
@@ -74,6 +112,7 @@ class CsvTable:
 
 
 def read_text(path: Path) -> str:
+    """Reads a user's text file, and refuses one that is too large or is not UTF-8."""
     try:
         refuse_lfs_pointer(path)
         if path.stat().st_size > MAX_TABLE_BYTES:
@@ -94,6 +133,7 @@ def read_text(path: Path) -> str:
 
 
 def _rows(text: str, separator: str, path: Path) -> Iterator[tuple[int, list[str]]]:
+    """Yields the number of the first line, and the cells, of each row that is not empty."""
     reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
     first_line = 1  # a quoted cell may run over several
     try:
@@ -108,11 +148,13 @@ def _rows(text: str, separator: str, path: Path) -> Iterator[tuple[int, list[str
 
 
 def read_table(path: Path, known_headings: Collection[str]) -> CsvTable | None:
-    """The header is the widest of the first rows that have one of `known_headings`.
+    """Reads a CSV file, or returns None if it has no header.
 
-    None if there is none.
+    The header is the widest of the first rows that have one of `known_headings`, under any
+    separator.
     """
     text = read_text(path)
+    # The count of cells is negated, so that the least entry is the widest row.
     headers = [
         (-sum(map(bool, cells)), line, separator)
         for separator in SEPARATORS
@@ -121,6 +163,7 @@ def read_table(path: Path, known_headings: Collection[str]) -> CsvTable | None:
     ]
     if not headers:
         return None
+
     _, header_line, separator = min(headers)
     rows = ((line, cells) for line, cells in _rows(text, separator, path) if line >= header_line)
     table = CsvTable(path, next(rows)[1], {})
@@ -138,10 +181,11 @@ def read_table(path: Path, known_headings: Collection[str]) -> CsvTable | None:
 
 
 def stacked_tables(tables: Sequence[CsvTable], path: Path) -> CsvTable:
-    """The rows of all as one table, whose columns are matched by their headings."""
+    """Joins the rows of several tables into one, matching the columns by their headings."""
     headings: dict[str, str] = {}
     for heading in (heading for table in tables for heading in table.headings):
         headings.setdefault(heading_key(heading), heading)
+
     rows = {}
     for table in tables:
         keys = [heading_key(heading) for heading in table.headings]
@@ -155,40 +199,12 @@ def stacked_tables(tables: Sequence[CsvTable], path: Path) -> CsvTable:
     return CsvTable(path, list(headings.values()), rows)
 
 
-_CLASSES = {
-    "label",
-    "labels",
-    "class",
-    "classname",
-    "category",
-    "target",
-    "diagnosis",
-    "dx",
-    "findinglabels",
-}
-_FLAGS = {"1": 1, "true": 1, "yes": 1, "0": 0, "false": 0, "no": 0, "-1": -1}
-_MISSING = {
-    "",
-    "NA",
-    "N/A",
-    "n/a",
-    "NaN",
-    "nan",
-    "NULL",
-    "#N/A",
-    "#DIV/0!",
-    "#NAME?",
-    "#NUM!",
-    "#REF!",
-    "#VALUE!",
-}
-
-Labels = dict[Line, int]
+LineLabels = dict[Line, int]
 """The class of each line that has one."""
 
 
 def whole_number(cell: str) -> str:
-    """Spreadsheets, pandas and numpy write 1 as 1.0, 1,00 or 1.0e+00."""
+    """Turns 1.0, 1,00 or 1.0e+00 into 1, undoing what spreadsheets, pandas and numpy write."""
     if re.fullmatch(r"-?\d(\.\d*)?[eE]\+0\d", cell) and float(cell).is_integer():
         return str(int(float(cell)))
     number = re.fullmatch(r"(-?\d+)[.,]0{1,2}", cell)
@@ -196,6 +212,7 @@ def whole_number(cell: str) -> str:
 
 
 def _labelled(table: CsvTable, column: int) -> dict[Line, str]:
+    """Gives the cells of a column that are not missing."""
     return {
         line: whole_number(cell)
         for line, cell in table.cells(column).items()
@@ -217,13 +234,15 @@ def _require_one_spelling(names: Iterable[tuple[Line, str]], settings: DataSetti
 
 def _single_labels(
     table: CsvTable, column: int, settings: DataSettings
-) -> tuple[list[str], Labels]:
+) -> tuple[list[str], LineLabels]:
+    """Reads a column with one class in each cell, as the classes' names and each line's class."""
     cells = _labelled(table, column)
     if broken := [line for line, cell in cells.items() if "\n" in cell]:
         raise UsageError(
             f"{broken[0]}: a class runs over several lines; is a quotation mark left open?"
         )
     _require_one_spelling(cells.items(), settings)
+
     names = sorted(set(cells.values()))
     if all(re.fullmatch(r"-?\d+", name) for name in names):
         names.sort(key=int)
@@ -231,9 +250,11 @@ def _single_labels(
     return names, {line: numbers[name] for line, name in cells.items()}
 
 
-def _flags(table: CsvTable, column: int) -> Labels:
-    """Sets with all of -1, 0 and 1 mean 'uncertain' by one of them, and only their user knows what
-    to do.
+def _flags(table: CsvTable, column: int) -> LineLabels:
+    """Reads a column that says yes or no for one label.
+
+    A column with all of -1, 0 and 1 is refused. One of them then means 'uncertain', and only the
+    user knows what to do with it.
     """
     cells = {line: cell.lower() for line, cell in _labelled(table, column).items()}
     has_zeros = any(_FLAGS.get(cell) == 0 for cell in cells.values())
@@ -247,26 +268,27 @@ def _flags(table: CsvTable, column: int) -> Labels:
 
 
 def _flag_columns(table: CsvTable) -> list[int]:
-    """Most cells decide, since a column that dropped out for one slip would shift the outputs after
+    """Finds the columns in which most cells say yes or no.
+
+    A majority is enough, since a column that dropped out for one typo would shift the outputs after
     it.
     """
 
     def holds_flags(column: int) -> bool:
         counts = Counter(_labelled(table, column).values())
-        return (
-            2 * sum(count for cell, count in counts.items() if cell.lower() in _FLAGS)
-            > counts.total()
-        )
+        flags = sum(count for cell, count in counts.items() if cell.lower() in _FLAGS)
+        return 2 * flags > counts.total()
 
     return [
-        column
-        for column in range(len(table.headings))
-        if table.headings[column] and holds_flags(column)
+        column for column, heading in enumerate(table.headings) if heading and holds_flags(column)
     ]
 
 
-def _one_hot_labels(table: CsvTable, columns: Sequence[int]) -> Labels | None:
-    """The place of each row's 1, if every row that is filled in has just one, among zeros."""
+def _one_hot_labels(table: CsvTable, columns: Sequence[int]) -> LineLabels | None:
+    """Reads one-hot columns as classes, or returns None if they are not one-hot.
+
+    They are if every row that is filled in has just one 1, among zeros.
+    """
     labels = {}
     for line, row in table.rows.items():
         flags = [_FLAGS.get(whole_number(row[column]).lower()) for column in columns]
@@ -280,12 +302,16 @@ def _one_hot_labels(table: CsvTable, columns: Sequence[int]) -> Labels | None:
 
 def _one_of_several(
     table: CsvTable, column: int | None, settings: DataSettings
-) -> tuple[str, Outputs, Labels]:
-    """Labels come as a column each, or in one column as `Edema|Mass`."""
+) -> tuple[str, Outputs, LineLabels]:
+    """Reads the label that `--label` picks among several: its name, output and values.
+
+    The labels have a column each if `column` is None, and otherwise share it as in `Edema|Mass`.
+    """
     if column is None:
         columns = _flag_columns(table)
         named = table.column(None, {heading_key(settings.label or "")}, "--label")
-        columns = sorted({*columns, named}) if named is not None else columns
+        if named is not None:
+            columns = sorted({*columns, named})
         names = [table.headings[column] for column in columns]
     else:
         cells = _labelled(table, column).items()
@@ -294,6 +320,7 @@ def _one_of_several(
             ((line, part) for line in held for part in sorted(held[line]) if part), settings
         )
         names = sorted(set().union(*held.values()))
+
     if settings.label is None:
         advice = "choose the column of classes with --label-column"
         if names:
@@ -305,6 +332,7 @@ def _one_of_several(
             f"{table.path} has no column with one class for each image; {advice} "
             f"({listed(table.headings)})"
         )
+
     name, outputs = label_output(settings, names)
     place = label_place(name, names)
     if column is None:
@@ -314,12 +342,16 @@ def _one_of_several(
 
 def read_labels(
     table: CsvTable, settings: DataSettings
-) -> tuple[list[str], Outputs | None, Labels]:
+) -> tuple[list[str], Outputs | None, LineLabels]:
+    """Reads the names of the classes and each line's class, in whichever form the table has them.
+
+    The `Outputs` are None unless the table has several labels, of which `--label` picked one.
+    """
     column = None
-    if settings.label_column or heading_key(settings.label or "?") not in map(
-        heading_key, table.headings
-    ):
-        column = table.column(settings.label_column, _CLASSES, "--label-column")
+    label_has_column = heading_key(settings.label or "?") in map(heading_key, table.headings)
+    if settings.label_column or not label_has_column:
+        column = table.column(settings.label_column, _CLASS_HEADINGS, "--label-column")
+
     if column is not None and not any("|" in cell for cell in table.cells(column).values()):
         classes, labels = _single_labels(table, column, settings)
         return classes, None, labels
