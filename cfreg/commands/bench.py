@@ -1,5 +1,8 @@
-"""Finds what is private in a run: the names of the factuals' files, and answers that are training
-images.
+"""Runs `cfreg bench`, the main job, which leads from settings to a run folder.
+
+`check_request` turns the settings into a request. `run_bench` then plans its steps, has `measure`
+run them, and writes the folder; `preview` only says what it would do. The other commands share
+`check_request` and `measure`.
 """
 
 import math
@@ -33,7 +36,6 @@ from cfreg.run.loading import test_files
 from cfreg.run.plan import Plan, plan_run, steps_of
 from cfreg.run.prepare import open_engine
 from cfreg.run.request import Request, new_request
-from cfreg.run.trials import Trial
 from cfreg.settings import Config, resolve_config
 from cfreg.steps.actions import FactualFacts
 from cfreg.stored.exchange import check_import, make_questions, remarks, submissions, take_answers
@@ -52,64 +54,29 @@ from cfreg.suites.suite import (
 from cfreg.terminal import plain_table
 
 
-def _short_names(files: Sequence[Path]) -> list[str]:
-    """A name has only as many of its folders as it takes to tell the files apart."""
-    depth = 1
-    while len({file.parts[-depth:] for file in files}) < len(set(files)):
-        depth += 1
-    return ["/".join(file.parts[-depth:]) for file in files]
+@dataclass(frozen=True)
+class Written:
+    """A run that `bench` or `score` has written."""
 
-
-def file_names(data: DataSet, trials: Sequence[Trial], engine: Engine) -> Arrays:
-    """Samples named `task/files`, for the first repeat.
-
-    There are none unless the data is image files.
-    """
-    history, samples = engine.history, {}
-    names = np.array(_short_names(test_files(data, history.required(DATA), engine.resources.store)))
-    for trial in trials:
-        if len(names) and trial.repeat == 0 and (own := history.output(trial.data_id)):
-            with safe_open(own.path, "numpy") as file:
-                of_task = names[np.isin(file.get_tensor("test_labels"), trial.goal.keep)]
-            samples[f"{trial.goal.name}/files"] = of_task[
-                history.required(trial.factuals_id).facts(FactualFacts).ids
-            ]
-    return samples
-
-
-def _answers(plan: Plan, row: str, history: History) -> Iterator[tuple[NDArray[Any], NDArray[Any]]]:
-    """Each block of a row's counterfactuals, beside their factuals."""
-    factuals = history.required(plan.trial.factuals_id).arrays()["images"]
-    # An imported row has no steps in the plan.
-    for id in (id for id in history.outcomes if isinstance(id, StepId)):
-        if (id.trial, id.kind, id.explainer) == (plan.trial.name, "explain", row) and (
-            entry := history.output(id)
-        ):
-            answers, block = entry.arrays()["images"], slice(*plan.trial.blocks[id.numbers[0]])
-            inputs = factuals[block].repeat(math.prod(answers.shape[1:3]), 0) / np.float32(255)
-            yield answers.reshape(inputs.shape), inputs
-
-
-def mark_copying_rows(log: RunLog, plans: Sequence[Plan], history: History) -> None:
-    """Mark each row, whatever its method, that answered with a training image in any task."""
-    rows = {row for task in log.tasks for row in task.explainers}
-    training = TrainingImages(history.required(plans[0].trial.data_id).path) if rows else None
-    for row in rows:
-        blocks = (block for plan in plans for block in _answers(plan, row, history))
-        is_copying = any(training and training.are_copied_in(*block).any() for block in blocks)
-        for task in log.tasks:
-            task.explainers[row].is_sealed = is_copying
+    report: Report
+    path: Path
+    remarks: Sequence[str] = ()
+    """What the terminal says after the leaderboard."""
+    metrics: Sequence[str] = ()
+    """The metrics that `score` applied."""
 
 
 def check_request(config: Config, **options: Any) -> Request:
-    """Check all that needs no worker, the suite and the imported files too.
+    """Turn settings into a request, and check all that needs no worker.
 
-    `options` are those of `new_request`.
+    That includes the suite and the imported files. `options` are those of `new_request`.
     """
     registry = Registry()
     suite = open_suite(config.run.suite, registry) if config.run.suite else None
-    config = config_on_suite(config, suite, registry) if suite else config
+    if suite:
+        config = config_on_suite(config, suite, registry)
     request = replace(new_request(config, registry, **options), frozen=suite)
+
     require_own_plugins(suite, options.get("unpackaged", ()))
     for plugin in request.plugins.values():
         if plugin.imported:
@@ -117,20 +84,100 @@ def check_request(config: Config, **options: Any) -> Request:
     return request
 
 
+def request_for_submissions(
+    files: Mapping[str, Path], suite: str, tier: str, settings: Mapping[str, Any], **options: Any
+) -> Request:
+    """Return the request that imports each submission as a row of a run on its suite.
+
+    No code that a submission names is run. `files` has the submissions by the names of their rows,
+    and `options` are those of `new_request`.
+    """
+    given = {name: value for name, value in settings.items() if value is not None}
+    imports = {row: str(file) for row, file in files.items()}
+    config = resolve_config(None, given | {"suite": suite, "tier": tier, "imports": imports})
+    return check_request(config, **options)
+
+
+def run_bench(request: Request) -> Written:
+    """Plan and run all steps of a request, and write the run folder."""
+    began = time.perf_counter()
+    suite = suite_of(request)
+    out = user_path(request.config.run.out) if request.config.run.out else None
+    check_place(out)
+
+    with open_engine(request) as engine:
+        plans = _plan(request, engine)
+        log, scores = measure(request, plans, engine, began)
+        if suite:
+            mark_further(log, suite.manifest.log)
+        report = Report(log, scores, _file_names(request.data, plans, engine))
+
+        rows: list[Submission] = []
+        if suite:
+            report, rows = _on_board(suite, plans, report, engine)
+
+        texts = {submission.row: submission.to_json() for submission in rows}
+        finished = Finished(report, engine.history, texts, request.data.public)
+        path, report = write_run(finished, out, engine.say)
+
+    computed = sum(step.status == "ok" and not step.cached for step in log.steps.values())
+    cached = sum(step.cached for step in log.steps.values())
+    engine.say(
+        f"{computed} steps computed and {cached} taken from the cache in "
+        f"{time.perf_counter() - began:.1f} s"
+    )
+
+    advice = list(own_results(report.suite_board)) if report.suite_board else []
+    if suite:
+        for row in rows:
+            advice += remarks(row, submission_file(path, row.row), suite)
+        if (further := log.further_metrics) and suite.published:
+            command = f"cfreg score --suite {suite.name} {path} --metrics {','.join(further)}"
+            advice.append(f"To measure the published rows too, run {command}")
+    return Written(report, path, advice)
+
+
+def _plan(request: Request, engine: Engine, dry_run: bool = False) -> list[Plan]:
+    """Plan each trial. On a suite, the repeats differ only in the seeds of the explainers.
+
+    All that measures them stays: every other step takes the seed that it has in the first repeat.
+    """
+    plans = plan_run(request, engine, dry_run)
+    if not request.frozen:
+        return plans
+
+    first_repeats = {plan.trial.goal.name: plan for plan in plans if plan.trial.repeat == 0}
+    for plan in plans:
+        explaining = {
+            used.name for row in plan.of_kind("explainer") for used in row.with_all_used()
+        }
+        first = first_repeats[plan.trial.goal.name]
+        for id, step in plan.steps.items():
+            if step.owner not in explaining:
+                same_step = first.steps[replace(id, trial=first.trial.name)]
+                plan.steps[id] = replace(step, seed=same_step.seed)
+    return plans
+
+
 def measure(
     request: Request, plans: Sequence[Plan], engine: Engine, began: float
 ) -> tuple[RunLog, Arrays]:
-    """`began` is the `time.perf_counter()` from which the run's seconds count."""
+    """Run the steps of the plans, and return the log and the scores.
+
+    `began` is the `time.perf_counter()` from which the run's seconds count.
+    """
     plugins = plans[0].plugins
     if imported := [plugin for plugin in plugins.values() if plugin.imported]:
         tasks = [make_questions(plan, engine) for plan in plans]
         for plugin in imported:
             take_answers(plugin, tasks, engine)
+
     engine.run(steps_of(plans))
     disputed = screen_rows(request, plans, engine)
     engine.resources.pool.close()
     if suite := suite_of(request):
         require_remade_alike(suite, engine.history)
+
     log, scores = collect(
         request.config,
         plugins,
@@ -142,29 +189,92 @@ def measure(
         notes=engine.resources.display.notes,
     )
     if not (request.data.public or request.config.run.include_private):
-        mark_copying_rows(log, plans, engine.history)
+        _mark_copying_rows(log, plans, engine.history)
     if disputed is not None:
         enter_shares(disputed, log)
     return log, scores
 
 
-def reseed_only_explainers(plans: Sequence[Plan]) -> None:
-    """Every other step takes the seed that it has in the first repeat."""
-    first = {plan.trial.goal.name: plan for plan in plans if plan.trial.repeat == 0}
+def _mark_copying_rows(log: RunLog, plans: Sequence[Plan], history: History) -> None:
+    """Mark each row, whatever its method, that answered with a training image in any task.
+
+    Such a row's counterfactuals are as private as the data, so the run folder holds them encrypted.
+    """
+    rows = {row for task in log.tasks for row in task.explainers}
+    if not rows:
+        return
+
+    training = TrainingImages(history.required(plans[0].trial.data_id).path)
+    for row in rows:
+        blocks = (block for plan in plans for block in _answers(plan, row, history))
+        is_copying = any(training.are_copied_in(*block).any() for block in blocks)
+        for task in log.tasks:
+            task.explainers[row].is_sealed = is_copying
+
+
+def _answers(plan: Plan, row: str, history: History) -> Iterator[tuple[NDArray[Any], NDArray[Any]]]:
+    """Yield each block of a row's counterfactuals, with the factual of each."""
+    factuals = history.required(plan.trial.factuals_id).arrays()["images"]
+    wanted = (plan.trial.name, "explain", row)
+    # The history is searched, for an imported row has no steps in the plan.
+    for id in history.outcomes:
+        if (
+            isinstance(id, StepId)
+            and (id.trial, id.kind, id.explainer) == wanted
+            and (entry := history.output(id))
+        ):
+            answers = entry.arrays()["images"]
+            block = slice(*plan.trial.blocks[id.numbers[0]])
+            inputs = factuals[block].repeat(math.prod(answers.shape[1:3]), 0) / np.float32(255)
+            yield answers.reshape(inputs.shape), inputs
+
+
+def _file_names(data: DataSet, plans: Sequence[Plan], engine: Engine) -> Arrays:
+    """Return the names of the first repeat's factuals, as samples called `TASK/files`.
+
+    There are none unless the data is image files.
+    """
+    history = engine.history
+    files = test_files(data, history.required(DATA), engine.resources.store)
+    names = np.array(_short_names(files))
+
+    samples = {}
     for plan in plans:
-        explaining = {
-            used.name for row in plan.of_kind("explainer") for used in row.with_all_used()
-        }
-        model = first[plan.trial.goal.name]
-        for id, step in plan.steps.items():
-            if step.owner not in explaining:
-                plan.steps[id] = replace(
-                    step, seed=model.steps[replace(id, trial=model.trial.name)].seed
-                )
+        trial = plan.trial
+        if files and trial.repeat == 0 and (entry := history.output(trial.data_id)):
+            with safe_open(entry.path, "numpy") as file:
+                in_task = np.isin(file.get_tensor("test_labels"), trial.goal.keep)
+            ids = history.required(trial.factuals_id).facts(FactualFacts).ids
+            samples[f"{trial.goal.name}/files"] = names[in_task][ids]
+    return samples
 
 
-def spreads(report: Report) -> Iterator[str]:
-    """A sentence for each row and task of a run with several repeats."""
+def _short_names(files: Sequence[Path]) -> list[str]:
+    """Name each file with only as many of its folders as it takes to tell the files apart."""
+    depth = 1
+    while len({file.parts[-depth:] for file in files}) < len(set(files)):
+        depth += 1
+    return ["/".join(file.parts[-depth:]) for file in files]
+
+
+def _on_board(
+    suite: Suite, plans: Sequence[Plan], report: Report, engine: Engine
+) -> tuple[Report, list[Submission]]:
+    """Return the report with the ranks of the suite's board, and the run's submissions."""
+    rows = submissions(suite, plans, report, engine)
+    try:
+        board = board_of(suite, suite.published, rows)
+    except UsageError as error:  # the scores are still worth a run folder
+        board, rows = board_of(suite, suite.published), []
+        engine.say(f"warning: no row is submitted or ranked, because {error}")
+
+    report.log.submissions = {row.images_digest: row.row for row in rows}
+    report.log.notes += _notes_on_seeds(report)
+    return report.on_board(with_every_row(with_further(board, report), report.log)), rows
+
+
+def _notes_on_seeds(report: Report) -> Iterator[str]:
+    """Yield a sentence on how each row's score varies, for each task with several repeats."""
     for board in report.boards:
         repeats = range(len(board.task.repeats))
         for row in board.cards if len(repeats) > 1 else ():
@@ -179,123 +289,31 @@ def spreads(report: Report) -> Iterator[str]:
             )
 
 
-@dataclass(frozen=True)
-class Written:
-    """A run that `bench` or `score` has written."""
-
-    report: Report
-    path: Path
-    remarks: Sequence[str] = ()
-    """What the terminal says after the leaderboard."""
-    metrics: Sequence[str] = ()
-    """The metrics that `score` applied."""
-
-
-def _estimate(engine: Engine) -> str:
-    to_run = [
-        step for id, step in engine.history.steps.items() if id not in engine.history.outcomes
-    ]
-    if not to_run:
-        return "Everything is cached."
-    return engine.forecast.sentence(to_run, min(engine.resources.pool.capacity, cores()))
-
-
-def _on_board(
-    suite: Suite, plans: Sequence[Plan], report: Report, engine: Engine
-) -> tuple[Report, list[Submission]]:
-    """The report with the ranks of the suite's board, and the submissions that stand on it."""
-    rows = submissions(suite, plans, report, engine)
-    try:
-        board = board_of(suite, suite.published, rows)
-    except UsageError as error:  # the figures are still worth a run folder
-        board, rows = board_of(suite, suite.published), []
-        engine.say(f"warning: no row is submitted or ranked, because {error}")
-    report.log.submissions = {row.images_digest: row.row for row in rows}
-    report.log.notes += spreads(report)
-    return report.on_board(with_every_row(with_further(board, report), report.log)), rows
-
-
-def _plan(request: Request, engine: Engine, dry_run: bool = False) -> list[Plan]:
-    plans = plan_run(request, engine, dry_run)
-    if request.frozen:
-        reseed_only_explainers(plans)
-    return plans
-
-
-def run_bench(request: Request) -> Written:
-    began, settings, suite = time.perf_counter(), request.config.run, suite_of(request)
-    out = user_path(settings.out) if settings.out else None
-    check_place(out)
-    with open_engine(request) as engine:
-        say = engine.say
-        plans = _plan(request, engine)
-        log, scores = measure(request, plans, engine, began)
-        if suite:
-            mark_further(log, suite.manifest.log)
-        report = Report(
-            log, scores, file_names(request.data, [plan.trial for plan in plans], engine)
-        )
-        report, rows = _on_board(suite, plans, report, engine) if suite else (report, [])
-        texts = {submission.row: submission.to_json() for submission in rows}
-        path, report = write_run(
-            Finished(report, engine.history, texts, request.data.public), out, say
-        )
-    computed = sum(step.status == "ok" and not step.cached for step in log.steps.values())
-    cached = sum(step.cached for step in log.steps.values())
-    say(
-        f"{computed} steps computed and {cached} taken from the cache in "
-        f"{time.perf_counter() - began:.1f} s"
-    )
-    advice = list(own_results(report.suite_board)) if report.suite_board else []
-    advice += (
-        [text for row in rows for text in remarks(row, submission_file(path, row.row), suite)]
-        if suite
-        else []
-    )
-    if (further := log.further_metrics) and suite and suite.published:
-        command = f"cfreg score --suite {suite.name} {path} --metrics {','.join(further)}"
-        advice.append(f"To measure the published rows too, run {command}")
-    return Written(report, path, advice)
-
-
 def preview(request: Request) -> str:
-    """What a run would do."""
+    """Return a table of the steps that a run would compute, with its likely time and problems."""
     with open_engine(request, dry_run=True) as engine:
         plans = _plan(request, engine, dry_run=True)
         engine.run(steps_of(plans), cached_only=True)
+
+    history = engine.history
+    # Steps are counted by their task, kind and plugin, and by whether they are cached.
     counts: Counter[tuple[str, str, str, bool]] = Counter()
     problems = set()
     for plan in plans:
         trial = plan.trial
         for id in (trial.classifier_id, trial.factuals_id, *plan.steps):
-            outcome = engine.history.outcomes.get(id)
-            owner = "" if id.kind == "score" else engine.history.steps[id].owner
+            outcome = history.outcomes.get(id)
+            owner = "" if id.kind == "score" else history.steps[id].owner
             counts[trial.goal.name, id.kind, owner, bool(outcome and outcome.cached)] += 1
         problems |= {
             f"{one.problem.status}: {one.problem.message}" for one in plan.series if one.problem
         }
+
     groups = dict.fromkeys(key[:3] for key in counts)
     rows = [[*group, str(counts[*group, False]), str(counts[*group, True])] for group in groups]
-    return "\n".join(
-        [
-            plain_table(["task", "step", "plugin", "to run", "cached"], rows),
-            _estimate(engine),
-            *sorted(problems),
-        ]
-    )
+    table = plain_table(["task", "step", "plugin", "to run", "cached"], rows)
 
-
-def request_for_submissions(
-    files: Mapping[str, Path], suite: str, tier: str, settings: Mapping[str, Any], **options: Any
-) -> Request:
-    """The request that imports each submission as a row of a run on its suite. No code that one
-    names is run.
-
-    `files` has the submissions by the names of their rows, and `options` are those of
-    `new_request`.
-    """
-    given = {name: value for name, value in settings.items() if value is not None}
-    imports = {row: str(file) for row, file in files.items()}
-    return check_request(
-        resolve_config(None, given | {"suite": suite, "tier": tier, "imports": imports}), **options
-    )
+    estimate = "Everything is cached."
+    if to_run := [step for id, step in history.steps.items() if id not in history.outcomes]:
+        estimate = engine.forecast.sentence(to_run, min(engine.resources.pool.capacity, cores()))
+    return "\n".join([table, estimate, *sorted(problems)])

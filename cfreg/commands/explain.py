@@ -1,4 +1,9 @@
-"""The judges' verdict on single counterfactuals. They are trained only when it is asked for."""
+"""Explains single images, for `cfreg.load_explainer` and `cfreg explain`.
+
+A `LoadedExplainer` is trained once, through the cache, and then answers in the caller's process.
+Its `Judges` are trained only when their verdict is asked for. `explain_files` calls it on image
+files, and writes a counterfactual and a picture for each.
+"""
 
 import hashlib
 import math
@@ -50,29 +55,41 @@ from cfreg.steps.actions import FactualFacts, Pretrain
 from cfreg.steps.context import checked_images, plugin_of
 
 COUNTERFACTUAL = StepId("counterfactual")
+"""The id under which the engine is handed a counterfactual for the judges."""
 
+EXPLAIN_SETTINGS: dict[str, Any] = {
+    "perturbations": "none",
+    "metrics": "none",
+    "imports": {},
+    "sweep": {},
+    "repeats": 1,
+}
+"""The settings that explaining single images fixes, whatever a config file says."""
+TARGETS_KEPT = 4
+"""The number of targets whose trained plugins stay in memory.
 
-def with_judges(request: Request) -> Request:
-    offers = [
-        offer
-        for offer in request.registry.of_kind("metric")
-        if getattr(offer.spec, "role", "") == "confirmed"
-    ]
-    judges = {offer.name: installed(offer) for offer in offers[:1]}
-    return replace(request, plugins={**judges, **request.plugins})
+Each holds a copy of the classifier. One that is dropped comes back from the cache.
+"""
+
+MOST_PIXELS = 1024
+"""The longest side at which an input is shown."""
+ENDINGS = (".png", "-comparison.png")
+"""The ends of the names of an image's two files: its counterfactual, and its picture."""
 
 
 class Judges:
-    """Those of one target."""
+    """The judges of one target, who say whether a single counterfactual shows that target."""
 
     def __init__(self, task: PreparedTask, plan: Plan) -> None:
-        self._task, self._plan = task, plan
+        self._task = task
+        self._plan = plan
         self._metric = next(iter(plan.of_kind("metric")), None) if task.has_data else None
         self._outcomes: dict[StepId, Outcome] = {}
-        self._are_sound: bool | None = None
+        self._are_sound: bool | None = None  # None until they are tested
 
     @cached_property
     def _are_cached(self) -> bool:
+        """Whether the cache holds their weights."""
         if self._metric is None or self._plan.problem(self._metric):
             return False
         training = self._plan.trained(self._metric).values()
@@ -81,34 +98,32 @@ class Judges:
         return all(engine.history.output(id) for id in training)
 
     def are_trained(self) -> bool:
+        """Return whether they can give a verdict without being trained first."""
         return self._are_sound is not None or self._are_cached
 
     def _doubt(self, engine: Engine) -> str:
-        """Train and test them, and say why they cannot be trusted, if so."""
+        """Train and test the judges, and return why they cannot be trusted, or "" if they can."""
         if self._metric is None:
-            return (
-                "none are installed"
-                if self._task.has_data
-                else "they learn from data, and none was given"
-            )
+            if self._task.has_data:
+                return "none are installed"
+            return "they learn from data, and none was given"
         if problem := self._plan.problem(self._metric):
             return problem.message
+
         test = plan_judge_test(self._plan, self._metric)
         engine.run(self._task.steps(self._plan, [test]))
         self._outcomes = {
             id: engine.history.outcomes[id] for id in self._plan.trained(self._metric).values()
         }
+
         real = engine.history.output(test)
         if real is None:
             return engine.history.outcomes[test].message
-        return (
-            ""
-            if real.arrays()["scores"].mean() >= WEAK_JUDGES
-            else "they doubt even real images of the target"
-        )
+        is_sound = real.arrays()["scores"].mean() >= WEAK_JUDGES
+        return "" if is_sound else "they doubt even real images of the target"
 
     def verdict(self, counterfactual: Pixels) -> float | None:
-        """The share of them that see the target in it; None if they cannot be trusted."""
+        """Return the share of the judges that see the target, or None if they are not sound."""
         if self._are_sound is None:
             with self._task.engine(workers=not self._are_cached) as engine:
                 if doubt := self._doubt(engine):
@@ -116,10 +131,12 @@ class Judges:
             self._are_sound = not doubt
         if not self._are_sound or self._metric is None:
             return None
+
         zero = np.zeros(1, np.int64)
         arrays: Arrays = {"images": counterfactual[None], "labels": zero, "ids": zero}
         facts = FactualFacts(ids=[0], seed=self._plan.trial.seed_for("rows"))
         step = plan_judging(self._plan, self._metric, COUNTERFACTUAL)
+
         # The caller's images stay out of the cache, unless a cluster's workers must read them
         # there.
         with self._task.engine(read_only=not self._task.request.scheduler) as engine:
@@ -132,72 +149,68 @@ class Judges:
             return float(engine.history.required(step).arrays()["scores"].item())
 
 
-EXPLAIN_SETTINGS: dict[str, Any] = {
-    "perturbations": "none",
-    "metrics": "none",
-    "imports": {},
-    "sweep": {},
-    "repeats": 1,
-}
-"""What explaining single images fixes, whatever a config file says."""
-TARGETS_KEPT = 4
-"""Each holds a copy of the classifier. One that is dropped comes back from the cache."""
-
-
-def _require_one_explainer(request: Request) -> str:
-    if request.frozen:
-        raise UsageError("a suite has its own images, so it does not go with cfreg explain")
-    if len(request.plugins) != 1:
-        raise UsageError("name one explainer")
-    return next(iter(request.plugins))
-
-
-def _error_of(outcome: Outcome) -> Exception:
-    return (UsageError if outcome.status == "skipped" else RunError)(outcome.message)
-
-
 class LoadedExplainer:
-    """Call it with an image, and perhaps a target, to get an explanation."""
+    """A trained explainer that is called with images. `cfreg.load_explainer` returns one.
+
+    It explains a copy of the network as that was at loading. A method that trains for its target
+    does so at the first call that names it.
+
+    Attributes:
+        classes: The names of the classifier's outputs, in order.
+
+    Example:
+        >>> explainer = cfreg.load_explainer("retouch", data="leaves/", size=64)
+        >>> explainer("leaf.jpg", target="healthy").is_valid
+    """
 
     def __init__(self, request: Request) -> None:
-        """`request` is checked with `find_single_task`."""
-        self._name, self._settings = _require_one_explainer(request), request.config.run
-        self._aimed_at = lru_cache(TARGETS_KEPT)(self._aim)
+        """Train the explainer of a request that was checked with `find_single_task`."""
+        if request.frozen:
+            raise UsageError("a suite has its own images, so it does not go with cfreg explain")
+        if len(request.plugins) != 1:
+            raise UsageError("name one explainer")
+
+        (self._name,) = request.plugins
+        self._settings = request.config.run
+        self._trained_for = lru_cache(TARGETS_KEPT)(self._train_for)
         with apart_from_caller(self._settings.threads):
-            self._task = PreparedTask(with_judges(request))
+            self._task = PreparedTask(_with_judges(request))
             self._explainer = self._task.plugins[self._name]
             self.classes = self._task.classes
-            """The names of the classifier's outputs, in order."""
             self._default_target = self._find_default_target()
+
             plan = self._task.plan(self._task.trial.goal.target)
             if problem := plan.problem(self._explainer):
                 raise _error_of(problem)
+
             # The plugin gets a copy of its own, so nothing that it does can sway what is called
             # valid.
             self._classifier = self._task.classifier_context().classifier()
+
             if self._default_target is not None:
-                self._aimed_at(self._default_target)
+                self._trained_for(self._default_target)
             elif self._task.has_data:
                 self._pretrain(plan)
             else:  # any target shows whether the method can do without data
-                self._aimed_at(plan.trial.goal.target)
+                self._trained_for(plan.trial.goal.target)
 
     def __repr__(self) -> str:
         shape = "×".join(map(str, self._task.trial.data.shape))
         return f"<{self._name} for images of {shape}; classes: {listed(self.classes)}>"
 
     def _find_default_target(self) -> int | None:
-        task, is_named = self._task, names_a_target(self._settings)
+        """Return the target that the settings name, or else the data set's own, or else None."""
+        task = self._task
+        is_named = names_a_target(self._settings)
         if not task.has_data:
             return self._index(self._settings.target) if is_named else None
         has_its_own = len(self.classes) > 2 and default_goal(self._settings, task.request.data)
-        return (
-            task.trial.goal.target
-            if is_named or (has_its_own and self._settings.target is None)
-            else None
-        )
+        if is_named or (has_its_own and self._settings.target is None):
+            return task.trial.goal.target
+        return None
 
     def _index(self, target: object) -> int:
+        """Return the index of the class that a caller gives as the target."""
         if isinstance(target, torch.Tensor | np.ndarray) and math.prod(target.shape) == 1:
             target = target.item()
         if isinstance(target, bool) or not isinstance(target, str | int | np.integer):
@@ -218,6 +231,7 @@ class LoadedExplainer:
         )
 
     def _train(self, steps: Sequence[Step], engine: Engine) -> None:
+        """Run steps that train, and raise the error of the first that does not succeed."""
         engine.run(steps)
         for step in steps:
             outcome = engine.history.outcomes[step.id]
@@ -238,28 +252,33 @@ class LoadedExplainer:
         with self._task.engine(workers=True) as engine:
             self._train(self._task.steps(plan, ids), engine)
 
-    def _aim(self, target: int) -> tuple[Any, Judges]:
-        """The plugin, trained for this target and built here as a worker would build it."""
-        task, plan = self._task, self._task.plan(target)
+    def _train_for(self, target: int) -> tuple[Any, Judges]:
+        """Train the plugin for a target, and return it with that target's judges.
+
+        The plugin is built in this process, as a worker would build it.
+        """
+        task = self._task
+        plan = task.plan(target)
         *training, explaining = task.steps(plan, plan.explained(self._explainer))
         with task.engine(workers=True, quiet=not task.has_data) as engine:
             self._train(training, engine)
             context = task.context(without_input(explaining, "factuals"), engine)
+
         with self._blaming_the_plugin(), recorder.watching():
-            # An edit since this process imported it must count.
+            # An edit to a plugin's module since this process imported it must count.
             for one in self._explainer.with_all_used():
                 if one.offer.distribution:
                     recorder.runs_module(one.offer.module, is_plugin=True)
-            plugin = (
-                plugin_of(context)
-                if task.has_data
-                else plugin_of(context, train=self._refuse_without_data)
-            )
+            if task.has_data:
+                plugin = plugin_of(context)
+            else:
+                plugin = plugin_of(context, train=self._refuse_without_data)
         _ = plugin.task.classifier  # built now, while the user's files are where they were
         return plugin, Judges(task, plan)
 
     @contextmanager
     def _blaming_the_plugin(self) -> Iterator[None]:
+        """Turn what the plugin raises into an error of cfreg that names it."""
         try:
             yield
         except UsageError:
@@ -277,18 +296,17 @@ class LoadedExplainer:
         return dict(zip(self.classes, row, strict=True))
 
     def _counterfactual(self, plugin: Any, pixels: Pixels) -> Pixels | None:
-        """Alone in its batch, and with a seed from its pixels, an image has one answer whatever
-        came with it.
+        """Return the plugin's answer to one image, or None if it has none.
+
+        The image is alone in its batch, and its seed comes from its pixels, so it has one answer
+        whatever came with it.
         """
         identity = int(hashlib.sha256(pixels.tobytes()).hexdigest()[:15], 16)
-        seed, batch = (
-            derive_seed(self._task.trial.seed_for("rows"), identity),
-            self._batch_of(pixels),
-        )
+        seed = derive_seed(self._task.trial.seed_for("rows"), identity)
+        batch = self._batch_of(pixels)
         with known_state(seed, self._settings.threads), self._blaming_the_plugin():
-            (made,) = checked_images(
-                plugin.explain(batch.clone(), [seed]), batch, "explain"
-            ).numpy()
+            answer = plugin.explain(batch.clone(), [seed])
+            (made,) = checked_images(answer, batch, "explain").numpy()
         return as_bytes(made) if np.isfinite(made).all() else None
 
     def _verdict(self, judges: Judges, counterfactual: Pixels) -> float | None:
@@ -298,11 +316,13 @@ class LoadedExplainer:
     def _explain(self, image: GivenImage, target: int | None) -> Explanation:
         before = self._probabilities(image.pixels)
         own = self.classes.index(likeliest(before))
-        target = 1 - own if target is None else target
+        if target is None:  # there are two classes
+            target = 1 - own
         name = self.classes[target]
         unanswered = Explanation(
             image.pixels, None, before, dict.fromkeys(before, math.nan), name, image.file
         )
+
         if own == target:
             runner_up = likeliest(
                 {other: chance for other, chance in before.items() if other != name}
@@ -312,12 +332,13 @@ class LoadedExplainer:
                 f"{runner_up}."
             )
             return replace(unanswered, reason=reason)
-        plugin, judges = self._aimed_at(target)
+
+        plugin, judges = self._trained_for(target)
         made = self._counterfactual(plugin, image.pixels)
         if made is None:
-            return replace(
-                unanswered, reason=f"{self._name} found no counterfactual for the target {name}."
-            )
+            reason = f"{self._name} found no counterfactual for the target {name}."
+            return replace(unanswered, reason=reason)
+
         verdict = DeferredJudgement(partial(self._verdict, judges, made), judges.are_trained)
         # The probabilities are those of the bytes that are handed back, after rounding.
         return replace(
@@ -325,11 +346,20 @@ class LoadedExplainer:
         )
 
     def __call__(self, images: Any, target: str | int | None = None) -> Any:
-        """An explanation of a tensor, an array, a PIL image or a file; a list of them for a batch,
-        a list or a folder.
+        """Explain one image or several, each by itself.
 
-        `target` is a class's name or index. By default it is the one given at loading, or of two
-        classes the other.
+        Args:
+            images: A tensor, an array, a PIL image or a file; or a batch, a list or a folder of
+                those. Pixels are `uint8` or floats from 0 to 1, and are not normalised.
+            target: A class's name or index. By default it is the one given at loading, or, of
+                two classes, the one to which the image is not assigned.
+
+        Returns:
+            An `Explanation` for one image, and a list of them for a batch, a list or a folder.
+
+        Example:
+            >>> results = explainer("photos/", target="healthy")
+            >>> sum(result.is_valid for result in results)
         """
         index = self._default_target if target is None else self._index(target)
         if index is None and len(self.classes) > 2:
@@ -337,28 +367,67 @@ class LoadedExplainer:
                 "name one target, the class that the counterfactual should reach: "
                 f"{listed(self.classes)}"
             )
+
         with apart_from_caller(self._settings.threads):
             given = list(given_images(images, self._task.trial.data.shape, self._settings))
             explanations = [self._explain(image, index) for image in given]
         return explanations[0] if is_one_image(images) else explanations
 
 
-MOST_PIXELS = 1024
-"""The longest side at which an input is shown."""
-ENDINGS = (".png", "-comparison.png")
+def _with_judges(request: Request) -> Request:
+    """Add the first installed metric that has judges to a request's plugins."""
+    offers = [
+        offer
+        for offer in request.registry.of_kind("metric")
+        if getattr(offer.spec, "role", "") == "confirmed"
+    ]
+    judges = {offer.name: installed(offer) for offer in offers[:1]}
+    return replace(request, plugins={**judges, **request.plugins})
+
+
+def _error_of(outcome: Outcome) -> Exception:
+    """Return the exception for a step that was skipped or has failed."""
+    return (UsageError if outcome.status == "skipped" else RunError)(outcome.message)
 
 
 @dataclass(frozen=True)
 class Explained:
+    """The explanation of one file, and where its picture went."""
+
     explanation: Explanation
     written: Path | None
     """The picture that compares the counterfactual with its input."""
     moved: Path | None
-    """Where an earlier picture of this name now lies."""
+    """Where an earlier picture of this name was moved to."""
+
+
+def explain_files(
+    request: Request, paths: Sequence[Path], folder: Path, ask_judges: bool
+) -> Iterator[Explained]:
+    """Explain image files, and write a counterfactual and a picture for each into `folder`."""
+    files = checked_files(paths)
+    out = OutputFolder(folder)
+    explanations: list[Explanation] = LoadedExplainer(request)(files)
+    (method,) = request.plugins
+
+    for file, stem, explanation in zip(files, _stems(files), explanations, strict=True):
+        pictures = []
+        if explanation.counterfactual is not None:
+            if ask_judges:
+                _ = explanation.confirmed  # reading it asks them, and the picture then tells it
+            original = _original(file, explanation.image.shape, request.config.run)
+            pictures = [as_image(explanation.counterfactual), picture_of(explanation, original)]
+
+        names = [f"{stem}-{method}{ending}" for ending in ENDINGS]
+        contents = dict(zip(names, map(as_png, pictures), strict=False))
+        # A name without content is cleared, so that no earlier answer passes for this one.
+        aside = out.write(dict.fromkeys(names) | contents)
+        moved = aside and next(aside / name for name in names if (aside / name).exists())
+        yield Explained(explanation, folder / names[1] if pictures else None, moved)
 
 
 def _stems(files: Sequence[Path]) -> Iterator[str]:
-    """The files' own, with a number where two are alike."""
+    """Yield the stem of each file's name, with a number where two are alike."""
     uses = Counter(file.stem.lower() for file in files)
     for place, file in enumerate(files, 1):
         stem = file.stem
@@ -369,29 +438,8 @@ def _stems(files: Sequence[Path]) -> Iterator[str]:
 
 
 def _original(file: Path, shape: Sequence[int], settings: DataSettings) -> Pixels:
-    """The input as cfreg framed it, at about its file's resolution."""
+    """Read an input with the crop that cfreg gave it, but at about its file's resolution."""
     channels, *size = shape
     zooms = [whole / side for whole, side in zip(read_header(file).size, size, strict=True)]
     zoom = max(1, min(*zooms, MOST_PIXELS / max(size)))
     return read_image(file, channels, [round(side * zoom) for side in size], settings)
-
-
-def explain_files(
-    request: Request, paths: Sequence[Path], folder: Path, ask_judges: bool
-) -> Iterator[Explained]:
-    files, out = checked_files(paths), OutputFolder(folder)
-    explanations: list[Explanation] = LoadedExplainer(request)(files)
-    (method,) = request.plugins
-    for file, stem, explanation in zip(files, _stems(files), explanations, strict=True):
-        name, pictures = f"{stem}-{method}", []
-        if explanation.counterfactual is not None:
-            if ask_judges:
-                _ = explanation.confirmed
-            original = _original(file, explanation.image.shape, request.config.run)
-            pictures = [as_image(explanation.counterfactual), picture_of(explanation, original)]
-        names = [f"{name}{ending}" for ending in ENDINGS]
-        aside = out.write(
-            dict.fromkeys(names) | dict(zip(names, map(as_png, pictures), strict=False))
-        )
-        moved = aside and next(aside / name for name in names if (aside / name).exists())
-        yield Explained(explanation, folder / f"{name}{ENDINGS[1]}" if pictures else None, moved)

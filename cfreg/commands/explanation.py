@@ -1,4 +1,8 @@
-"""Brings the images that a caller hands over, in any form, to the classifier's bytes."""
+"""Handles what goes into a loaded explainer, and what comes out.
+
+`given_images` brings the images that a caller hands over, in any form, to the classifier's bytes.
+An `Explanation` says what the explainer made of one, and `picture_of` draws that.
+"""
 
 import io
 import math
@@ -36,110 +40,21 @@ ROUNDING = 1e-3
 MOST_NORMALISED = 16
 """Standardised pixels stay well below this, and those from 0 to 255 rise above it."""
 
+LEAST_PANEL_PIXELS = 288
+"""The least width of a panel of the picture."""
+MID_GREY = 128
+
 
 @dataclass(frozen=True)
 class GivenImage:
+    """A caller's image as the classifier takes it, with its file if it had one."""
+
     pixels: Pixels
     file: Path | None = None
 
 
-def _image_files(path: Path) -> list[Path]:
-    """The images in a folder, or else the path itself."""
-    if not path.is_dir():
-        return [path]
-    found = sorted(
-        file for file in path.iterdir() if file.suffix.lower() in SUFFIXES and file.name[0] != "."
-    )
-    if not found:
-        raise UsageError(f"{path} holds no image files; folders inside it are not searched")
-    return found
-
-
-def checked_files(paths: Iterable[Path]) -> list[Path]:
-    """The images at these paths.
-
-    A look at their headers finds a slip before anything is trained.
-    """
-    files = [file for path in paths for file in _image_files(path)]
-    for file in files:
-        read_header(file)
-    return files
-
-
-def is_one_image(given: object) -> bool:
-    if isinstance(given, str | PathLike):
-        return not user_path(given).is_dir()
-    if isinstance(given, np.ndarray | torch.Tensor):
-        return given.ndim < 4
-    return isinstance(given, Image.Image)
-
-
-def _channels_first(values: NDArray[Any], channels: int, is_tensor: bool) -> NDArray[Any]:
-    """`[C, H, W]`. Torch has one order of axes, and numpy's users have two."""
-    has = f"the image has the shape {list(values.shape)}"
-    values = values[None] if values.ndim == 2 else values
-    if values.ndim == 3 and values.shape[2] <= MOST_CHANNELS < min(values.shape[:2]):
-        if is_tensor:
-            raise UsageError(
-                f"{has}, which is [H, W, C]; a tensor has its channels first, so use .permute(2, "
-                "0, 1)"
-            )
-        values = values.transpose(2, 0, 1)
-    if values.ndim != 3 or min(values.shape[1:]) <= MOST_CHANNELS:
-        raise UsageError(f"{has}; one image is [C, H, W], and a batch is [N, C, H, W]")
-    if len(values) != channels:
-        advice = "; a batch of grey images is [N, 1, H, W]" if channels == 1 else ""
-        raise UsageError(
-            f"{has}, so its channels number {len(values)}, but the classifier takes "
-            f"{channels}{advice}"
-        )
-    return values
-
-
-def _in_bytes(values: NDArray[Any], settings: DataSettings) -> Pixels:
-    if values.dtype == np.uint8:
-        return values
-    if values.dtype.kind not in "fiu" or (values.dtype.kind != "f" and not settings.pixel_range):
-        raise UsageError(
-            f"the image's type is {values.dtype}; give uint8 from 0 to 255, or floats from 0 to 1"
-        )
-    if not np.isfinite(values).all():
-        raise UsageError("the image holds values that are NaN or infinite")
-    low, high = float(values.min()), float(values.max())
-    has = f"the image's values run from {low:.3g} to {high:.3g}"
-    in_unit_range = low >= -ROUNDING and high <= 1 + ROUNDING
-    if settings.pixel_range:
-        black, white = settings.pixel_range
-        if in_unit_range and white - black > MOST_NORMALISED:
-            raise UsageError(
-                f"{has}, but pixel_range puts black at {black:g} and white at {white:g}"
-            )
-        return to_bytes(values, black, white)
-    if in_unit_range:
-        return to_bytes(values, 0, 1)
-    if low >= 0 and MOST_NORMALISED < high <= 255:
-        raise UsageError(f"{has}, but floats must lie in [0, 1]; divide it by 255")
-    raise UsageError(
-        f"{has}, but floats must lie in [0, 1]. If it is normalised, give it as it was before, "
-        "and load the explainer with normalize='imagenet' or normalize=(mean, std)"
-    )
-
-
-def _from_array(given: NDArray[Any] | torch.Tensor, shape: Shape, settings: DataSettings) -> Pixels:
-    if isinstance(given, torch.Tensor):
-        values = (given.float() if given.is_floating_point() else given).numpy(force=True)
-    else:
-        values = np.asarray(given)
-    pixels = _in_bytes(_channels_first(values, shape[0], isinstance(given, torch.Tensor)), settings)
-    # It is the classifier's input already, and must not be cropped a second time.
-    if pixels.shape == shape:
-        return pixels.copy()
-    image = as_image(pixels)
-    return resized(image, shape[0], shape[1:], settings, "the image")
-
-
 def given_images(given: object, shape: Shape, settings: DataSettings) -> Iterator[GivenImage]:
-    """Each image in a file, a folder, a PIL image, an array, a tensor, or a list of those."""
+    """Yield each image in a file, a folder, a PIL image, an array, a tensor or a list of those."""
     if isinstance(given, str | PathLike):
         for file in _image_files(user_path(given)):
             yield GivenImage(read_image(file, shape[0], shape[1:], settings), file)
@@ -157,51 +72,177 @@ def given_images(given: object, shape: Shape, settings: DataSettings) -> Iterato
         )
 
 
+def is_one_image(given: object) -> bool:
+    """Return whether a caller gave a single image, and not a batch, a list or a folder."""
+    if isinstance(given, str | PathLike):
+        return not user_path(given).is_dir()
+    if isinstance(given, np.ndarray | torch.Tensor):
+        return given.ndim < 4
+    return isinstance(given, Image.Image)
+
+
+def checked_files(paths: Iterable[Path]) -> list[Path]:
+    """Return the image files at these paths, which are files or folders.
+
+    Their headers are read, so that a mistake shows before anything is trained.
+    """
+    files = [file for path in paths for file in _image_files(path)]
+    for file in files:
+        read_header(file)
+    return files
+
+
+def _image_files(path: Path) -> list[Path]:
+    """Return the image files in a folder, or else the path itself."""
+    if not path.is_dir():
+        return [path]
+    found = sorted(
+        file for file in path.iterdir() if file.suffix.lower() in SUFFIXES and file.name[0] != "."
+    )
+    if not found:
+        raise UsageError(f"{path} holds no image files; folders inside it are not searched")
+    return found
+
+
+def _from_array(given: NDArray[Any] | torch.Tensor, shape: Shape, settings: DataSettings) -> Pixels:
+    if isinstance(given, torch.Tensor):
+        values = (given.float() if given.is_floating_point() else given).numpy(force=True)
+    else:
+        values = np.asarray(given)
+    pixels = _in_bytes(_channels_first(values, shape[0], isinstance(given, torch.Tensor)), settings)
+
+    # An image of this shape is the classifier's input already, and must not be cropped again.
+    if pixels.shape == shape:
+        return pixels.copy()
+    return resized(as_image(pixels), shape[0], shape[1:], settings, "the image")
+
+
+def _channels_first(values: NDArray[Any], channels: int, is_tensor: bool) -> NDArray[Any]:
+    """Return an image as `[C, H, W]`. Torch has one order of axes, and numpy's users have two."""
+    has = f"the image has the shape {list(values.shape)}"
+    if values.ndim == 2:
+        values = values[None]
+    if values.ndim == 3 and values.shape[2] <= MOST_CHANNELS < min(values.shape[:2]):
+        if is_tensor:
+            raise UsageError(
+                f"{has}, which is [H, W, C]; a tensor has its channels first, so use "
+                ".permute(2, 0, 1)"
+            )
+        values = values.transpose(2, 0, 1)
+
+    if values.ndim != 3 or min(values.shape[1:]) <= MOST_CHANNELS:
+        raise UsageError(f"{has}; one image is [C, H, W], and a batch is [N, C, H, W]")
+    if len(values) != channels:
+        advice = "; a batch of grey images is [N, 1, H, W]" if channels == 1 else ""
+        raise UsageError(
+            f"{has}, so its channels number {len(values)}, but the classifier takes "
+            f"{channels}{advice}"
+        )
+    return values
+
+
+def _in_bytes(values: NDArray[Any], settings: DataSettings) -> Pixels:
+    """Return an image as `uint8`, and refuse values that lie in an unexpected range."""
+    if values.dtype == np.uint8:
+        return values
+    if values.dtype.kind not in "fiu" or (values.dtype.kind != "f" and not settings.pixel_range):
+        raise UsageError(
+            f"the image's type is {values.dtype}; give uint8 from 0 to 255, or floats from 0 to 1"
+        )
+    if not np.isfinite(values).all():
+        raise UsageError("the image holds values that are NaN or infinite")
+
+    low, high = float(values.min()), float(values.max())
+    has = f"the image's values run from {low:.3g} to {high:.3g}"
+    in_unit_range = low >= -ROUNDING and high <= 1 + ROUNDING
+
+    if settings.pixel_range:
+        black, white = settings.pixel_range
+        if in_unit_range and white - black > MOST_NORMALISED:
+            raise UsageError(
+                f"{has}, but pixel_range puts black at {black:g} and white at {white:g}"
+            )
+        return to_bytes(values, black, white)
+
+    if in_unit_range:
+        return to_bytes(values, 0, 1)
+    if low >= 0 and MOST_NORMALISED < high <= 255:
+        raise UsageError(f"{has}, but floats must lie in [0, 1]; divide it by 255")
+    raise UsageError(
+        f"{has}, but floats must lie in [0, 1]. If it is normalised, give it as it was before, "
+        "and load the explainer with normalize='imagenet' or normalize=(mean, std)"
+    )
+
+
 @dataclass(frozen=True)
 class DeferredJudgement:
-    """The way to the judges' verdict, which may take minutes if they are yet to be trained."""
+    """The judges' verdict before it is asked for, which takes minutes if they must be trained."""
 
     ask: Callable[[], float | None] = lambda: None
     is_at_hand: Callable[[], bool] = lambda: False
-
-
-def likeliest(probabilities: dict[str, float]) -> str:
-    return max(probabilities, key=probabilities.__getitem__)
+    """Says whether `ask` can answer without training."""
 
 
 @dataclass(frozen=True, repr=False)
 class Explanation:
+    """What an explainer made of one image. A notebook shows it as a picture.
+
+    Attributes:
+        image: The input as the classifier saw it, a `uint8` array of `[C, H, W]`.
+        counterfactual: An array of the same kind, or None if there is no counterfactual.
+        before: The probability of each class for the image, by name.
+        after: The same for the counterfactual. All are NaN if there is none.
+        target: The name of the target class.
+        file: The image's path, or None.
+        reason: Why there is no counterfactual. It is empty if there is one.
+
+    Example:
+        >>> result = explainer(image, target="healthy")
+        >>> result.before["healthy"], result.after["healthy"]
+    """
+
     image: Pixels
     counterfactual: Pixels | None
     before: dict[str, float]
     after: dict[str, float]
-    """NaN if there is no counterfactual."""
     target: str
     file: Path | None
     reason: str = ""
-    """Why there is no counterfactual."""
     _verdict: DeferredJudgement = field(default=DeferredJudgement(), compare=False)
 
     @property
     def is_valid(self) -> bool:
+        """Whether there is a counterfactual, and the classifier assigns it to the target.
+
+        Example:
+            >>> valid = [result for result in explainer(images) if result.is_valid]
+        """
         return self.counterfactual is not None and likeliest(self.after) == self.target
 
     @cached_property
     def confirmed(self) -> float | None:
-        """The share of the judges that see the target in the counterfactual; None if there are no
-        sound judges.
+        """The share of the judges that see the target in the counterfactual.
+
+        The first reading trains the judges unless they are cached, which can take minutes. It is
+        None without a counterfactual, without data, and if the judges doubt even real images of the
+        target.
+
+        Example:
+            >>> explainer(image, target="healthy").confirmed
         """
         return self._verdict.ask()
 
     def __getstate__(self) -> dict[str, Any]:
-        """A pickle cannot hold the judges, so it holds their verdict."""
+        """Return the state for a pickle, which cannot hold the judges and so has their verdict."""
         return {"confirmed": self.confirmed} | vars(self) | {"_verdict": None}
 
     def _probabilities(self, of: dict[str, float]) -> list[str]:
+        """Return a text for the input's likeliest class, the likeliest in `of`, and the target."""
         shown = (likeliest(self.before), likeliest(of), self.target)
         return [f"p({name}) = {of[name]:.3f}" for name in dict.fromkeys(shown)]
 
     def _judgement(self) -> str:
+        """Say whether the counterfactual is valid and confirmed. This trains no judges."""
         if self.counterfactual is None:
             return self.reason
         if not self.is_valid:
@@ -210,6 +251,7 @@ class Explanation:
             return "No judges were asked whether it shows the target or only fools the network."
         if self.confirmed is None:
             return "The judges gave no verdict."
+
         said = f"{self.confirmed:.0%} of the judges see {self.target} in it."
         if self.confirmed >= 0.5:
             return f"Confirmed: {said}"
@@ -227,33 +269,61 @@ class Explanation:
         return as_png(picture_of(self))
 
 
+def likeliest(probabilities: dict[str, float]) -> str:
+    return max(probabilities, key=probabilities.__getitem__)
+
+
 def picture_of(explanation: Explanation, original: Pixels | None = None) -> Image.Image:
-    """`original` is the input at its file's resolution."""
-    height, width = explanation.image.shape[1:]
-    titles = [
-        "\n".join([title, *explanation._probabilities(of)])
-        for title, of in (
-            (f"input, {height}×{width}", explanation.before),
-            ("counterfactual", explanation.after),
-        )
-    ]
-    return _comparison_picture(
-        original, explanation.image, explanation.counterfactual, titles, explanation._judgement()
-    )
+    """Draw the input, its counterfactual and the change side by side, with the verdict below.
 
+    `original` is the input at its file's resolution, and no panel is smaller than it. Pillow
+    draws the picture, since importing matplotlib takes longer than most explanations.
+    """
+    image, counterfactual = explanation.image, explanation.counterfactual
 
-def as_png(picture: Image.Image) -> bytes:
-    file = io.BytesIO()
-    picture.save(file, "png")
-    return file.getvalue()
+    def titled(title: str, probabilities: dict[str, float]) -> str:
+        return "\n".join([title, *explanation._probabilities(probabilities)])
 
+    panels = [(titled(f"input, {image.shape[1]}×{image.shape[2]}", explanation.before), image)]
+    if original is not None and original.shape != image.shape:
+        # Both are shown: beside the original alone, a lower resolution would pass for a change.
+        panels.insert(0, ("original", original))
+    if counterfactual is not None:
+        panels.append((titled("counterfactual", explanation.after), counterfactual))
+        panels.append(_change_panel(image, counterfactual))
 
-LEAST_PANEL_PIXELS = 288
-MID_GREY = 128
+    height, width = panels[0][1].shape[1:]
+    zoom = math.ceil(LEAST_PANEL_PIXELS / width)  # whole, so that all pixels are of one size
+    height, width = zoom * height, zoom * width
+
+    gap = width // 20
+    font = _font(gap)
+    line_height = round(1.35 * gap)
+    headings = [_wrapped(title, font, width) for title, _ in panels]
+    whole_width = gap + len(panels) * (width + gap)
+    footer = _wrapped(explanation._judgement(), font, whole_width - 2 * gap)
+    top = gap + line_height * max(map(len, headings))
+    whole_height = top + height + gap + line_height * len(footer)
+    picture = Image.new("RGB", (whole_width, whole_height), "white")
+
+    def write(lines: Sequence[str], left: int, first: int) -> None:
+        for number, text in enumerate(lines):
+            ImageDraw.Draw(picture).text((left, first + number * line_height), text, "black", font)
+
+    for place, (_, pixels) in enumerate(panels):
+        left = gap + place * (width + gap)
+        write(headings[place], left, gap // 2)
+        panel = as_image(pixels).resize((width, height), Image.Resampling.NEAREST)
+        picture.paste(panel, (left, top))
+    write(footer, gap, top + height + gap // 2)
+    return picture
 
 
 def _change_panel(image: Pixels, counterfactual: Pixels) -> tuple[str, Pixels]:
-    """Each channel's change about mid-grey, so that a spot which turned violet is violet."""
+    """Return the title and the pixels of the panel that shows the change.
+
+    Each channel's change is drawn about mid-grey, so that a spot which turned violet is violet.
+    """
     change = counterfactual.astype(int) - image
     largest = int(np.abs(change).max())
     shown = MID_GREY + change * (MID_GREY - 1) / max(1, largest)
@@ -261,7 +331,7 @@ def _change_panel(image: Pixels, counterfactual: Pixels) -> tuple[str, Pixels]:
 
 
 def _font(size: int) -> ImageFont.FreeTypeFont:
-    """Pillow's own font has little beyond ASCII, and class names are in any language."""
+    """Load matplotlib's font: Pillow's has little beyond ASCII, and classes have any name."""
     file = metadata.distribution("matplotlib").locate_file(
         "matplotlib/mpl-data/fonts/ttf/DejaVuSans.ttf"
     )
@@ -269,6 +339,7 @@ def _font(size: int) -> ImageFont.FreeTypeFont:
 
 
 def _wrapped(text: str, font: ImageFont.FreeTypeFont, width: int) -> list[str]:
+    """Break a text into lines that fit a width in pixels."""
     lines = []
     for paragraph in text.split("\n"):
         first, *words = paragraph.split(" ")
@@ -281,44 +352,7 @@ def _wrapped(text: str, font: ImageFont.FreeTypeFont, width: int) -> list[str]:
     return lines
 
 
-def _comparison_picture(
-    original: Pixels | None,
-    image: Pixels,
-    counterfactual: Pixels | None,
-    titles: Sequence[str],
-    verdict: str,
-) -> Image.Image:
-    """`original` is the input at its file's resolution, and `image` what the classifier saw.
-
-    No panel is smaller.
-    """
-    panels = [(titles[0], image)]
-    if original is not None and original.shape != image.shape:
-        # Beside it alone, the lower resolution would pass for a change.
-        panels.insert(0, ("original", original))
-    if counterfactual is not None:
-        panels += [(titles[1], counterfactual), _change_panel(image, counterfactual)]
-    height, width = panels[0][1].shape[1:]
-    zoom = math.ceil(LEAST_PANEL_PIXELS / width)  # whole, so that all pixels are of one size
-    height, width = zoom * height, zoom * width
-
-    gap = width // 20
-    font, line = _font(gap), round(1.35 * gap)
-    headings = [_wrapped(title, font, width) for title, _ in panels]
-    whole_width = gap + len(panels) * (width + gap)
-    footer = _wrapped(verdict, font, whole_width - 2 * gap)
-    top = gap + line * max(map(len, headings))
-    picture = Image.new("RGB", (whole_width, top + height + gap + line * len(footer)), "white")
-
-    def write(lines: Sequence[str], left: int, first: int) -> None:
-        for number, text in enumerate(lines):
-            ImageDraw.Draw(picture).text((left, first + number * line), text, "black", font)
-
-    for place, (_, pixels) in enumerate(panels):
-        left = gap + place * (width + gap)
-        write(headings[place], left, gap // 2)
-        picture.paste(
-            as_image(pixels).resize((width, height), Image.Resampling.NEAREST), (left, top)
-        )
-    write(footer, gap, top + height + gap // 2)
-    return picture
+def as_png(picture: Image.Image) -> bytes:
+    file = io.BytesIO()
+    picture.save(file, "png")
+    return file.getvalue()

@@ -1,4 +1,7 @@
-"""Hands the inputs of a task, or of all the tasks of a suite, to a method that runs elsewhere."""
+"""Runs `cfreg export`, which hands inputs and a classifier to a method that runs elsewhere.
+
+It exports one task, or all the tasks of a suite. `stored/exchange.py` takes the answers back.
+"""
 
 import csv
 from pathlib import Path
@@ -25,13 +28,56 @@ EXPORT_SETTINGS: dict[str, Any] = {
     "imports": {},
     "sweep": {},
 }
-"""What an export fixes, whatever a config file says."""
+"""The settings that an export fixes, whatever a config file says."""
+
+
+def run_export(request: Request, folder: Path) -> int:
+    """Write what an outside method needs, and return the number of inputs."""
+    if not request.frozen:
+        request.require_one_task("cfreg export")
+    require_empty(folder)
+
+    with open_engine(request) as engine:
+        plans = empty_plans(prepare(request, engine), request, engine)
+        tasks = [make_questions(plan, engine) for plan in plans]
+        for outcome in engine.history.outcomes.values():
+            if outcome.status == "failed":
+                raise RunError(
+                    f"{outcome.message}; leave that perturbation out with --perturbations"
+                )
+
+        with filling(folder) as draft:
+            for questions in sorted(tasks, key=lambda questions: questions.tag):
+                place = draft / _task_folder(request, questions)
+                place.mkdir(exist_ok=True)
+                _write_arrays(questions, engine, place)
+                _write_classifier(questions.plan.trial, engine, place)
+                if request.frozen:
+                    _write_image_files(questions, place)
+    return sum(len(questions.ids) for questions in tasks)
+
+
+def _task_folder(request: Request, questions: TaskQuestions) -> str:
+    """Return the name of a task's subfolder, which is empty for a single task.
+
+    Neither a folder's name nor its place among the others tells its cue.
+    """
+    if request.config.run.cues:
+        return f"task-{questions.tag}"
+    return questions.plan.trial.goal.name if request.frozen else ""
 
 
 def _write_arrays(questions: TaskQuestions, engine: Engine, folder: Path) -> None:
-    trial, ids = questions.plan.trial, np.array(questions.ids)
-    targets, seeds = np.full(len(ids), trial.goal.target), np.array(questions.seeds)
-    np.savez(folder / "inputs.npz", ids=ids, images=questions.images, targets=targets, seeds=seeds)
+    """Write the inputs to `inputs.npz`, and the task's training images to `train.npz`."""
+    trial = questions.plan.trial
+    np.savez(
+        folder / "inputs.npz",
+        ids=np.array(questions.ids),
+        images=questions.images,
+        targets=np.full(len(questions.ids), trial.goal.target),
+        seeds=np.array(questions.seeds),
+    )
+
     data = engine.history.required(trial.data_id).arrays()
     kept = np.isin(data["train_labels"], trial.goal.keep)
     labels = np.searchsorted(trial.goal.keep, data["train_labels"][kept])
@@ -43,12 +89,35 @@ def _write_arrays(questions: TaskQuestions, engine: Engine, folder: Path) -> Non
     )
 
 
+def _write_classifier(trial: Trial, engine: Engine, folder: Path) -> None:
+    """Write the classifier in files that can be loaded without cfreg."""
+    step = Step(
+        StepId("portable", trial.name),
+        MakePortable(data=trial.data),
+        {"classifier": trial.classifier_id},
+        live=trial.live,
+    )
+    engine.run([step])
+
+    program = engine.history.required(step.id)
+    if problem := program.facts(PortableFacts).problem:
+        engine.say(
+            "note: no classifier.pt2 is written, for torch.export cannot trace the network: "
+            f"{problem}"
+        )
+    for name, content in program.arrays().items():
+        (folder / name).write_bytes(content.tobytes())
+
+
 def _write_image_files(questions: TaskQuestions, folder: Path) -> None:
-    """Only a suite's inputs have 8 bits, so only they lose nothing in a PNG."""
+    """Write each input as a PNG file, and list them in `inputs.csv`.
+
+    This is for suites: only their inputs have 8 bits, so only they lose nothing in a PNG.
+    """
     (folder / "images").mkdir()
     for id, pixels in zip(questions.ids, as_bytes(questions.images), strict=True):
-        image = as_image(pixels)
-        image.save(folder / "images" / f"{id}.png")
+        as_image(pixels).save(folder / "images" / f"{id}.png")
+
     target = questions.plan.trial.goal.target
     with (folder / "inputs.csv").open("w", newline="") as file:
         rows = [
@@ -56,50 +125,3 @@ def _write_image_files(questions: TaskQuestions, folder: Path) -> None:
             for id, seed in zip(questions.ids, questions.seeds, strict=True)
         ]
         csv.writer(file).writerows([("file", "target", "seed"), *rows])
-
-
-def _write_classifier(trial: Trial, engine: Engine, folder: Path) -> None:
-    action, inputs = MakePortable(data=trial.data), {"classifier": trial.classifier_id}
-    step = Step(StepId("portable", trial.name), action, inputs, live=trial.live)
-    engine.run([step])
-    program = engine.history.required(step.id)
-    if problem := program.facts(PortableFacts).problem:
-        note = (
-            "note: no classifier.pt2 is written, for torch.export cannot trace the network: "
-            f"{problem}"
-        )
-        engine.say(note)
-    for name, content in program.arrays().items():
-        (folder / name).write_bytes(content.tobytes())
-
-
-def _task_folder(request: Request, questions: TaskQuestions) -> str:
-    # Neither a folder's name nor its place among the others tells its cue.
-    if request.config.run.cues:
-        return f"task-{questions.tag}"
-    return questions.plan.trial.goal.name if request.frozen else ""
-
-
-def run_export(request: Request, folder: Path) -> int:
-    """Write what an outside method needs, and return the number of inputs."""
-    if not request.frozen:
-        request.require_one_task("cfreg export")
-    require_empty(folder)
-    with open_engine(request) as engine:
-        plans = empty_plans(prepare(request, engine), request, engine)
-        tasks = [make_questions(plan, engine) for plan in plans]
-        for outcome in engine.history.outcomes.values():
-            if outcome.status == "failed":
-                raise RunError(
-                    f"{outcome.message}; leave that perturbation out with --perturbations"
-                )
-        with filling(folder) as draft:
-            for questions in sorted(tasks, key=lambda questions: questions.tag):
-                trial = questions.plan.trial
-                place = draft / _task_folder(request, questions)
-                place.mkdir(exist_ok=True)
-                _write_arrays(questions, engine, place)
-                _write_classifier(trial, engine, place)
-                if request.frozen:
-                    _write_image_files(questions, place)
-    return sum(len(questions.ids) for questions in tasks)

@@ -1,4 +1,4 @@
-"""Trains all that rows are measured with, and writes it as a suite."""
+"""Runs `cfreg freeze`, which trains all that rows are measured with and writes it as a suite."""
 
 import json
 import math
@@ -33,12 +33,52 @@ FREEZE_SETTINGS: dict[str, Any] = {
     "clip": True,
     "repeats": 1,
 }
-"""What freezing fixes, whatever a config file says. A suite's images have 8 bits, so they must be
-clipped.
+"""The settings that freezing fixes, whatever a config file says.
+
+A suite's images have 8 bits, so they must be clipped.
 """
 
 
-def _check(request: Request, folder: Path) -> None:
+def run_freeze(request: Request, folder: Path) -> str:
+    """Write a suite into an empty folder, and return its checksum."""
+    _require_freezable(request, folder)
+
+    with open_engine(request) as engine:
+        began = time.perf_counter()
+        prepared = prepare(request, engine)
+        plans = list(map(_plan_shared_steps, empty_plans(prepared, request, engine)))
+        if (values := sum(map(_input_values, plans))) > MOST_VALUES:
+            raise UsageError(
+                f"its inputs would have {values:,} pixel values, and a submission holds at most "
+                f"{MOST_VALUES:,}; lower --factuals or --size, or take fewer levels"
+            )
+
+        log, scores = measure(request, plans, engine, began)
+        for plan in plans:
+            for id in plan.steps:
+                engine.history.required(id)  # raises if the step has no output
+
+        data = engine.history.required(DATA).arrays()
+        manifest = SuiteManifest(
+            format=2,
+            log=_suite_log(log, request),
+            data=content_digest(data),
+            real_scores={name: array.ravel().tolist() for name, array in scores.items()},
+        )
+
+        with filling(folder) as draft:
+            key = "" if request.data.public else key_of(data)
+            writer = _SuiteWriter(manifest, engine.history, draft, key)
+            for plan in plans:
+                writer.add_task(plan)
+            if prepared.planting:
+                writer.add_cues(plans[0].trial)
+            fields = manifest.model_dump(mode="json")
+            (draft / MANIFEST).write_text(json.dumps(fields) + "\n")
+    return digest(fields)
+
+
+def _require_freezable(request: Request, folder: Path) -> None:
     settings = request.config.run
     require_empty(folder)
     if suite := suite_of(request):
@@ -47,6 +87,7 @@ def _check(request: Request, folder: Path) -> None:
         raise UsageError(
             "a suite names its source classes, so it does not go with --source nearest:K"
         )
+
     functions = [settings.classifier or "", settings.train or ""]
     if any(".py:" in function or redacted(function) != function for function in functions):
         raise UsageError(
@@ -55,28 +96,15 @@ def _check(request: Request, folder: Path) -> None:
         )
 
 
-def _why_not_frozen(plugin: ChosenPlugin, plan: Plan) -> str:
-    if problem := plan.problem(plugin):
-        return problem.reason
-    if plugin.adaptive:
-        return "it makes other inputs for each explainer"
-    return "it uses files or other plugins, which may change" if plugin.files or plugin.uses else ""
-
-
-def _input_values(plan: Plan) -> int:
-    on_inputs = [one.facts for one in plan.of_kind("perturbation") if one.site == "input"]
-    copies = 1 + sum(len(facts.levels) * facts.draws for facts in on_inputs)
-    return plan.trial.factuals * copies * math.prod(plan.trial.data.shape)
-
-
-def _without_rows(plan: Plan) -> Plan:
-    """Plans the steps that all explainers share."""
+def _plan_shared_steps(plan: Plan) -> Plan:
+    """Add the steps that all explainers share to an empty plan, and return the plan."""
     for plugin in (*plan.of_kind("cue"), *plan.of_kind("perturbation"), *plan.of_kind("metric")):
         if reason := _why_not_frozen(plugin, plan):
             raise UsageError(
                 f"{plugin.name} cannot be frozen: {reason}; leave it out with --{plugin.spec.kind}s"
             )
         plan.trained(plugin)
+
     for perturbation in plan.of_kind("perturbation"):
         if perturbation.site == "input":
             plan.perturbed(perturbation)
@@ -86,14 +114,59 @@ def _without_rows(plan: Plan) -> Plan:
     return plan
 
 
-class _Writer:
+def _why_not_frozen(plugin: ChosenPlugin, plan: Plan) -> str:
+    """Return why a plugin cannot be part of a suite, or "" if it can."""
+    if problem := plan.problem(plugin):
+        return problem.reason
+    if plugin.adaptive:
+        return "it makes other inputs for each explainer"
+    return "it uses files or other plugins, which may change" if plugin.files or plugin.uses else ""
+
+
+def _input_values(plan: Plan) -> int:
+    """Count the pixel values of a trial's factuals and of all their perturbed copies."""
+    on_inputs = [one.facts for one in plan.of_kind("perturbation") if one.site == "input"]
+    copies = 1 + sum(len(facts.levels) * facts.draws for facts in on_inputs)
+    return plan.trial.factuals * copies * math.prod(plan.trial.data.shape)
+
+
+def _suite_log(log: RunLog, request: Request) -> RunLog:
+    """Return the log without what describes only this one run.
+
+    An example is the path of the weights, which the suite holds itself.
+    """
+    settings = dict(log.settings)
+    for kind in ("perturbation", "metric"):
+        settings[f"{kind}s"] = [name for name, one in log.plugins.items() if one.kind == kind]
+    settings |= dict.fromkeys(["weights", "weights_key", "workers", "timeout"])
+    if any(name.endswith(".txt") for name in request.config.run.classes):  # others lack that file
+        settings["classes"] = list(request.data.settings.classes)
+
+    plugins = {name: one for name, one in log.plugins.items() if one.kind != "cue"}
+    for label, plugin in log.plugins.items():
+        if plugin.kind == "cue":
+            name = plugin.plugin or label
+            plugins[cue_label(name)] = plugin.model_copy(update={"plugin": name})
+
+    of_this_run: dict[str, Any] = {"plugin_settings": {}, "notes": [], "steps": {}}
+    return log.model_copy(update={"settings": settings, "plugins": plugins, **of_this_run})
+
+
+class _SuiteWriter:
+    """Writes the outputs of steps into a suite's folder, and lists them in its manifest.
+
+    With a `key`, every file is encrypted.
+    """
+
     def __init__(self, manifest: SuiteManifest, history: History, folder: Path, key: str) -> None:
-        """With a `key`, every file is sealed."""
-        self._manifest, self._history, self._folder, self._key = manifest, history, folder, key
+        self._manifest = manifest
+        self._history = history
+        self._folder = folder
+        self._key = key
         self._names: dict[bytes, str] = {}
 
     def _file(self, step: str, content: bytes, meta: dict[str, Any]) -> FrozenFile:
-        """Tasks that share their judges share the file."""
+        """Write one file. Equal contents, such as judges that tasks share, get the same file."""
         nonce, suffix = "", "safetensors"
         if self._key:
             nonce, suffix = nonce_for(content, self._key), "sealed"
@@ -105,24 +178,29 @@ class _Writer:
         )
 
     def add_task(self, plan: Plan) -> None:
+        """Add a task's factuals, networks and perturbed inputs.
+
+        The inputs are stored as differences from the factuals.
+        """
         trial, manifest = plan.trial, self._manifest
         for id in (trial.classifier_id, trial.factuals_id, *plan.steps):
             entry = self._history.required(id)
+            name = str(id)
             holds_images = any(
                 array.shape[1:] == trial.data.shape for array in entry.arrays().values()
             )
             if id.kind in ("factuals", "real-targets"):
-                manifest.picks[str(id)] = entry.facts(FactualFacts)
+                manifest.picks[name] = entry.facts(FactualFacts)
             elif (
                 id.kind in ("pretrain", "fit")
                 and holds_images
                 and plan.steps[id].inputs["data"] == trial.data_id
             ):
-                manifest.remade[str(id)] = content_digest(entry.arrays())
+                # This state holds training images, so each user of the suite makes it again.
+                manifest.remade[name] = content_digest(entry.arrays())
             elif id.kind in ("classifier", "change", "pretrain", "fit"):
-                manifest.weights[str(id)] = self._file(
-                    str(id), entry.path.read_bytes(), dict(entry.meta)
-                )
+                manifest.weights[name] = self._file(name, entry.path.read_bytes(), dict(entry.meta))
+
         factuals = self._history.required(trial.factuals_id).arrays()["images"]
         for perturbation in plan.of_kind("perturbation"):
             if perturbation.site == "input":
@@ -135,8 +213,12 @@ class _Writer:
                 manifest.offsets[name] = self._file(name, save({"offsets": offsets}), {})
 
     def add_cues(self, trial: Trial) -> None:
-        """Any trial serves, for all have the same planted images and factuals."""
-        planted, truths = (self._history.required(id).arrays() for id in (PLANTED, trial.truths_id))
+        """Add the truths, which are the factuals without their cues.
+
+        Any trial serves, for all have the same planted images and factuals.
+        """
+        planted = self._history.required(PLANTED).arrays()
+        truths = self._history.required(trial.truths_id).arrays()
         factuals = self._history.required(trial.factuals_id).arrays()["images"]
         offsets = {
             "without_each": truths["without_each"] - factuals[:, None],
@@ -144,61 +226,3 @@ class _Writer:
         }
         self._manifest.truths = self._file("truths", save(offsets), {})
         self._manifest.remade[str(PLANTED)] = content_digest(planted)
-
-
-def _protocol(log: RunLog, request: Request) -> RunLog:
-    """Without what only describes this one run, such as the path of weights that the suite now
-    holds.
-    """
-    names = {
-        f"{kind}s": [n for n, one in log.plugins.items() if one.kind == kind]
-        for kind in ("perturbation", "metric")
-    }
-    settings = (
-        log.settings
-        | names
-        | {"weights": None, "weights_key": None, "workers": None, "timeout": None}
-    )
-    if any(name.endswith(".txt") for name in request.config.run.classes):  # others lack that file
-        settings["classes"] = list(request.data.settings.classes)
-    plugins = {name: one for name, one in log.plugins.items() if one.kind != "cue"}
-    for name, cue in (
-        (one.plugin or name, one) for name, one in log.plugins.items() if one.kind == "cue"
-    ):
-        plugins[cue_label(name)] = cue.model_copy(update={"plugin": name})
-    of_this_run: dict[str, Any] = {"plugin_settings": {}, "notes": [], "steps": {}}
-    return log.model_copy(update={"settings": settings, "plugins": plugins, **of_this_run})
-
-
-def run_freeze(request: Request, folder: Path) -> str:
-    """Returns the suite's checksum."""
-    _check(request, folder)
-    with open_engine(request) as engine:
-        began, prepared = time.perf_counter(), prepare(request, engine)
-        plans = list(map(_without_rows, empty_plans(prepared, request, engine)))
-        if (values := sum(_input_values(plan) for plan in plans)) > MOST_VALUES:
-            raise UsageError(
-                f"its inputs would have {values:,} pixel values, and a submission holds at most "
-                f"{MOST_VALUES:,}; lower --factuals or --size, or take fewer levels"
-            )
-        log, scores = measure(request, plans, engine, began)
-        for id in (id for plan in plans for id in plan.steps):
-            engine.history.required(id)
-        data = engine.history.required(DATA).arrays()
-        manifest = SuiteManifest(
-            format=2,
-            log=_protocol(log, request),
-            data=content_digest(data),
-            real_scores={name: array.ravel().tolist() for name, array in scores.items()},
-        )
-        with filling(folder) as draft:
-            writer = _Writer(
-                manifest, engine.history, draft, key="" if request.data.public else key_of(data)
-            )
-            for plan in plans:
-                writer.add_task(plan)
-            if prepared.planting:
-                writer.add_cues(plans[0].trial)
-            fields = manifest.model_dump(mode="json")
-            (draft / MANIFEST).write_text(json.dumps(fields) + "\n")
-    return digest(fields)

@@ -1,4 +1,9 @@
-"""Finds the images of a run that was opened: in the evidence of its folders, or in submissions."""
+"""Opens finished runs, and shows them to Python code as a `Run`.
+
+`load_run` opens run folders, submissions or the board of a suite. A `Run` finds its images through
+`FolderImages` or `BoardImages`, which have the same three methods: `of_row`, `with_pictures` and
+`labels`.
+"""
 
 import sys
 from collections.abc import Sequence
@@ -7,9 +12,8 @@ from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import groupby
-from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 from cfreg.commands.bench import request_for_submissions
 from cfreg.commands.verify_submission import screened_if_possible
@@ -35,26 +39,25 @@ from cfreg.suites.submission import is_submission, read_submission
 from cfreg.suites.suite import Suite, open_suite
 from cfreg.terminal import printable
 
+if TYPE_CHECKING:
+    from torch import Tensor
+
 Labels = list[list[int] | None]
-"""For each repeat, the classes of its factuals."""
+"""The classes of each repeat's factuals, or None where they are not at hand."""
 
-
-class StoredImages(Protocol):
-    def of_row(self, row: str, task: str, repeat: int) -> TrialImages:
-        """The images that hold the row's."""
-
-    def with_pictures(self, report: Report) -> Report:
-        """With the samples that a page shows."""
-
-    def labels(self, task: TaskLog) -> Labels: ...
+Names = str | Sequence[str]
+"""Several names, in a list or in one text with commas."""
 
 
 class FolderImages:
+    """Finds the images of a run in the evidence of its folders."""
+
     def __init__(self, folders: Sequence[Path]) -> None:
         self._folders = [folder.absolute() for folder in folders]
 
     @staticmethod
     def _source(folder: Path, log: RunLog) -> ReadOutput:
+        """Return a function that reads a step's output from a folder's evidence."""
         files = read_index(folder, log.format).files
 
         def output(id: StepId) -> Entry | None:
@@ -70,6 +73,7 @@ class FolderImages:
         return output
 
     def of_row(self, row: str, task: str, repeat: int) -> TrialImages:
+        """Return the images of a trial, from the first folder that has this row."""
         for folder in self._folders:
             log = read_log(folder)
             if any(one.name == task and row in one.explainers for one in log.tasks):
@@ -77,9 +81,11 @@ class FolderImages:
         raise UsageError(f"no run folder holds the images of {row}")
 
     def with_pictures(self, report: Report) -> Report:
-        return report  # a run folder has its samples
+        """Return the report as it is, for a run folder has its samples."""
+        return report
 
     def labels(self, task: TaskLog) -> Labels:
+        """Return the classes of a task's factuals."""
         for folder in self._folders:
             log = read_log(folder)
             has_task = any((one.name, one.data) == (task.name, task.data) for one in log.tasks)
@@ -97,20 +103,24 @@ class _NoSuiteError(UsageError):
 
 
 class BoardImages:
-    """A submission's images may be stored as differences from the suite's inputs, so they need its
+    """Finds the images of a suite's board in its submissions.
+
+    A submission's images may be stored as differences from the suite's inputs, so they need its
     data.
     """
 
     def __init__(
-        self, suite: Suite, board: RunLog, files: Sequence[Path], data: str | PathLike[str] | None
+        self, suite: Suite, board: RunLog, files: Sequence[Path], data: File | None
     ) -> None:
-        self._suite, self._board, self._data = suite, board, data
+        self._suite = suite
+        self._board = board
+        self._data = data
         self._files = [file.absolute() for file in files]
         self._sources: dict[str, ReadOutput] = {}
 
     @cached_property
     def files(self) -> dict[str, Path]:
-        """Each row's submission. Of several with the same images, the first is the row's."""
+        """The file of each row's submission. Of several with the same images, it is the first."""
         return {
             self._board.submissions[read_submission(file).images_digest]: file
             for file in reversed(self._files)
@@ -120,13 +130,14 @@ class BoardImages:
         return "small" if self._board.tasks[0].explainers[row].only_first else "full"
 
     def _imported(self, rows: Sequence[str], with_verdicts: bool = False) -> ReadOutput:
-        """The rows must be of one tier.
+        """Import rows of one tier into a run on the suite, and return a reader of its outputs.
 
-        A label is no name for a plugin, so they are imported under numbers.
+        A label on the board is no valid name for a plugin, so the rows are imported under numbers.
         """
         names = {row: f"submitted-{number}" for number, row in enumerate(rows)}
         files = {name: self.files[row] for row, name in names.items()}
         settings = {"workers": 0, "device": "cpu", "data": self._data and Path(self._data)}
+
         with ExitStack() as stack:
             try:
                 request = request_for_submissions(
@@ -136,9 +147,11 @@ class BoardImages:
                 plans = plan_run(request, engine)
             except UsageError as error:
                 raise _NoSuiteError(error) from None
+
             tasks = [make_questions(plan, engine) for plan in plans]
             for name in names.values():
                 take_answers(plans[0].plugins[name], tasks, engine)
+
             for plan in plans if with_verdicts else ():
                 verdicts = (id for id in plan.steps if id.kind == "validate")
                 shown = [
@@ -150,24 +163,29 @@ class BoardImages:
         )
 
     def of_row(self, row: str, task: str, repeat: int) -> TrialImages:
+        """Return the images of a trial, with this row imported."""
         if row not in self._sources:
             self._sources[row] = self._imported([row])
         return TrialImages(self._sources[row], self._board, task, repeat)
 
     def labels(self, task: TaskLog) -> Labels:
+        """Return the classes of a task's factuals, if they differ and the data is at hand."""
         if len(task.sources) == 1 or not (self._suite.has_named_data or self._data):
             return [None]
         return [self.of_row(min(task.explainers, key=self._tier), task.name, 0).labels()]
 
     def _of_all_rows(self) -> ReadOutput:
+        """Import every row, and return a reader of their images and their validity."""
         tiers = groupby(sorted(self.files, key=self._tier), self._tier)
         sources = {tier: self._imported(list(rows), with_verdicts=True) for tier, rows in tiers}
         # What belongs to no row comes from the full tier, of which the small one is the start.
         return lambda id: sources[self._tier(id.explainer) if id.explainer else min(sources)](id)
 
     def with_pictures(self, report: Report) -> Report:
-        """A page is made to be passed on, so it shows private images only to one who has named
-        their data.
+        """Return the report with the samples that a page shows, or with why it has none.
+
+        A page is made to be passed on, so it shows private images only to one who has named their
+        data.
         """
         reason = (
             "The data of this suite is private. To show its images here, make the page with --data."
@@ -175,9 +193,8 @@ class BoardImages:
         if self._suite.is_public or self._data:
             try:
                 source = self._of_all_rows()
-                return report.with_samples(
-                    pick_samples(report.log, source) | pick_cases(report.boards, source)
-                )
+                samples = pick_samples(report.log, source) | pick_cases(report.boards, source)
+                return report.with_samples(samples)
             except _NoSuiteError as error:
                 if self._data:
                     raise
@@ -187,26 +204,35 @@ class BoardImages:
                     "They need the suite's data and plugins, which were not at hand where this "
                     "page was made."
                 )
+
         report = copy(report)
         report.why_no_pictures = reason
         return report
 
 
-if TYPE_CHECKING:
-    from torch import Tensor
-
-Names = str | Sequence[str]
-
-
 @dataclass(frozen=True, repr=False)
 class Figure:
-    """A notebook shows it."""
+    """A plot or a picture of a run, which a notebook shows. `Run.figure` returns one.
+
+    Attributes:
+        png, pdf: The content of its file in each format.
+
+    Example:
+        >>> run.figure("levels").save("levels.pdf")
+    """
 
     png: bytes
     pdf: bytes
 
     def save(self, file: File) -> None:
-        """As PNG or PDF, whichever the name ends in."""
+        """Write the picture to a file, in place of any that is there.
+
+        Args:
+            file: A path that ends in `.png` or `.pdf`, which decides the format.
+
+        Example:
+            >>> run.figure("levels").save("levels.png")
+        """
         content = {".png": self.png, ".pdf": self.pdf}.get(Path(file).suffix.lower())
         if content is None:
             raise UsageError(f"a figure is saved as .png or .pdf, not as {file}")
@@ -218,7 +244,14 @@ class Figure:
 
 @dataclass(frozen=True, repr=False)
 class PrintedTable:
-    """A notebook shows it, and `print` gives it as text."""
+    """A leaderboard that a notebook shows and `print` gives as text. `Run.table` returns one.
+
+    Attributes:
+        text, markdown: The table in each format.
+
+    Example:
+        >>> print(run.table().markdown)
+    """
 
     text: str
     markdown: str
@@ -230,31 +263,29 @@ class PrintedTable:
         return self.markdown
 
 
-def _one_of(kind: str, given: Any, choices: Sequence[Any]) -> Any:
-    """It may be left out where there is no choice."""
-    if given is None and len(choices) > 1:
-        raise UsageError(f"name the {kind}, one of {', '.join(map(str, choices))}")
-    if given is not None and given not in choices:
-        raise UsageError(unknown(kind, str(given), map(str, choices)))
-    return choices[0] if given is None else given
-
-
 class Run:
-    """The results of a run.
+    """The results of a finished run. `bench`, `score` and `load_run` return one.
 
-    `bench`, `score` and `load_run` make one; printing it shows the leaderboard.
+    Printing it shows the leaderboard, and so does a notebook. If it holds runs on different data,
+    each row of `results`, `ranking` and `per_image` begins with the name of its `data`.
+
+    Attributes:
+        path: The run folder. It is None for merged runs and for a board.
+
+    Example:
+        >>> run = cfreg.load_run("runs/first")
+        >>> print(run)
     """
 
     def __init__(
         self,
         reports: Report | dict[str, Report],
         path: Path | None = None,
-        images: StoredImages | None = None,
+        images: FolderImages | BoardImages | None = None,
     ) -> None:
         self._reports = reports if isinstance(reports, dict) else {"": reports}
         self._images = images or FolderImages([path] if path else [])
         self.path = path
-        """The run folder; None for merged runs and for a board."""
 
     @property
     def _report(self) -> Report:
@@ -265,36 +296,61 @@ class Run:
 
     @cached_property
     def _with_pictures(self) -> dict[str, Report]:
-        """Those of a board take seconds and need its data, so tables do without."""
+        """The reports with their pictures.
+
+        A board's pictures take seconds and need its data, so tables do without them.
+        """
         return {name: self._images.with_pictures(report) for name, report in self._reports.items()}
 
     @property
     def failed(self) -> bool:
-        """Whether any plugin failed."""
+        """Whether any plugin failed.
+
+        Example:
+            >>> assert not run.failed
+        """
         return any(report.log.failed for report in self._reports.values())
 
     @property
     def results(self) -> list[dict[str, Any]]:
-        """The rows of `results.csv`, with None for an empty field, and the `reason` of a status."""
+        """The rows of `results.csv`, as dicts with None for an empty field.
+
+        Each also has the `reason` of its status.
+
+        Example:
+            >>> pandas.DataFrame(run.results)
+        """
         return stacked(self._reports, lambda report: report.results)
 
     @property
     def ranking(self) -> list[dict[str, Any]]:
-        """The rows of `ranking.csv`, with each entry's `mean_rank` and whether it is `on_front`.
+        """The rows of `ranking.csv`, as dicts.
 
-        In a run on a suite, the ranks are those on the suite's board.
+        Each also has its `mean_rank`, and whether it is `on_front`. In a run on a suite, the ranks
+        are those on the suite's board.
+
+        Example:
+            >>> winners = [row["explainer"] for row in run.ranking if row["rank"] == 1]
         """
         return stacked(self._reports, lambda report: report.ranking)
 
     def per_image(self) -> list[dict[str, Any]]:
-        """Every score of every factual, as rows for `pandas.DataFrame`.
+        """List every score of every factual.
 
-        A row has `task`, `repeat`, `explainer`, `perturbation`, `level`, `metric`, `image`,
-        `source`, `target`, `draw` and `value`. `image` is the factual's position in the test split.
-        `source` is the name of its class, or None if its images are not at hand. `draw` numbers the
-        changed models; elsewhere it is None, and `value` is the mean over the draws. `value` is
-        None where the metric does not count the factual. The leaderboard's score is the metric
-        `score` under the perturbation `all`.
+        The leaderboard's score is the metric `score` under the perturbation `all`.
+
+        Returns:
+            Dicts with `task`, `repeat`, `explainer`, `perturbation`, `level` and `metric`, and:
+
+            - `image`: the factual's position in the test split.
+            - `source`: the name of its class, or None if its images are not at hand.
+            - `target`: the name of the target class.
+            - `draw`: the number of the changed model. Elsewhere it is None, and `value` is the
+              mean over the draws.
+            - `value`: the score, or None where the metric does not count the factual.
+
+        Example:
+            >>> pandas.DataFrame(run.per_image()).query("metric == 'validity'")
         """
 
         def rows(report: Report) -> list[dict[str, Any]]:
@@ -316,9 +372,22 @@ class Run:
         draw: int = 0,
         repeat: int = 0,
     ) -> tuple["Tensor", "Tensor"]:
-        """A row's inputs and its counterfactuals, each `[factuals, C, H, W]` in [0, 1].
+        """Load a row's inputs and its counterfactuals.
 
-        A missing answer is NaN.
+        Args:
+            row: The name of a row of the leaderboard.
+            task: The name of a task. It may be left out where there is only one.
+            perturbation: The name of a perturbation; `"none"` gives the factuals themselves.
+            level: One of the perturbation's levels. It may be left out where there is only one.
+            draw: The index of the perturbation's draw.
+            repeat: The index of the repeat.
+
+        Returns:
+            The inputs and the counterfactuals, each `[factuals, C, H, W]` in [0, 1]. A missing
+            answer is NaN.
+
+        Example:
+            >>> inputs, counterfactuals = run.images("wachter")
         """
         import torch
 
@@ -326,57 +395,91 @@ class Run:
         tasks = {one.name: one for one in log.tasks}
         chosen = tasks[_one_of("task", task, list(tasks))]
         row = _one_of("row", log.new_rows.get(row, row), list(chosen.explainers))
-        _one_of(
-            "perturbation",
-            perturbation,
-            sorted({"none", *(series.perturbation for series in chosen.series)}),
-        )
-        levels, is_perturbed = levels_of(log, perturbation), site_of(log, perturbation) != "none"
+        perturbations = sorted({"none", *(series.perturbation for series in chosen.series)})
+        _one_of("perturbation", perturbation, perturbations)
+        levels = levels_of(log, perturbation)
+        is_perturbed = site_of(log, perturbation) != "none"
         place = levels.index(_one_of("level", level, levels))
         _one_of("draw", draw, range(log.plugins[perturbation].draws if is_perturbed else 1))
         _one_of("repeat", repeat, range(len(chosen.repeats)))
+
         cases = range(chosen.explainers[row].only_first or len(chosen.repeats[repeat].factuals))
         images = self._images.of_row(row, chosen.name, repeat)
-        inputs, answers = (
-            read(row, perturbation, cases, place, draw) for read in (images.inputs, images.answers)
-        )
+        inputs = images.inputs(row, perturbation, cases, place, draw)
+        answers = images.answers(row, perturbation, cases, place, draw)
         return torch.from_numpy(inputs), torch.from_numpy(answers)
 
     def differences(
         self, against: str, *, rows: Names = (), columns: Names = ()
     ) -> list[dict[str, Any]]:
-        """Each row's paired differences from the row `against`, with their intervals and
-        p-values.
+        """Compare each row with one of them, on the same factuals.
+
+        Args:
+            against: The name of the row that the others are compared with.
+            rows, columns: The rows and columns to compare, as for `render`.
+
+        Returns:
+            A dict for each comparison, with the paired `difference`, its interval from `low` to
+            `high`, and the p-values `p` and `p_holm`.
+
+        Example:
+            >>> pandas.DataFrame(run.differences("nearest", rows="wachter"))
         """
         return differences(self._reports, against, rows=rows, columns=columns)
 
     def figure(self, name: str, *, rows: Names = (), columns: Names = ()) -> Figure:
-        """One of `figures/`, such as `binary-levels`. With one task, `levels` is enough."""
+        """Draw one of the plots or pictures in a run's `figures/`.
+
+        Args:
+            name: The file's name without its suffix, such as `binary-levels`. With one task,
+                `levels` is enough.
+            rows, columns: The rows and columns to show, as for `render`.
+
+        Returns:
+            A `Figure`, to show in a notebook or to save.
+
+        Example:
+            >>> run.figure("levels", rows="nearest,wachter").save("levels.pdf")
+        """
         files = figures(self._with_pictures, rows=rows, columns=columns)
         drawn = sorted({Path(file).stem for file in files})
-        alike = [one for one in drawn if one == name] or [
-            one for one in drawn if one.endswith(f"-{name}")
-        ]
+        alike = [name] if name in drawn else [one for one in drawn if one.endswith(f"-{name}")]
         if not alike:
             raise UsageError(unknown("figure", name, drawn))
         name = _one_of("figure", None, alike)
         return Figure(files[f"{name}.png"], files[f"{name}.pdf"])
 
     def render(self, format: str = "text", **options: Any) -> str:
-        """The report in a format of `cfreg report`.
+        """Write the report as `cfreg report` prints it.
 
-        Options: `rows`, `columns`, `against`, `sort`, `headline`.
+        Args:
+            format: `text`, `markdown`, `csv`, `json`, `latex`, `html`, `bibtex` or `differences`.
+            **options: `rows` and `columns` choose what is shown; each is a list of names, or one
+                text with commas. `against` names a row that the others are compared with, and
+                `sort` a metric to order the rows by. `headline=True` leaves out the details.
+
+        Returns:
+            The report's text.
+
+        Example:
+            >>> latex = run.render("latex", rows="nearest,wachter")
         """
         return render(self._with_pictures if format == "html" else self._reports, format, **options)
 
     def table(self, **options: Any) -> PrintedTable:
-        """The leaderboard, with the `options` of `render`."""
-        return PrintedTable(
-            *(
-                self.render(format, **{"headline": True} | options)
-                for format in ("text", "markdown")
-            )
-        )
+        """Make the leaderboard, to print or to show in a notebook.
+
+        Args:
+            **options: The options of `render`, except that `headline` is true by default.
+
+        Returns:
+            A `PrintedTable`.
+
+        Example:
+            >>> run.table(rows="nearest,wachter", against="nearest")
+        """
+        options = {"headline": True} | options
+        return PrintedTable(self.render("text", **options), self.render("markdown", **options))
 
     def __str__(self) -> str:
         return self.render(headline=True)
@@ -385,12 +488,54 @@ class Run:
         return self.render("markdown", headline=True)
 
 
+def _one_of(kind: str, given: Any, choices: Sequence[Any]) -> Any:
+    """Return the user's choice, once it is checked. It may be None where there is only one."""
+    if given is None and len(choices) > 1:
+        raise UsageError(f"name the {kind}, one of {', '.join(map(str, choices))}")
+    if given is not None and given not in choices:
+        raise UsageError(unknown(kind, str(given), map(str, choices)))
+    return choices[0] if given is None else given
+
+
+def load_run(*places: File, suite: str | None = None, data: File | None = None) -> Run:
+    """Open run folders or submissions. No explainer or metric need be installed.
+
+    Args:
+        *places: The paths of run folders or submissions. Runs on the same data are merged, and
+            others stand side by side.
+        suite: The name of a suite, among whose published rows they are set. With it, `places`
+            may be empty.
+        data: Your copy of private data. It is needed for the images of a private suite, and of a
+            row that answered with training images.
+
+    Returns:
+        A `Run`.
+
+    Example:
+        >>> run = cfreg.load_run("runs/first", "runs/second")
+        >>> board = cfreg.load_run(suite="mnist-1")
+    """
+    paths = list(map(user_path, places))
+    data = data and user_path(data)
+    if suite or any(map(is_submission, paths)):
+        board, frozen, files = _open_board(paths, suite, data)
+        return Run(board, images=BoardImages(frozen, board.log, files, data))
+
+    if not paths:
+        raise UsageError("name at least one run folder")
+    if data:
+        for path in paths:
+            unseal(path, str(data))
+    reports = merged_by_data([(path, read_report(path)) for path in paths])
+    return Run(reports, paths[0] if len(paths) == 1 else None, FolderImages(paths))
+
+
 def _open_board(
     places: Sequence[Path], name: str | None, data: File | None
 ) -> tuple[Report, Suite, list[Path]]:
-    """With its suite and its submissions.
+    """Return a suite's board, the suite, and the files of the submissions on that board.
 
-    Without the suite's name, it has only the rows of these places.
+    Without the suite's `name`, the board has only the rows at these places.
     """
     files = submission_files(places)
     suite = open_suite(name or read_submission(files[0]).suite, Registry())
@@ -398,40 +543,23 @@ def _open_board(
     if not (published or new):
         raise UsageError(f"the suite {suite.name} has no published rows yet")
     board = board_of(suite, published, new)  # which refuses a damaged file by its name
+
     screened = [
         screened_if_possible(file, suite, {"workers": 0, "data": data and str(data)})
         for file in files
     ]
     if screened != files:
         board = board_of(suite, published, screened) if name else board_of(suite, screened)
+
     for place in places:
         if (place / LOG).is_file():
             board = with_further(board, read_report(place))
     return board, suite, [*published, *new]
 
 
-def load_run(*places: File, suite: str | None = None, data: File | None = None) -> Run:
-    """Open run folders or submissions. Runs on the same data are merged, and others stand side by
-    side.
-
-    With `suite`, they are set among its published rows. `data` is your copy of a private suite's
-    data, for its images. No explainer or metric need be installed.
-    """
-    paths, data = list(map(user_path, places)), data and user_path(data)
-    if suite or any(map(is_submission, paths)):
-        board, frozen, files = _open_board(paths, suite, data)
-        return Run(board, images=BoardImages(frozen, board.log, files, data))
-    if not paths:
-        raise UsageError("name at least one run folder")
-    for path in paths if data else ():
-        unseal(path, str(data))
-    reports = merged_by_data([(path, read_report(path)) for path in paths])
-    return Run(reports, paths[0] if len(paths) == 1 else None, FolderImages(paths))
-
-
 def open_reports(
     places: Sequence[Path], suite: str | None, data: Path | None, *, with_pictures: bool
 ) -> dict[str, Report]:
-    """What `load_run` shows, by the name of its data."""
+    """Return the reports that `load_run` shows, by the names of their data."""
     run = load_run(*places, suite=suite, data=data)
     return run._with_pictures if with_pictures else run._reports

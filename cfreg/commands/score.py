@@ -1,4 +1,8 @@
-"""Applies metrics to the evidence of run folders."""
+"""Runs `cfreg score`, which applies metrics to stored counterfactuals and writes a new run.
+
+For run folders, the engine is handed the images and weights in `evidence/`, and only the steps that
+score them run. Submissions are imported as the rows of a run on their suite.
+"""
 
 import time
 from collections.abc import Mapping, Sequence
@@ -47,296 +51,7 @@ from cfreg.suites.suite import Suite, open_suite
 
 _ADD_CLASSIFIER = "a run never names code to load; add the --classifier that this one had"
 _NO_DATA = DataSet((), lambda: None, dict)
-"""Data is opened only once a metric turns out to need it."""
-
-
-class _AsEarlierReleasesRead(DataSettings):
-    as_frozen: ClassVar[bool] = True
-
-
-def _no_classifier() -> NoReturn:
-    """Stands in for the user's network. Only running a metric shows whether it asks for one."""
-    raise UsageError(_ADD_CLASSIFIER)
-
-
-def _request_for_runs(
-    log: RunLog,
-    settings: Mapping[str, Any],
-    live: Mapping[str, Any],
-    unpackaged: Sequence[Offer],
-    quiet: bool,
-) -> Request:
-    """A metric has the run's preset and the settings that the run gave it, unless the user gives
-    others.
-    """
-    registry, fixed = Registry(), {"explainers": "none", "perturbations": "none"}
-    registry.pin({offer.name: offer.distribution for offer in unpackaged})
-    registry.pin(
-        {name: one.distribution for name, one in log.plugins.items() if one.kind == "metric"}
-    )
-    as_run = {name: log.settings[name] for name in ("preset", "threads", "factuals")}
-    # Only with cues can a metric be chosen that needs them. Nothing is planted again.
-    cues = {"cues": log.cues}
-    chosen = choose_plugins(
-        resolve_config(None, as_run | dict(settings), fixed | cues), registry, unpackaged
-    )
-    metrics = {name: plugin for name, plugin in chosen.items() if plugin.spec.kind == "metric"}
-    as_run |= {
-        key: value
-        for key, value in (log.plugin_settings or {}).items()
-        if key.partition(".")[0] in metrics
-    }
-    config = resolve_config(None, as_run | dict(settings), fixed)
-    for name in metrics.keys() & log.plugins.keys():
-        if log.plugins[name].kind != "metric":
-            raise UsageError(
-                f"the metric {name} has the name of a row or perturbation of the run; give it "
-                "another"
-            )
-        if log.plugins[name].role == "false-alarm":
-            raise UsageError(
-                f"the run's weights of cues rest on {name} too, so only cfreg bench can measure "
-                "it anew"
-            )
-        if log.suite and not log.plugins[name].further:
-            raise UsageError(
-                f"{name} is a part of the run's suite; add --suite {log.settings['suite']} to "
-                "measure it"
-            )
-    classifier = live.get("classifier", config.run.classifier)
-    digests = {"classifier": user_code_digest(classifier, "--classifier")}
-    user_code = UserCode(
-        {"classifier": _no_classifier if classifier is None else classifier}, digests
-    )
-    return Request(config, registry, metrics, user_code, _NO_DATA, (), None, quiet)
-
-
-def _give_data(
-    log: RunLog, view: DataView, metric: str, request: Request, engine: Engine
-) -> DataSet:
-    """It is read as the run read it."""
-    if log.cues:
-        raise UsageError(
-            f"{metric} learns from the data with its cues, which a run folder lacks; use cfreg "
-            "bench"
-        )
-    reading = {
-        name: value for name, value in log.settings.items() if name in DataSettings.model_fields
-    }
-    if "data" in request.config.asked:
-        reading["data"] = request.config.run.data
-    elif not is_named(reading["data"]):
-        raise UsageError(
-            f"{metric} learns from the run's data, which a run folder does not hold; add --data "
-            "PATH"
-        )
-    # They may have come from a file or a model.
-    if not reading.get("label") and not is_named(reading["data"]):
-        reading["classes"] = view.all_classes
-    for rules in (_AsEarlierReleasesRead, DataSettings):
-        data = open_data(validate(rules, reading), request.registry)
-        load_data(replace(request, data=data), engine)
-        if engine.history.required(DATA).digest.startswith(log.tasks[0].data):
-            return data
-    raise UsageError(
-        f"--data {reading['data']} does not give the images and labels that this run had"
-    )
-
-
-def _run_metrics(steps: Sequence[Step], tasks: Sequence[TaskPlans], engine: Engine) -> None:
-    """Each metric's first step goes ahead, so that one which lacks the classifier stops the command
-    early.
-    """
-    plan = next(plan for task in tasks for plan in task.plans)
-    first = {id.metric: id for id in reversed(plan.steps) if id.kind == "score"}
-    for batch in (plan.needed_for(first.values()), steps):
-        engine.run(batch)
-        for outcome in engine.history.outcomes.values():
-            if outcome.reason == _ADD_CLASSIFIER:
-                raise UsageError(f"{outcome.culprit} needs your network, but {_ADD_CLASSIFIER}")
-
-
-def _require_shared_states_alike(runs: StoredRuns, kept: Report, history: History) -> None:
-    """A new metric may train a prior that one of the run's has too, and a folder has one file of
-    that name.
-    """
-    stored = {name: one.checksum for name, one in (runs.files | runs.index.withheld).items()}
-    made = {str(id): entry.checksum for id in history.steps if (entry := history.output(id))}
-    for step in (runs.index.steps[name] for name in kept.scores):
-        for name in step.inputs.values():
-            if name in made and name in stored and made[name] != stored[name]:
-                raise UsageError(
-                    f"{name} is now trained differently than for {step.metric}; add that to "
-                    "--metrics"
-                )
-
-
-def _add_figures(report: Report, tasks: Sequence[TaskPlans], history: History) -> None:
-    for task, planned in zip(report.log.tasks, tasks, strict=True):
-        for new in planned.series:
-            problem = next(
-                (history.outcomes[id] for id in new.scores if not history.output(id)), None
-            )
-            task.series.append(with_outcome(new.series, problem) if problem else new.series)
-        for ids in (planned.judge_tests, *(new.scores for new in planned.series)):
-            if all(map(history.output, ids)):
-                report.scores |= {str(id): history.required(id).arrays()["scores"] for id in ids}
-        for repeat, plan in zip(task.repeats, planned.plans, strict=False):
-            repeat.weights |= trained_weights(plan, history)
-        task.series.sort(
-            key=lambda one: (
-                one.explainer,
-                one.perturbation != "none",
-                one.perturbation,
-                one.metric,
-            )
-        )
-
-
-def _add_metrics(log: RunLog, metrics: Mapping[str, ChosenPlugin], request: Request) -> None:
-    for name, metric in metrics.items():
-        log.plugins[name] = plugin_log(metric).as_further() if log.suite else plugin_log(metric)
-    log.plugins = dict(sorted(log.plugins.items()))
-    log.settings["metrics"] = list(log.plugins_of("metric"))
-    if log.plugin_settings is not None:
-        log.plugin_settings |= redacted(given_settings(request.config, metrics))
-
-
-def _score_runs(runs: StoredRuns, request: Request, engine: Engine) -> Finished:
-    """The runs with these metrics added. One that they have already is measured anew."""
-    began, history, stored = time.perf_counter(), engine.history, runs.report
-    metrics = describe_plugins(request.plugins, request.config, request.registry, engine)
-    tasks = [plan_task(runs, task, metrics, request) for task in stored.log.tasks]
-    plans = [plan for task in tasks for plan in task.plans]
-    if not plans or not any(task.series for task in tasks):
-        raise UsageError("none of these metrics applies at a site at which the run kept images")
-    steps, data = [step for plan in plans for step in plan.steps.values()], _NO_DATA
-    if reading := [step for step in steps if DATA in step.inputs.values()]:
-        data = _give_data(
-            stored.log, plans[0].trial.view, reading[0].owner or "a judge", request, engine
-        )
-    validating = missing_verdicts(runs, steps)
-    has_own_network = any(
-        plan.trial.classifier and not plan.trial.classifier.built_in for plan in plans
-    )
-    if validating and has_own_network and request.user_code.given["classifier"] is _no_classifier:
-        raise UsageError(
-            "only your network can say what is valid in a run of an earlier release, but "
-            f"{_ADD_CLASSIFIER}"
-        )
-    use_devices(request, engine)
-    give_evidence(runs, plans, history)
-    engine.run(validating)
-    _run_metrics(steps, tasks, engine)
-
-    report = without_metrics(stored, metrics)
-    _require_shared_states_alike(runs, report, history)
-    _add_figures(report, tasks, history)
-    log = report.log
-    _add_metrics(log, metrics, request)
-    log.format, log.created = FORMAT, datetime.now(UTC).isoformat(timespec="seconds")
-    log.seconds, log.steps = round(log.seconds + time.perf_counter() - began, 1), step_logs(history)
-    log.submissions |= {
-        read_submission(file).images_digest: row for row, file in runs.submissions.items()
-    }
-    if stored.suite_board:
-        report = report.on_board(with_further(without_metrics(stored.suite_board, metrics), report))
-    texts = {row: file.read_text(encoding="utf-8") for row, file in runs.submissions.items()}
-    return Finished(report, history, texts, data.public, runs.index)
-
-
-@dataclass(frozen=True)
-class Submitted:
-    """The submissions to score."""
-
-    suite: Suite
-    tier: str
-    rows: dict[str, tuple[Path, Submission]]
-    """By their names in the run. The same images are there once."""
-    given: Sequence[Path]
-    """Those that are not published."""
-    board: Report
-
-
-def _open_submissions(files: Sequence[Path], suite_name: str | None) -> Submitted:
-    """With the name of their suite, its published rows are among them."""
-    found = {file: read_submission(file) for file in files}
-    suite = open_suite(suite_name or found[files[0]].suite, Registry())
-    tier, *other_tiers = {submission.tier for submission in found.values()} or {"full"}
-    if other_tiers:
-        raise UsageError(
-            "these submissions are of different tiers, and a run has one; score each tier alone"
-        )
-    published = {file: read_submission(file) for file in suite.published}
-    given = [file for file, submission in found.items() if submission not in published.values()]
-    board = board_of(suite, suite.published, given)
-    rows: dict[str, tuple[Path, Submission]] = {}
-    labels = set()
-    for file, submission in (found | published if suite_name else found).items():
-        label = board.log.submissions[submission.images_digest]
-        if submission.tier == tier and label not in labels:
-            labels.add(label)
-            rows[f"{submission.row}-published" if submission.row in rows else submission.row] = (
-                file,
-                submission,
-            )
-    if not rows:
-        raise UsageError(f"the suite {suite.name} has no published rows yet")
-    return Submitted(suite, tier, rows, given, board)
-
-
-def _request_for_submissions(
-    submitted: Submitted,
-    settings: Mapping[str, Any],
-    live: Mapping[str, Any],
-    unpackaged: Sequence[Offer],
-    quiet: bool,
-) -> Request:
-    """Of the suite's metrics, it has only those that were asked for. The board has the others."""
-    files = {row: file for row, (file, _) in submitted.rows.items()}
-    request = request_for_submissions(
-        files,
-        submitted.suite.name,
-        submitted.tier,
-        settings,
-        live=live,
-        unpackaged=unpackaged,
-        quiet=quiet,
-    )
-    config = resolve_config(None, settings)
-    asked = {
-        offer.name if (offer := request.registry.lookup(name, "metric")) else name
-        for name in config.run.metrics
-    }
-    frozen = {
-        name
-        for name, plugin in submitted.suite.manifest.log.plugins.items()
-        if plugin.kind == "metric"
-    }
-    unasked = set() if "all" in asked else frozen - asked
-    plugins = {name: plugin for name, plugin in request.plugins.items() if name not in unasked}
-    given = {name: values for name, values in request.config.plugins.items() if name not in unasked}
-    return replace(request, plugins=plugins, config=replace(request.config, plugins=given))
-
-
-def _score_submissions(submitted: Submitted, request: Request, engine: Engine) -> Finished:
-    log, scores = measure(request, plan_run(request, engine), engine, time.perf_counter())
-    mark_further(log, submitted.suite.manifest.log)
-    for row, (_, submission) in submitted.rows.items():
-        log.plugins[row] = submission.plugin
-        log.submissions[submission.images_digest] = row
-        for task in log.tasks:
-            task.explainers[row].seconds_per_image = submission.seconds_per_image[task.name]
-    report = Report(log, scores, {})
-    board = with_further(submitted.board, report)
-    board.log.new_rows = {
-        row: board.log.submissions[images] for images, row in log.submissions.items()
-    }
-    texts = {
-        read_submission(file).row: file.read_text(encoding="utf-8") for file in submitted.given
-    }
-    return Finished(report.on_board(board), engine.history, texts, request.data.public)
-
+"""Stands in for the data, which is opened only once a metric turns out to need it."""
 
 SCORE_SETTINGS = (
     "metrics",
@@ -350,22 +65,7 @@ SCORE_SETTINGS = (
     "threads",
     "timeout",
 )
-"""Those of the core that a user may give. All others are the stored run's."""
-
-
-def _checked_out(out: str | None, sources: Sequence[Path]) -> Path | None:
-    place = user_path(out) if out else None
-    for source in sources if place else ():
-        assert place is not None
-        if source.resolve().is_relative_to(place.resolve()) or place.resolve().is_relative_to(
-            source.resolve()
-        ):
-            raise UsageError(
-                f"--out {place} overlaps {source}, which must stay as it is; name a folder beside "
-                "it"
-            )
-    check_place(place)
-    return place
+"""The settings of the core that a user may give. All others are the stored run's."""
 
 
 def run_score(
@@ -376,7 +76,10 @@ def run_score(
     unpackaged: Sequence[Offer] = (),
     quiet: bool = False,
 ) -> Written:
-    """`live` and `unpackaged` are as for `check_request`."""
+    """Apply metrics to run folders or to submissions, and write the new run folder.
+
+    `live` and `unpackaged` are as for `check_request`.
+    """
     config = resolve_config(None, settings)
     for key in config.asked:
         if key not in SCORE_SETTINGS and ("." not in key or key.startswith("cnn.")):
@@ -387,21 +90,350 @@ def run_score(
         raise UsageError("name the metrics to apply with --metrics")
     if not (sources or config.run.suite):
         raise UsageError("name a run folder, a submission or a --suite")
-    out = _checked_out(config.run.out, sources)
+
+    out = user_path(config.run.out) if config.run.out else None
+    if out:
+        _require_apart(out, sources)
+    check_place(out)
+
     if config.run.suite or any(map(is_submission, sources)):
         submitted = _open_submissions(submission_files(sources), config.run.suite)
-        request = _request_for_submissions(submitted, settings, live, unpackaged, quiet)
-        measure = partial(_score_submissions, submitted)
+        request = _request_for_submissions(
+            submitted, settings, live=live, unpackaged=unpackaged, quiet=quiet
+        )
+        score = partial(_score_submissions, submitted)
     else:
-        for source in sources if "data" in config.asked else ():
-            unseal(source, config.run.data)
+        if "data" in config.asked:
+            for source in sources:
+                unseal(source, config.run.data)
         runs = open_runs(sources)
         request = _request_for_runs(runs.report.log, settings, live, unpackaged, quiet)
-        measure = partial(_score_runs, runs)
+        score = partial(_score_runs, runs)
+
     with open_engine(request) as engine:
-        path, report = write_run(measure(request, engine), out, engine.say)
-    return Written(
-        report,
-        path,
-        metrics=[name for name, plugin in request.plugins.items() if plugin.spec.kind == "metric"],
+        path, report = write_run(score(request, engine), out, engine.say)
+    metrics = [name for name, plugin in request.plugins.items() if plugin.spec.kind == "metric"]
+    return Written(report, path, metrics=metrics)
+
+
+def _require_apart(out: Path, sources: Sequence[Path]) -> None:
+    """Refuse a folder for the new run that lies in one of its sources, or holds one."""
+    for source in sources:
+        old, new = source.resolve(), out.resolve()
+        if old.is_relative_to(new) or new.is_relative_to(old):
+            raise UsageError(
+                f"--out {out} overlaps {source}, which must stay as it is; name a folder beside it"
+            )
+
+
+def _request_for_runs(
+    log: RunLog,
+    settings: Mapping[str, Any],
+    live: Mapping[str, Any],
+    unpackaged: Sequence[Offer],
+    quiet: bool,
+) -> Request:
+    """Return the request that applies metrics to the run with this log.
+
+    A metric has the run's preset and the settings that the run gave it, unless the user gives
+    others.
+    """
+    registry = Registry()
+    registry.pin({offer.name: offer.distribution for offer in unpackaged})
+    registry.pin(
+        {name: one.distribution for name, one in log.plugins.items() if one.kind == "metric"}
     )
+
+    fixed = {"explainers": "none", "perturbations": "none"}
+    as_run = {name: log.settings[name] for name in ("preset", "threads", "factuals")}
+    # Only with cues can a metric be chosen that needs them. Nothing is planted again.
+    with_cues = resolve_config(None, as_run | dict(settings), fixed | {"cues": log.cues})
+    chosen = choose_plugins(with_cues, registry, unpackaged)
+    metrics = {name: plugin for name, plugin in chosen.items() if plugin.spec.kind == "metric"}
+    as_run |= {
+        key: value
+        for key, value in (log.plugin_settings or {}).items()
+        if key.partition(".")[0] in metrics
+    }
+    config = resolve_config(None, as_run | dict(settings), fixed)
+
+    for name in metrics.keys() & log.plugins.keys():
+        known = log.plugins[name]
+        if known.kind != "metric":
+            raise UsageError(
+                f"the metric {name} has the name of a row or perturbation of the run; give it "
+                "another"
+            )
+        if known.role == "false-alarm":
+            raise UsageError(
+                f"the run's weights of cues rest on {name} too, so only cfreg bench can measure "
+                "it anew"
+            )
+        if log.suite and not known.further:
+            raise UsageError(
+                f"{name} is a part of the run's suite; add --suite {log.settings['suite']} to "
+                "measure it"
+            )
+
+    classifier = live.get("classifier", config.run.classifier)
+    digests = {"classifier": user_code_digest(classifier, "--classifier")}
+    given = {"classifier": _no_classifier if classifier is None else classifier}
+    return Request(config, registry, metrics, UserCode(given, digests), _NO_DATA, (), None, quiet)
+
+
+def _no_classifier() -> NoReturn:
+    """Stand in for the user's network, for only running a metric shows whether it asks for one."""
+    raise UsageError(_ADD_CLASSIFIER)
+
+
+def _score_runs(runs: StoredRuns, request: Request, engine: Engine) -> Finished:
+    """Return the runs with the request's metrics added. One that they have is measured anew."""
+    began = time.perf_counter()
+    history = engine.history
+    stored = runs.report
+    metrics = describe_plugins(request.plugins, request.config, request.registry, engine)
+    tasks = [plan_task(runs, task, metrics, request) for task in stored.log.tasks]
+    plans = [plan for task in tasks for plan in task.plans]
+    if not plans or not any(task.series for task in tasks):
+        raise UsageError("none of these metrics applies at a site at which the run kept images")
+    steps = [step for plan in plans for step in plan.steps.values()]
+
+    data = _NO_DATA
+    if reading := [step for step in steps if DATA in step.inputs.values()]:
+        reader = reading[0].owner or "a judge"
+        data = _give_data(stored.log, plans[0].trial.view, reader, request, engine)
+
+    validating = missing_verdicts(runs, steps)
+    has_own_network = any(
+        plan.trial.classifier and not plan.trial.classifier.built_in for plan in plans
+    )
+    if validating and has_own_network and request.user_code.given["classifier"] is _no_classifier:
+        raise UsageError(
+            "only your network can say what is valid in a run of an earlier release, but "
+            f"{_ADD_CLASSIFIER}"
+        )
+
+    use_devices(request, engine)
+    give_evidence(runs, plans, history)
+    engine.run(validating)
+    _run_metrics(steps, tasks, engine)
+
+    report = without_metrics(stored, metrics)
+    _require_shared_states_alike(runs, report, history)
+    _add_scores(report, tasks, history)
+
+    log = report.log
+    _add_metrics(log, metrics, request)
+    log.format = FORMAT
+    log.created = datetime.now(UTC).isoformat(timespec="seconds")
+    log.seconds = round(log.seconds + time.perf_counter() - began, 1)
+    log.steps = step_logs(history)
+    log.submissions |= {
+        read_submission(file).images_digest: row for row, file in runs.submissions.items()
+    }
+
+    if stored.suite_board:
+        report = report.on_board(with_further(without_metrics(stored.suite_board, metrics), report))
+    texts = {row: file.read_text(encoding="utf-8") for row, file in runs.submissions.items()}
+    return Finished(report, history, texts, data.public, runs.index)
+
+
+class _AsEarlierReleasesRead(DataSettings):
+    """Settings that read the data by the rules of earlier releases, without later checks."""
+
+    as_frozen: ClassVar[bool] = True
+
+
+def _give_data(
+    log: RunLog, view: DataView, metric: str, request: Request, engine: Engine
+) -> DataSet:
+    """Open the run's data for a metric that learns from it, and hand it to the engine.
+
+    The data is read as the run read it, and must give the same images and labels.
+    """
+    if log.cues:
+        raise UsageError(
+            f"{metric} learns from the data with its cues, which a run folder lacks; use cfreg "
+            "bench"
+        )
+
+    reading = {
+        name: value for name, value in log.settings.items() if name in DataSettings.model_fields
+    }
+    if "data" in request.config.asked:
+        reading["data"] = request.config.run.data
+    elif not is_named(reading["data"]):
+        raise UsageError(
+            f"{metric} learns from the run's data, which a run folder does not hold; add --data "
+            "PATH"
+        )
+    # The names of the classes may have come from a file or a model.
+    if not reading.get("label") and not is_named(reading["data"]):
+        reading["classes"] = view.all_classes
+
+    for rules in (_AsEarlierReleasesRead, DataSettings):
+        data = open_data(validate(rules, reading), request.registry)
+        load_data(replace(request, data=data), engine)
+        if engine.history.required(DATA).digest.startswith(log.tasks[0].data):
+            return data
+    raise UsageError(
+        f"--data {reading['data']} does not give the images and labels that this run had"
+    )
+
+
+def _run_metrics(steps: Sequence[Step], tasks: Sequence[TaskPlans], engine: Engine) -> None:
+    """Run the steps that score the stored images.
+
+    Each metric's first step goes ahead, so that one which lacks the classifier stops the command
+    early.
+    """
+    plan = next(plan for task in tasks for plan in task.plans)
+    first = {id.metric: id for id in reversed(plan.steps) if id.kind == "score"}
+    for batch in (plan.needed_for(first.values()), steps):
+        engine.run(batch)
+        for outcome in engine.history.outcomes.values():
+            if outcome.reason == _ADD_CLASSIFIER:
+                raise UsageError(f"{outcome.culprit} needs your network, but {_ADD_CLASSIFIER}")
+
+
+def _require_shared_states_alike(runs: StoredRuns, kept: Report, history: History) -> None:
+    """Refuse to replace a trained state on which a kept score rests with a different one.
+
+    A new metric may train a prior that one of the run's metrics has too, and a folder has only one
+    file of that name.
+    """
+    stored = {name: one.checksum for name, one in (runs.files | runs.index.withheld).items()}
+    made = {str(id): entry.checksum for id in history.steps if (entry := history.output(id))}
+    for step in (runs.index.steps[name] for name in kept.scores):
+        for name in step.inputs.values():
+            if name in made and name in stored and made[name] != stored[name]:
+                raise UsageError(
+                    f"{name} is now trained differently than for {step.metric}; add that to "
+                    "--metrics"
+                )
+
+
+def _add_scores(report: Report, tasks: Sequence[TaskPlans], history: History) -> None:
+    """Add the new series, their scores and the record of their trained weights to the report."""
+    for task, planned in zip(report.log.tasks, tasks, strict=True):
+        for new in planned.series:
+            failures = (history.outcomes[id] for id in new.scores if not history.output(id))
+            problem = next(failures, None)
+            task.series.append(with_outcome(new.series, problem) if problem else new.series)
+
+        for ids in (planned.judge_tests, *(new.scores for new in planned.series)):
+            if all(map(history.output, ids)):
+                report.scores |= {str(id): history.required(id).arrays()["scores"] for id in ids}
+
+        for repeat, plan in zip(task.repeats, planned.plans, strict=False):
+            repeat.weights |= trained_weights(plan, history)
+
+        task.series.sort(
+            key=lambda one: (
+                one.explainer,
+                one.perturbation != "none",
+                one.perturbation,
+                one.metric,
+            )
+        )
+
+
+def _add_metrics(log: RunLog, metrics: Mapping[str, ChosenPlugin], request: Request) -> None:
+    """Record the new metrics and their settings in the log."""
+    for name, metric in metrics.items():
+        log.plugins[name] = plugin_log(metric).as_further() if log.suite else plugin_log(metric)
+    log.plugins = dict(sorted(log.plugins.items()))
+    log.settings["metrics"] = list(log.plugins_of("metric"))
+    if log.plugin_settings is not None:
+        log.plugin_settings |= redacted(given_settings(request.config, metrics))
+
+
+@dataclass(frozen=True)
+class Submitted:
+    """The submissions to score."""
+
+    suite: Suite
+    tier: str
+    rows: dict[str, tuple[Path, Submission]]
+    """Each file and its content, by the name of its row. The same images are there once."""
+    given: Sequence[Path]
+    """The files of the submissions that are not published."""
+    board: Report
+
+
+def _open_submissions(files: Sequence[Path], suite_name: str | None) -> Submitted:
+    """Read the submissions to score. With `suite_name`, its published rows are among them."""
+    found = {file: read_submission(file) for file in files}
+    suite = open_suite(suite_name or found[files[0]].suite, Registry())
+    tier, *other_tiers = {submission.tier for submission in found.values()} or {"full"}
+    if other_tiers:
+        raise UsageError(
+            "these submissions are of different tiers, and a run has one; score each tier alone"
+        )
+
+    published = {file: read_submission(file) for file in suite.published}
+    given = [file for file, submission in found.items() if submission not in published.values()]
+    board = board_of(suite, suite.published, given)
+
+    rows: dict[str, tuple[Path, Submission]] = {}
+    labels = set()
+    for file, submission in (found | published if suite_name else found).items():
+        label = board.log.submissions[submission.images_digest]
+        if submission.tier == tier and label not in labels:
+            labels.add(label)
+            row = f"{submission.row}-published" if submission.row in rows else submission.row
+            rows[row] = file, submission
+    if not rows:
+        raise UsageError(f"the suite {suite.name} has no published rows yet")
+    return Submitted(suite, tier, rows, given, board)
+
+
+def _request_for_submissions(
+    submitted: Submitted, settings: Mapping[str, Any], **options: Any
+) -> Request:
+    """Return the request that imports the submissions and applies metrics to them.
+
+    Of the suite's metrics, it has only those that were asked for. The board has the others.
+    `options` are those of `new_request`.
+    """
+    files = {row: file for row, (file, _) in submitted.rows.items()}
+    request = request_for_submissions(
+        files, submitted.suite.name, submitted.tier, settings, **options
+    )
+
+    config = resolve_config(None, settings)
+    asked = {
+        offer.name if (offer := request.registry.lookup(name, "metric")) else name
+        for name in config.run.metrics
+    }
+    frozen = {
+        name
+        for name, plugin in submitted.suite.manifest.log.plugins.items()
+        if plugin.kind == "metric"
+    }
+    unasked = set() if "all" in asked else frozen - asked
+
+    plugins = {name: plugin for name, plugin in request.plugins.items() if name not in unasked}
+    given = {name: values for name, values in request.config.plugins.items() if name not in unasked}
+    return replace(request, plugins=plugins, config=replace(request.config, plugins=given))
+
+
+def _score_submissions(submitted: Submitted, request: Request, engine: Engine) -> Finished:
+    """Measure the submissions, and return them as a run that stands on their suite's board."""
+    log, scores = measure(request, plan_run(request, engine), engine, time.perf_counter())
+    mark_further(log, submitted.suite.manifest.log)
+    for row, (_, submission) in submitted.rows.items():
+        log.plugins[row] = submission.plugin
+        log.submissions[submission.images_digest] = row
+        for task in log.tasks:
+            task.explainers[row].seconds_per_image = submission.seconds_per_image[task.name]
+
+    report = Report(log, scores, {})
+    board = with_further(submitted.board, report)
+    board.log.new_rows = {
+        row: board.log.submissions[images] for images, row in log.submissions.items()
+    }
+    texts = {
+        read_submission(file).row: file.read_text(encoding="utf-8") for file in submitted.given
+    }
+    return Finished(report.on_board(board), engine.history, texts, request.data.public)

@@ -1,4 +1,9 @@
-"""The task of a loaded explainer, which may lack a target, and even data."""
+"""Prepares one classifier and its data, for `cfreg.load_task` and `cfreg.load_explainer`.
+
+Unlike a task of `cfreg bench`, this one may lack a target, and even data. `find_single_task`
+chooses it. A `PreparedTask` tests or trains its classifier once, and plugins can then be trained on
+it for any target. `LoadedTask` is its public form, for code that asks the classifier itself.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -35,25 +40,50 @@ from cfreg.steps.actions import DataFacts, DataView, Pretrain, SourceFacts
 from cfreg.steps.context import Context, plugin_of
 
 UNNAMED_CLASSES = ("0", "1")
+"""The classes of a network without data or names, until its outputs are counted."""
 STAND_INS = 8
-"""Images of noise in each split, on which a network is probed if there is no data."""
+"""The number of images of noise in each split, on which a network is probed if there is no data."""
+
+IMAGENET_CLASSES = 1000
+
+
+def find_single_task(
+    settings: RunSettings, registry: Registry | None = None
+) -> tuple[DataSet, Sequence[Goal]]:
+    """Return the data, and the one goal that decides which classifier is explained."""
+    if settings.cues:
+        raise UsageError(
+            "--cues makes a classifier for each cue, and this takes one; use it with cfreg bench"
+        )
+
+    if _lacks_data(settings):
+        data = _classes_alone(settings)
+        classes = tuple(range(len(data.classes)))
+        return data, [Goal("multiclass", classes, (0,), 1, outputs=data.outputs)]
+
+    data = open_data(settings, registry)
+    if names_a_target(settings):
+        return data, [_goal_for(settings.target, settings, data)]
+    return data, [default_goal(settings, data) or _any_goal(settings, data)]
 
 
 def names_a_target(settings: RunSettings) -> bool:
+    """Return whether the settings have a target other than `all`."""
     return settings.target is not None and settings.target.strip().lower() != "all"
 
 
-def takes_default_data(settings: RunSettings) -> bool:
-    """Whether the user gave a network, and said nothing of its data."""
+def _takes_default_data(settings: RunSettings) -> bool:
+    """Return whether the user gave a network, and said nothing of its data."""
     return bool(settings.classifier) and "data" not in settings.model_fields_set
 
 
-def lacks_data(settings: RunSettings) -> bool:
-    return takes_default_data(settings) and settings.size is not None
+def _lacks_data(settings: RunSettings) -> bool:
+    """Return whether the user gave a network and its input size, in place of any data."""
+    return _takes_default_data(settings) and settings.size is not None
 
 
-def goal_for(target: str | None, settings: RunSettings, data: DataSet) -> Goal:
-    """The goal that `cfreg bench` has for this target, so that the two share their training."""
+def _goal_for(target: str | None, settings: RunSettings, data: DataSet) -> Goal:
+    """Return the goal that `cfreg bench` has for a target, so that the two share their training."""
     goals = resolve_goals(settings.model_copy(update={"target": target}), data)
     if len({goal.keep[goal.target] for goal in goals}) != 1 or (len(goals) > 1 and settings.tasks):
         raise UsageError(
@@ -64,31 +94,33 @@ def goal_for(target: str | None, settings: RunSettings, data: DataSet) -> Goal:
 
 
 def default_goal(settings: RunSettings, data: DataSet) -> Goal | None:
-    """That of a data set which has a target of its own."""
+    """Return the goal that the settings give without a target, as some data sets have one."""
     with suppress(UsageError):
-        return goal_for(None, settings, data)
+        return _goal_for(None, settings, data)
     return None
 
 
 def _any_goal(settings: RunSettings, data: DataSet) -> Goal:
-    """One whose classifier will serve for whichever target is named later."""
+    """Return a goal whose classifier will serve for whichever target is named later."""
     if len(data.classes) > 2:
         if settings.tasks == ("binary",):
             raise UsageError("a binary task is made of two classes, so name its --target")
         settings = settings.model_copy(update={"tasks": settings.tasks or ("multiclass",)})
+
     refusals = []
     for index, name in enumerate(data.classes):
         if index not in data.without_images:
             try:
-                return goal_for(name, settings, data)
+                return _goal_for(name, settings, data)
             except UsageError as refusal:  # it may be among the sources
                 refusals.append(refusal)
     raise refusals[0]
 
 
 def _classes_alone(settings: RunSettings) -> DataSet:
-    """A data set without images, whose classes are the network's outputs as far as the settings
-    name them.
+    """Return a data set without images.
+
+    Its classes are the network's outputs, as far as the settings name them.
     """
     numbered = [name.partition("=")[2].strip() for name in settings.classes if "=" in name]
     empty = DataSet(tuple(numbered) or UNNAMED_CLASSES, lambda: None, dict)
@@ -97,144 +129,51 @@ def _classes_alone(settings: RunSettings) -> DataSet:
     return replace(empty, outputs=Outputs(2, or_more=True))
 
 
-def find_single_task(
-    settings: RunSettings, registry: Registry | None = None
-) -> tuple[DataSet, Sequence[Goal]]:
-    """The data, and the goal that decides which classifier is explained."""
-    if settings.cues:
-        raise UsageError(
-            "--cues makes a classifier for each cue, and this takes one; use it with cfreg bench"
-        )
-    if lacks_data(settings):
-        data = _classes_alone(settings)
-        return data, [
-            Goal("multiclass", tuple(range(len(data.classes))), (0,), 1, outputs=data.outputs)
-        ]
-    data = open_data(settings, registry)
-    if names_a_target(settings):
-        return data, [goal_for(settings.target, settings, data)]
-    return data, [default_goal(settings, data) or _any_goal(settings, data)]
-
-
-@torch.no_grad()
-def _channels_taken(classifier: Any, size: Sequence[int]) -> int:
-    network = call_for_network(classifier).cpu().float().eval()
-    for channels in (3, 1):
-        with suppress(Exception):
-            network(torch.zeros(2, channels, *size))
-            return channels
-    return 3  # the test of the classifier will say what is wrong
-
-
-def on_stand_ins(request: Request) -> Request:
-    """The request with noise for its data: enough to find out how a network is called, but not how
-    accurate it is.
-    """
-    settings = request.config.run
-    assert settings.size is not None
-    shape = (
-        settings.channels or _channels_taken(request.user_code.given["classifier"], settings.size),
-        *settings.size,
-    )
-
-    def read() -> Splits:
-        train, test = np.random.RandomState(0).randint(
-            256, size=(2, STAND_INS, *shape), dtype=np.uint8
-        )
-        labels = np.arange(STAND_INS, dtype=np.int64) % 2
-        return {"train": Split(train, labels), "test": Split(test, labels)}
-
-    data = replace(request.data, fingerprint=lambda: ("stand-ins", shape), read=read)
-    # Noise cannot tell a better preprocessing, so that of the settings counts as stated.
-    settings = settings.model_copy(update={"min_accuracy": 0})
-    config = replace(request.config, run=settings, asked=(*request.config.asked, "normalize"))
-    return replace(request, data=data, config=config, quiet=True)
-
-
-IMAGENET_CLASSES = 1000
-
-
-@contextmanager
-def apart_from_caller(threads: int) -> Iterator[None]:
-    """Neither side's modes, random states or thread count reach the other, on a GPU either."""
-    accelerator = torch.accelerator.current_accelerator(check_available=True)
-    kind, count = (
-        (accelerator.type, torch.accelerator.device_count()) if accelerator else ("cuda", 0)
-    )
-    with (
-        torch.random.fork_rng(range(count), device_type=kind),
-        torch.autocast(kind, enabled=False),
-        known_state(0, threads),
-    ):
-        yield
-
-
-def _without_workers(request: Request) -> Request:
-    """For steps that are quicker than a worker's start.
-
-    A cluster is started already, and has the devices.
-    """
-    if request.scheduler:
-        return request
-    return replace(
-        request,
-        config=replace(request.config, run=request.config.run.model_copy(update={"workers": 0})),
-    )
-
-
-def _with_own_network(request: Request) -> Request:
-    """The caller may go on training a live network, and later targets must explain the one that was
-    loaded.
-    """
-    given = request.user_code.given
-    if not isinstance(given["classifier"], nn.Module):
-        return request
-    copied = {**given, "classifier": call_for_network(given["classifier"])}
-    return replace(request, user_code=replace(request.user_code, given=copied))
-
-
-def without_input(step: Step, role: str) -> Step:
-    return replace(step, inputs={other: id for other, id in step.inputs.items() if other != role})
-
-
 class PreparedTask:
-    """It holds no worker and no scratch space between calls, so it needs no closing."""
+    """A classifier and its data, prepared once, on which plugins can be trained for any target.
+
+    It holds no worker and no scratch space between calls, so it needs no closing.
+    """
 
     def __init__(self, request: Request) -> None:
-        self.request, self.settings = _with_own_network(request), request.config.run
-        self.has_data = not lacks_data(self.settings)
-        first = self.request if self.has_data else on_stand_ins(self.request)
+        self.request = _with_own_network(request)
+        self.settings = request.config.run
+        self.has_data = not _lacks_data(self.settings)
+
+        to_prepare = self.request if self.has_data else _on_stand_ins(self.request)
         # Only the built-in classifier is trained here. A user's will be called in this process
         # anyway.
-        with open_engine(_without_workers(first) if self.settings.classifier else first) as engine:
+        with open_engine(
+            _without_workers(to_prepare) if self.settings.classifier else to_prepare
+        ) as engine:
             try:
-                prepared = prepare(first, engine)
+                prepared = prepare(to_prepare, engine)
             except UsageError as error:
-                if self.has_data and takes_default_data(self.settings):
+                if self.has_data and _takes_default_data(self.settings):
                     raise UsageError(
                         f"{error}. The data is {self.settings.data}, since none was given; "
                         "give --data, or for a method that needs none, --size"
                     ) from None
                 raise
-        self.plugins, self.trial, self._devices = (
-            prepared.plugins,
-            prepared.trials[0],
-            engine.devices,
-        )
+
+        self.plugins = prepared.plugins
+        self.trial = prepared.trials[0]
+        self.notes = engine.resources.display.notes
+        self.data_entry = engine.history.required(DATA)
+        self.device = torch.device("cpu" if request.scheduler else engine.devices[0])
+        """The device of the work in this process."""
+        self._devices = engine.devices
         self._outcomes = {
             id: engine.history.outcomes[id] for id in (DATA, self.trial.classifier_id)
         }
-        self.notes = engine.resources.display.notes
-        self.data_entry = engine.history.required(DATA)
-        self._data = engine.history.required(DATA).facts(DataFacts)
-        self.device = torch.device("cpu" if request.scheduler else engine.devices[0])
-        """That of the work in this process."""
+        self._data_facts = self.data_entry.facts(DataFacts)
+
         if not self.has_data:
             self._require_stated_normalization()
         has_names = (
             self.settings.classes or self.settings.label or request.data.classes != UNNAMED_CLASSES
         )
-        if not (self.has_data or has_names):
+        if not (self.has_data or has_names):  # the classes are then called by their indices
             outputs = tuple(range(len(self.classes)))
             names = tuple(map(str, outputs))
             view = DataView(
@@ -243,8 +182,10 @@ class PreparedTask:
             self.trial = replace(self.trial, view=view)
 
     def _require_stated_normalization(self) -> None:
-        """Without data no accuracy shows a wrong one, and for a network of ImageNet the default
-        surely is.
+        """Refuse a network with ImageNet's outputs unless `normalize` is stated.
+
+        Without data no accuracy shows a wrong normalisation, and for such a network the default
+        surely is wrong.
         """
         is_stated = self.settings.normalize or "normalize" in self.request.config.asked
         if len(self.classes) == IMAGENET_CLASSES and not is_stated:
@@ -262,7 +203,7 @@ class PreparedTask:
     def engine(
         self, workers: bool = False, read_only: bool = False, quiet: bool = False
     ) -> Iterator[Engine]:
-        """An engine that has the data and the classifier."""
+        """Open an engine that already has the data and the classifier."""
         request = replace(self.request, quiet=self.request.quiet or quiet)
         with open_engine(request if workers else _without_workers(request), read_only) as engine:
             engine.devices = self._devices
@@ -270,58 +211,138 @@ class PreparedTask:
             yield engine
 
     def _trial_for(self, target: int) -> Trial:
-        trial, count = self.trial, len(self.classes)
+        """Return the prepared trial with the goal of another target. Its classifier stays."""
+        trial = self.trial
+        count = len(self.classes)
         if not self.has_data or count == 2:
             others = tuple(other for other in range(count) if other != target)
             return replace(trial, goal=replace(trial.goal, sources=others, target=target))
         if target == trial.goal.target:
             return trial
-        request, settings = (
-            self.request,
-            self.settings.model_copy(update={"tasks": ("multiclass",), "target": None}),
-        )
-        goal = goal_for(self.classes[target], settings, request.data)
+
+        request = self.request
+        settings = self.settings.model_copy(update={"tasks": ("multiclass",), "target": None})
+        goal = _goal_for(self.classes[target], settings, request.data)
         config = replace(request.config, run=settings)
         (aimed,) = lay_out_trials(
-            config, [goal], request.data.classes, self._data, request.user_code
+            config, [goal], request.data.classes, self._data_facts, request.user_code
         )
+
         goal = aimed.goal
         if goal.nearest:
             step = sources_step(replace(trial, goal=goal))
             with self.engine() as engine:
                 engine.run([step])
-            goal = replace(
-                goal, sources=engine.history.required(step.id).facts(SourceFacts).sources
-            )
+            sources = engine.history.required(step.id).facts(SourceFacts).sources
+            goal = replace(goal, sources=sources)
         return replace(trial, goal=goal)
 
     def plan(self, target: int) -> Plan:
-        """An empty plan for one image."""
+        """Return an empty plan for explaining one image towards a target."""
         return Plan(replace(self._trial_for(target), factuals=1), self.plugins, self.settings)
 
     def steps(self, plan: Plan, ids: Iterable[StepId]) -> list[Step]:
-        """These steps and all that lead to them, with the costs from which the time left is
-        told.
-        """
+        """Return these steps and all that lead to them, with costs to tell the time left by."""
         needed = {step.id for step in plan.needed_for(ids)}
         steps = [step for step in with_costs(plan) if step.id in needed]
         # No plugin may learn from the stand-ins.
         return steps if self.has_data else [without_input(step, "data") for step in steps]
 
     def context(self, step: Step, engine: Engine) -> Context:
-        """What a worker would be handed for this step."""
+        """Return the context that a worker would be handed for a step."""
         job = engine.job_or_outcome(replace(step, fresh=True))
         assert isinstance(job, Job)
         return Context(job, self.device)
 
     def classifier_context(self) -> Context:
-        """A context that can build the classifier, and nothing of a plugin."""
+        """Return a context that can build the classifier, and nothing of a plugin."""
         with self.engine() as engine:
             return self.context(factuals_step(self.trial), engine)
 
 
+def _on_stand_ins(request: Request) -> Request:
+    """Return the request with images of noise for its data.
+
+    Those are enough to find out how a network is called, but not how accurate it is.
+    """
+    settings = request.config.run
+    assert settings.size is not None
+    classifier = request.user_code.given["classifier"]
+    shape = (settings.channels or _channels_taken(classifier, settings.size), *settings.size)
+
+    def read() -> Splits:
+        train, test = np.random.RandomState(0).randint(
+            256, size=(2, STAND_INS, *shape), dtype=np.uint8
+        )
+        labels = np.arange(STAND_INS, dtype=np.int64) % 2
+        return {"train": Split(train, labels), "test": Split(test, labels)}
+
+    data = replace(request.data, fingerprint=lambda: ("stand-ins", shape), read=read)
+    # Noise cannot tell a better preprocessing, so that of the settings counts as stated.
+    settings = settings.model_copy(update={"min_accuracy": 0})
+    config = replace(request.config, run=settings, asked=(*request.config.asked, "normalize"))
+    return replace(request, data=data, config=config, quiet=True)
+
+
+@torch.no_grad()
+def _channels_taken(classifier: Any, size: Sequence[int]) -> int:
+    """Find out by trial whether a network takes colour or grey images."""
+    network = call_for_network(classifier).cpu().float().eval()
+    for channels in (3, 1):
+        with suppress(Exception):
+            network(torch.zeros(2, channels, *size))
+            return channels
+    return 3  # the test of the classifier will say what is wrong
+
+
+def _with_own_network(request: Request) -> Request:
+    """Return the request with a copy of a live network.
+
+    The caller may go on training the network, and later targets must explain the one that was
+    loaded.
+    """
+    given = request.user_code.given
+    if not isinstance(given["classifier"], nn.Module):
+        return request
+    copied = {**given, "classifier": call_for_network(given["classifier"])}
+    return replace(request, user_code=replace(request.user_code, given=copied))
+
+
+def _without_workers(request: Request) -> Request:
+    """Return the request with no workers, for steps that are quicker than a worker's start.
+
+    A cluster stays in use, for it is started already and has the devices.
+    """
+    if request.scheduler:
+        return request
+    settings = request.config.run.model_copy(update={"workers": 0})
+    return replace(request, config=replace(request.config, run=settings))
+
+
+def without_input(step: Step, role: str) -> Step:
+    """Return the step without its input of this role."""
+    return replace(step, inputs={other: id for other, id in step.inputs.items() if other != role})
+
+
+@contextmanager
+def apart_from_caller(threads: int) -> Iterator[None]:
+    """Keep the modes, random states and thread counts of cfreg and of its caller apart.
+
+    Neither side's reach the other, on a GPU either.
+    """
+    accelerator = torch.accelerator.current_accelerator(check_available=True)
+    kind = accelerator.type if accelerator else "cuda"
+    count = torch.accelerator.device_count() if accelerator else 0
+    with (
+        torch.random.fork_rng(range(count), device_type=kind),
+        torch.autocast(kind, enabled=False),
+        known_state(0, threads),
+    ):
+        yield
+
+
 class LoadedTask:
-    """What `cfreg.load_task` returns.
+    """A tested classifier with its images. `cfreg.load_task` returns one.
 
     Attributes:
         classifier: The tested classifier.
@@ -329,32 +350,42 @@ class LoadedTask:
             read.
         classes: The names of the classifier's outputs, in order.
         sources, target: Empty and None, unless the settings name them.
-        seed, device: Those of the settings.
+        seed: The seed of the settings.
+        device: The device on which the classifier computes.
         notes: What the terminal said of the data and the classifier, without private names.
+
+    Example:
+        >>> task = cfreg.load_task(classifier=network, data="leaves/", size=64)
+        >>> probabilities = task.classifier.probabilities(task.test[:8].to(task.device))
     """
 
     def __init__(self, request: Request) -> None:
         settings = self._settings = request.config.run
         if request.frozen:
             raise UsageError("a suite keeps its test images to itself; name the images with --data")
-        if takes_default_data(settings):
+        if _takes_default_data(settings):
             raise UsageError("name the classifier's images with --data, or data= in Python")
+
         with apart_from_caller(settings.threads):
             task = self._task = PreparedTask(request)
-            context, goal = task.classifier_context(), task.trial.goal
-            self.classifier, self.train, self.test = (
-                context.classifier(),
-                context.split("train"),
-                context.split("test"),
-            )
-        self.classes, self.seed, self.device = task.classes, settings.seed, task.device
+            context = task.classifier_context()
+            self.classifier = context.classifier()
+            self.train = context.split("train")
+            self.test = context.split("test")
+
+        goal = task.trial.goal
+        self.classes = task.classes
+        self.seed = settings.seed
+        self.device = task.device
         self.sources = goal.sources if settings.source or names_a_target(settings) else ()
         self.target = goal.target if names_a_target(settings) else None
         self.notes = tuple(redacted(note.removeprefix("note:").strip()) for note in task.notes)
 
     def full_precision(self) -> AbstractContextManager[None]:
-        """A `with` block in which torch computes as in cfreg's steps: in float32, without autocast
-        or TF32.
+        """Make torch compute as in cfreg's steps: in float32, without autocast or TF32.
+
+        Returns:
+            A context manager. The caller's modes and random states are back after its block.
 
         Example:
             >>> with task.full_precision():
@@ -365,7 +396,7 @@ class LoadedTask:
     def shows_private_image(
         self, counterfactuals: torch.Tensor, inputs: torch.Tensor
     ) -> torch.Tensor:
-        """Which counterfactuals are copies of private training images, and so belong on no page.
+        """Say which counterfactuals copy private training images, and so belong on no page.
 
         Args:
             counterfactuals: `[N, C, H, W]` pixels in [0, 1].
@@ -384,13 +415,22 @@ class LoadedTask:
         return torch.tensor(TrainingImages(self._task.data_entry.path).are_copied_in(*pixels))
 
     def files(self, split: str) -> list[Path]:
-        """The file of each image of `"train"` or `"test"`. Data that is not image files raises
-        `UsageError`.
+        """List the file of each image of a split.
+
+        Args:
+            split: `"train"` or `"test"`.
+
+        Returns:
+            The paths, in the order of the images.
+
+        Raises:
+            UsageError: If the data is not image files.
 
         Example:
             >>> task.files("test")[0].name
         """
-        data, images = self._task.request.data, {"train": self.train, "test": self.test}[split]
+        data = self._task.request.data
+        images = {"train": self.train, "test": self.test}[split]
         files = (
             test_files(data, self._task.data_entry, Store(cache_folder()))
             if split == "test"
@@ -403,7 +443,17 @@ class LoadedTask:
         return [files[row] for row in images._rows.tolist()]
 
     def column(self, heading: str, split: str) -> list[str]:
-        """For each image of `"train"` or `"test"`, its cell under a heading of the table of labels.
+        """Read one column of the table of labels.
+
+        Args:
+            heading: The column's heading.
+            split: `"train"` or `"test"`.
+
+        Returns:
+            The cell of each image of the split, in the order of the images.
+
+        Raises:
+            UsageError: If the data has no table.
 
         Example:
             >>> hospitals = task.column("hospital", "test")
@@ -416,8 +466,13 @@ class LoadedTask:
         return [cells[file] for file in self.files(split)]
 
     def read_image(self, file: File) -> torch.Tensor:
-        """A further image file, such as a mask, resized and cropped as the data is: `[C, H, W]` in
-        [0, 1].
+        """Read a further image file, such as a mask, resized and cropped as the data is.
+
+        Args:
+            file: The image's path.
+
+        Returns:
+            `[C, H, W]` pixels in [0, 1].
 
         Example:
             >>> mask = task.read_image("masks/001.png")[0] > 0.5
@@ -429,8 +484,16 @@ class LoadedTask:
         return torch.tensor(read_image(user_path(file), channels, size, settings)) / 255
 
     def prior(self, name: str) -> Any:
-        """An installed prior, trained on this data or taken from the cache. One that does not apply
-        raises `Skip`.
+        """Train an installed prior on this data, or take it from the cache.
+
+        Args:
+            name: The name of the prior's plugin.
+
+        Returns:
+            The trained prior.
+
+        Raises:
+            Skip: If the prior does not apply to this task.
 
         Example:
             >>> subjects, marks = task.prior("regions").find(task.test[:8])
@@ -442,12 +505,12 @@ class LoadedTask:
             plan = task.plan(task.trial.goal.target)
             states = plan.trained(prior)
             engine.run(plan.needed_for(states.values()))
-            for outcome in filter(
-                None, [prior.problem, *(engine.history.outcomes[id] for id in states.values())]
-            ):
+
+            outcomes = [prior.problem, *(engine.history.outcomes[id] for id in states.values())]
+            for outcome in filter(None, outcomes):
                 if outcome.status != "ok":
                     raise (Skip if outcome.status == "skipped" else RunError)(outcome.reason)
+
             action = Pretrain(data=task.trial.data, **prior.configuration())
-            return plugin_of(
-                task.context(plan.steps[plan.add(StepId("use"), action, states, prior)], engine)
-            )
+            id = plan.add(StepId("use"), action, states, prior)
+            return plugin_of(task.context(plan.steps[id], engine))

@@ -1,5 +1,8 @@
-"""Compares what no table of scores covers with the evidence: the figures in `run.json`, and the
-pictures.
+"""Runs `cfreg verify` on a run folder: it recomputes the results from the images and models there.
+
+The steps that `evidence/` lists are run again. What they give is compared with the scores, the CSV
+files and the suite's board, and also with what no table of scores covers: the values in `run.json`,
+and the pictures. For submissions, see `verify_submission.py`.
 """
 
 import csv
@@ -52,97 +55,7 @@ from cfreg.stored.open import read_report
 from cfreg.stored.write import FIGURES, PAGES
 
 Claim = tuple[str, Any, Any]
-"""A figure's name, its value in the log, and its value in the evidence."""
-
-
-def _repeat_claims(
-    log: RunLog, task: TaskLog, number: int, index: EvidenceIndex
-) -> Iterator[Claim]:
-    trial, repeat = trial_name(task.name, number), task.repeats[number]
-    if classifier := index.files.get(str(StepId("classifier", trial))):
-        yield f"the accuracy of {trial}", repeat.accuracy, classifier.meta.get("accuracy")
-        yield f"the classifier of {trial}", repeat.classifier, classifier.meta.get("identity")
-    if factuals := index.files.get(str(StepId("factuals", trial))):
-        yield f"the list of factuals of {trial}", repeat.factuals, factuals.meta.get("ids")
-    for name, levels in repeat.changed.items():
-        for place, accuracies in enumerate(levels):
-            for draw, accuracy in enumerate(accuracies):
-                id = StepId("change", trial, plugin=name, numbers=(place, draw))
-                if model := index.files.get(str(id)):
-                    yield f"the accuracy of {id}", accuracy, model.meta.get("accuracy")
-    for row, perturbation in dict.fromkeys(
-        (series.explainer, series.perturbation) for series in task.series
-    ):
-        step = index.steps.get(str(StepId("validate", trial, row, perturbation)))
-        if step and isinstance(action := step.as_action(), Validate):
-            yield f"the list of classes of {task.name}", task.classes, list(action.data.classes)
-            yield f"the list of sources of {task.name}", task.sources, list(action.goal.sources)
-            yield f"the target of {task.name}", task.target, action.goal.target
-            yield f"the site of {perturbation}", site_of(log, perturbation), action.site
-            yield (
-                f"the list of levels of {perturbation}",
-                levels_of(log, perturbation),
-                action.levels,
-            )
-
-
-def _left_out_claims(log: RunLog, task: TaskLog, source: ReadOutput) -> Iterator[Claim]:
-    trials = [TrialImages(source, log, task.name, number) for number in range(len(task.repeats))]
-    for perturbation, said in task.left_out.items():
-        counts = []
-        for trial in trials:
-            of_each_row = (trial.verdicts(row, perturbation) for row in task.explainers)
-            if verdicts := next(filter(None, of_each_row), None):
-                counts.append((~verdicts["kept"]).sum((0, 2)))
-        if len(counts) == len(trials):
-            found = [int(sum(level)) for level in zip(*counts, strict=True)]
-            yield f"the count of inputs left out under {perturbation} in {task.name}", said, found
-
-
-def log_problems(log: RunLog, index: EvidenceIndex, source: ReadOutput) -> Iterator[str]:
-    for task in log.tasks:
-        claims = [
-            claim
-            for number in range(len(task.repeats))
-            for claim in _repeat_claims(log, task, number, index)
-        ]
-        for name, said, found in (*claims, *_left_out_claims(log, task, source)):
-            if said != found:
-                yield (
-                    f"run.json: {name} is {str(said)[:80]}, but the evidence gives "
-                    f"{str(found)[:80]}"
-                )
-
-
-def _altered_cases(log: RunLog, samples: Arrays, source: ReadOutput) -> Iterator[str]:
-    for task in log.tasks:
-        images = TrialImages(source, log, task.name)
-        for row in task.explainers:
-            if (cases := chosen_cases(task.name, row, samples)) is None:
-                continue
-            for number, view in enumerate(
-                zip(cases.perturbations.tolist(), cases.places.tolist(), strict=True)
-            ):
-                found = in_view(images, row, view, cases.rows.tolist())
-                if found and not all(
-                    np.array_equal(found[n], vars(cases)[n][:, number]) for n in ("images", "valid")
-                ):
-                    yield f"{task.name}/{row}/cases"
-                    break
-
-
-def sample_problems(log: RunLog, samples: Arrays, source: ReadOutput) -> Iterator[str]:
-    """A row whose every score failed has pictures and no evidence, so only what both have is
-    compared.
-    """
-    altered = [
-        name
-        for name, found in pick_samples(log, source).items()
-        if name in samples and not np.array_equal(samples[name][:, : found.shape[1]], found)
-    ]
-    for name in (*altered, *_altered_cases(log, samples, source)):
-        yield f"samples.npz: {name} is not what the evidence shows"
-
+"""A claim is the name of a value, what the log says it is, and what the evidence gives."""
 
 # Processors round differently. Scores this near stand as stored, so the tables must match to their
 # last digits.
@@ -156,16 +69,83 @@ UNVERIFIABLE = (
 
 @dataclass(frozen=True)
 class Verification:
+    """What the check of a run folder has found."""
+
     figures: int
+    """The number of results that were recomputed."""
     problems: list[str]
     """What disagrees, and any score that could not be recomputed."""
     unchecked: str
     """What no run folder of its kind can show."""
 
 
+def verify_run(
+    folder: Path, classifier: Any = None, workers: int | None = None, data: str | None = None
+) -> Verification:
+    """Recompute a run from its evidence, and return what disagrees with its files.
+
+    A run on the user's own network needs `classifier`, and one on private data needs `data`.
+    """
+    stored = read_report(folder)
+    log = stored.log
+    index = read_index(folder, log.format)
+
+    has_own_network = any(file.meta.get("built_in") is False for file in index.files.values())
+    if classifier is None and has_own_network:
+        raise UsageError(
+            "this run explains your own network, and a run never names code to load: add the "
+            "--classifier that it had"
+        )
+    user_code_digest(classifier, "--classifier")  # called only for its checks
+    if data:
+        unseal(folder, data)
+
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        Resources(Path(scratch), lambda _: local_pool(workers), Display(quiet=False)) as resources,
+    ):
+        engine = new_engine(resources, int(log.settings["threads"]))
+        history = engine.history
+        steps = list(_stored_steps(index, log, classifier))
+
+        def output(id: StepId) -> Entry | None:
+            return history.output(str(id))
+
+        problems = list(_give_evidence(folder, index, history))
+        is_whole = not problems
+        left_out = restore_withheld(index, steps, log, data, engine, problems)
+        engine.run(
+            step for step in steps if step.id not in left_out and step.id not in index.withheld
+        )
+
+        in_log = list(dict.fromkeys(_log_problems(log, index, output)))
+        problems += in_log
+        # Pictures can be read only from whole files, of the factuals that the log lists.
+        if is_whole and not in_log:
+            problems += _sample_problems(log, stored.samples, output)
+        scores = _compared_scores(stored.scores, history, left_out, problems)
+
+    recomputed = as_written(log, scores)
+    ranking = recomputed.ranking
+    if board := stored.suite_board:
+        problems += _board_problems(stored, board, scores)
+        ranking = own_ranking(as_written(board.log, board.scores))
+
+    tables = [
+        *_table_problems(folder / "results.csv", results_csv(recomputed), 5),
+        *_table_problems(folder / "ranking.csv", ranking_csv(recomputed, ranking), 2),
+    ]
+    problems = [*tables, *problems, *_file_problems(folder, index)]
+    return Verification(len(recomputed.results), problems, _unchecked(stored))
+
+
 def _stored_steps(index: EvidenceIndex, log: RunLog, classifier: Any) -> Iterator[Step]:
-    """Plugins are found by name among those installed. No module that the run names is imported."""
-    registry, user_code = Registry(), {"classifier": classifier}
+    """Yield the steps that the evidence lists, ready to run again.
+
+    Plugins are found by name among those installed. No module that the run names is imported.
+    """
+    registry = Registry()
+    user_code = {"classifier": classifier}
     for name, plugin in log.plugins.items():
         if plugin.distribution:
             registry.pin({plugin.plugin or name: plugin.distribution}, plugin.kind)
@@ -180,7 +160,8 @@ def _stored_steps(index: EvidenceIndex, log: RunLog, classifier: Any) -> Iterato
         return LiveObjects(offer, code(name, kind), uses, user_code)
 
     for name, kept in index.steps.items():
-        action, needs = kept.as_action(), LiveObjects(user_code=user_code)
+        action = kept.as_action()
+        needs = LiveObjects(user_code=user_code)
         if isinstance(action, Plant):
             needs = LiveObjects(
                 uses={cue: live(used.plugin, used, "cue") for cue, used in action.uses.items()}
@@ -191,10 +172,11 @@ def _stored_steps(index: EvidenceIndex, log: RunLog, classifier: Any) -> Iterato
 
 
 def _give_evidence(folder: Path, index: EvidenceIndex, history: History) -> Iterator[str]:
+    """Hand the files of the evidence to the engine, and yield a problem for each damaged one."""
     for name, known in index.files.items():
         entry = open_evidence(folder, name, known)
         if entry is None and evidence_file(folder, name, known.nonce).is_file():
-            continue  # it is sealed, which `restore_withheld` reports
+            continue  # it is encrypted, which `restore_withheld` reports
         checksum = entry and file_digest(entry.path)
         if entry and checksum and name not in index.steps:
             history.give(name, Entry(entry.path, checksum, known.meta))
@@ -210,14 +192,155 @@ def _give_evidence(folder: Path, index: EvidenceIndex, history: History) -> Iter
             )
 
 
-def _same(written: str, computed: str) -> bool:
-    try:
-        return bool(np.isclose(float(written), float(computed), rtol=1e-6, atol=1e-9))
-    except ValueError:
-        return written == computed
+def _log_problems(log: RunLog, index: EvidenceIndex, source: ReadOutput) -> Iterator[str]:
+    """Yield a problem for each value in `run.json` that the evidence contradicts."""
+    for task in log.tasks:
+        claims: list[Claim] = []
+        for number in range(len(task.repeats)):
+            claims += _repeat_claims(log, task, number, index)
+        claims += _left_out_claims(log, task, source)
+
+        for name, said, found in claims:
+            if said != found:
+                yield (
+                    f"run.json: {name} is {str(said)[:80]}, but the evidence gives "
+                    f"{str(found)[:80]}"
+                )
+
+
+def _repeat_claims(
+    log: RunLog, task: TaskLog, number: int, index: EvidenceIndex
+) -> Iterator[Claim]:
+    """Yield the log's claims about one repeat: its classifier, factuals, models and protocol."""
+    trial = trial_name(task.name, number)
+    repeat = task.repeats[number]
+    if classifier := index.files.get(str(StepId("classifier", trial))):
+        yield f"the accuracy of {trial}", repeat.accuracy, classifier.meta.get("accuracy")
+        yield f"the classifier of {trial}", repeat.classifier, classifier.meta.get("identity")
+    if factuals := index.files.get(str(StepId("factuals", trial))):
+        yield f"the list of factuals of {trial}", repeat.factuals, factuals.meta.get("ids")
+
+    for name, by_level in repeat.changed.items():
+        for place, accuracies in enumerate(by_level):
+            for draw, accuracy in enumerate(accuracies):
+                id = StepId("change", trial, plugin=name, numbers=(place, draw))
+                if model := index.files.get(str(id)):
+                    yield f"the accuracy of {id}", accuracy, model.meta.get("accuracy")
+
+    pairs = dict.fromkeys((series.explainer, series.perturbation) for series in task.series)
+    for row, perturbation in pairs:
+        step = index.steps.get(str(StepId("validate", trial, row, perturbation)))
+        if step and isinstance(action := step.as_action(), Validate):
+            yield f"the list of classes of {task.name}", task.classes, list(action.data.classes)
+            yield f"the list of sources of {task.name}", task.sources, list(action.goal.sources)
+            yield f"the target of {task.name}", task.target, action.goal.target
+            yield f"the site of {perturbation}", site_of(log, perturbation), action.site
+            levels = levels_of(log, perturbation)
+            yield f"the list of levels of {perturbation}", levels, action.levels
+
+
+def _left_out_claims(log: RunLog, task: TaskLog, source: ReadOutput) -> Iterator[Claim]:
+    """Yield the log's claims about how many inputs were left out under each perturbation."""
+    trials = [TrialImages(source, log, task.name, number) for number in range(len(task.repeats))]
+    for perturbation, said in task.left_out.items():
+        counts = []
+        for trial in trials:
+            of_each_row = (trial.verdicts(row, perturbation) for row in task.explainers)
+            if verdicts := next(filter(None, of_each_row), None):
+                counts.append((~verdicts["kept"]).sum((0, 2)))
+        if len(counts) == len(trials):
+            found = [int(sum(level)) for level in zip(*counts, strict=True)]
+            yield f"the count of inputs left out under {perturbation} in {task.name}", said, found
+
+
+def _sample_problems(log: RunLog, samples: Arrays, source: ReadOutput) -> Iterator[str]:
+    """Yield a problem for each picture in `samples.npz` that the evidence does not show.
+
+    A row whose every score failed has pictures and no evidence, so only what both have is compared.
+    """
+    altered = [
+        name
+        for name, found in pick_samples(log, source).items()
+        if name in samples and not np.array_equal(samples[name][:, : found.shape[1]], found)
+    ]
+    for name in (*altered, *_altered_cases(log, samples, source)):
+        yield f"samples.npz: {name} is not what the evidence shows"
+
+
+def _altered_cases(log: RunLog, samples: Arrays, source: ReadOutput) -> Iterator[str]:
+    """Yield the name of each row's chosen cases whose images or validity were altered."""
+    for task in log.tasks:
+        images = TrialImages(source, log, task.name)
+        for row in task.explainers:
+            if (cases := chosen_cases(task.name, row, samples)) is None:
+                continue
+            views = zip(cases.perturbations.tolist(), cases.places.tolist(), strict=True)
+            for number, view in enumerate(views):
+                found = in_view(images, row, view, cases.rows.tolist())
+                if found and not all(
+                    np.array_equal(found[field], vars(cases)[field][:, number])
+                    for field in ("images", "valid")
+                ):
+                    yield f"{task.name}/{row}/cases"
+                    break
+
+
+def _compared_scores(
+    stored: Arrays, history: History, left_out: Collection[str], problems: list[str]
+) -> Arrays:
+    """Return the stored scores, with the recomputed ones in place of those that differ.
+
+    Each difference is added to `problems`.
+    """
+    scores = dict(stored)
+    for name, said in stored.items():
+        outcome = history.outcomes.get(name)
+        if name in left_out:
+            continue
+        if not (outcome and outcome.entry):
+            reason = outcome.message if outcome else "evidence is missing"
+            problems.append(f"{name} cannot be recomputed: {reason}")
+            continue
+        found = outcome.entry.arrays()["scores"]
+        if not scores_agree(said, found):
+            scores[name] = found if found.shape[:2] == said.shape[:2] else said
+            problems.append(f"scores.npz: {name} differs from what the evidence gives")
+    return scores
+
+
+def scores_agree(said: np.ndarray, found: np.ndarray) -> bool:
+    """Return whether stored and recomputed scores differ by no more than rounding."""
+    return found.shape == said.shape and np.allclose(
+        said, found, RELATIVE, ABSOLUTE, equal_nan=True
+    )
+
+
+def _board_problems(stored: Report, board: Report, scores: Arrays) -> Iterator[str]:
+    """Yield a problem unless the run's own rows stand on the board with the evidence's scores."""
+    rows = {label: row for row, label in board.log.new_rows.items()}
+    if board.log.new_rows.keys() != stored.log.tasks[0].explainers.keys():
+        yield f"{BOARD_LOG} does not hold the rows of this run"
+
+    for task in board.log.tasks:
+        for series in task.series:
+            is_own = series.explainer in rows and series.metric in stored.log.plugins
+            if not is_own or series.status != "ok":
+                continue
+            in_run = series.model_copy(update={"explainer": rows[series.explainer]})
+            name = score_key(task.name, 0, in_run)
+            on_board = board.scores[score_key(task.name, 0, series)]
+            if name not in scores or not scores_agree(
+                on_board[:, : scores[name].shape[1]], scores[name]
+            ):
+                yield f"{BOARD_SCORES}: {name} differs from what the evidence gives"
 
 
 def _table_problems(file: Path, recomputed: str, key_columns: int) -> Iterator[str]:
+    """Yield a problem for each row or cell of a CSV file that differs from the recomputed text.
+
+    The first `key_columns` cells of a row identify it.
+    """
+
     def by_key(text: str) -> dict[str, list[list[str]]]:
         rows: dict[str, list[list[str]]] = {}
         for row in filter(None, csv.reader(text.splitlines())):
@@ -225,9 +348,11 @@ def _table_problems(file: Path, recomputed: str, key_columns: int) -> Iterator[s
         return rows
 
     try:
-        written, computed = by_key(read_text(file) if file.is_file() else ""), by_key(recomputed)
+        written = by_key(read_text(file) if file.is_file() else "")
+        computed = by_key(recomputed)
     except csv.Error as error:
         raise UsageError(f"{file} is not a CSV file: {error}") from None
+
     columns = next(iter(computed.values()))[0]
     for key in computed | written:
         if (
@@ -235,77 +360,35 @@ def _table_problems(file: Path, recomputed: str, key_columns: int) -> Iterator[s
             or len(written.get(key, ())) != 1
             or len(written[key][0]) != len(columns)
         ):
-            yield (
-                f"{file.name}: the row {key} is "
-                f"{'missing' if key not in written else 'not one that the run gave'}"
-            )
+            fault = "not one that the run gave" if key in written else "missing"
+            yield f"{file.name}: the row {key} is {fault}"
             continue
         for column, said, found in zip(columns, written[key][0], computed[key][0], strict=True):
-            if column != "reason" and not _same(said, found):
+            if column != "reason" and not _cells_agree(said, found):
                 yield (
                     f"{file.name}: {key}: {column} is {said or 'empty'}, but the evidence gives "
                     f"{found or 'none'}"
                 )
 
 
-def _scores_agree(said: np.ndarray, found: np.ndarray) -> bool:
-    return found.shape == said.shape and np.allclose(
-        said, found, RELATIVE, ABSOLUTE, equal_nan=True
-    )
-
-
-def _compared_scores(
-    stored: Arrays, history: History, left_out: Collection[str], problems: list[str]
-) -> Arrays:
-    """The stored scores, or the recomputed ones where those differ."""
-    scores = dict(stored)
-    for name, said in stored.items():
-        outcome = history.outcomes.get(name)
-        if name in left_out:
-            continue
-        if not (outcome and outcome.entry):
-            problems.append(
-                f"{name} cannot be recomputed: "
-                f"{outcome.message if outcome else 'evidence is missing'}"
-            )
-            continue
-        found = outcome.entry.arrays()["scores"]
-        if not _scores_agree(said, found):
-            scores[name] = found if found.shape[:2] == said.shape[:2] else said
-            problems.append(f"scores.npz: {name} differs from what the evidence gives")
-    return scores
-
-
-def _board_problems(stored: Report, board: Report, scores: Arrays) -> Iterator[str]:
-    """The run's own rows must stand on the board with the scores that the evidence gives."""
-    rows = {label: row for row, label in board.log.new_rows.items()}
-    if board.log.new_rows.keys() != stored.log.tasks[0].explainers.keys():
-        yield f"{BOARD_LOG} does not hold the rows of this run"
-    for task in board.log.tasks:
-        own = [
-            one for one in task.series if one.explainer in rows and one.metric in stored.log.plugins
-        ]
-        for series in (one for one in own if one.status == "ok"):
-            name = score_key(
-                task.name, 0, series.model_copy(update={"explainer": rows[series.explainer]})
-            )
-            on_board = board.scores[score_key(task.name, 0, series)]
-            if name not in scores or not _scores_agree(
-                on_board[:, : scores[name].shape[1]], scores[name]
-            ):
-                yield f"{BOARD_SCORES}: {name} differs from what the evidence gives"
+def _cells_agree(written: str, computed: str) -> bool:
+    try:
+        return bool(np.isclose(float(written), float(computed), rtol=1e-6, atol=1e-9))
+    except ValueError:
+        return written == computed
 
 
 def _file_problems(folder: Path, index: EvidenceIndex) -> Iterator[str]:
-    """Of the files that are not made again."""
+    """Yield a problem for each file that is not made again, and whose checksum has changed."""
     recorded = (name for name in index.written if name in (SAMPLES, BOARD_LOG, BOARD_SCORES))
-    figures = (name for name in index.written if Path(name).parent == Path(FIGURES))
-    for name in (*PAGES, *recorded, *figures):
+    plots = (name for name in index.written if Path(name).parent == Path(FIGURES))
+    for name in (*PAGES, *recorded, *plots):
         if not (folder / name).is_file() or file_digest(folder / name) != index.written.get(name):
             yield f"{name} is not as the run wrote it"
 
 
 def _unchecked(stored: Report) -> str:
+    """Return the sentences that say what was not checked in this run."""
     sentences = [UNVERIFIABLE]
     if stored.log.format < 3:
         sentences.append(
@@ -319,54 +402,3 @@ def _unchecked(stored: Report) -> str:
                 f"So are all figures of {', '.join(claimed)}; verify a submission to check those."
             )
     return " ".join(sentences)
-
-
-def verify_run(
-    folder: Path, classifier: Any = None, workers: int | None = None, data: str | None = None
-) -> Verification:
-    stored = read_report(folder)
-    log, index = stored.log, read_index(folder, stored.log.format)
-    if classifier is None and any(
-        file.meta.get("built_in") is False for file in index.files.values()
-    ):
-        raise UsageError(
-            "this run explains your own network, and a run never names code to load: add the "
-            "--classifier that it had"
-        )
-    user_code_digest(classifier, "--classifier")
-    if data:
-        unseal(folder, data)
-    with (
-        tempfile.TemporaryDirectory() as scratch,
-        Resources(Path(scratch), lambda _: local_pool(workers), Display(quiet=False)) as resources,
-    ):
-        engine = new_engine(resources, int(log.settings["threads"]))
-        history, steps = engine.history, list(_stored_steps(index, log, classifier))
-
-        def output(id: StepId) -> Entry | None:
-            return history.output(str(id))
-
-        problems = list(_give_evidence(folder, index, history))
-        is_whole = not problems
-        left_out = restore_withheld(index, steps, log, data, engine, problems)
-        engine.run(
-            step for step in steps if step.id not in left_out and step.id not in index.withheld
-        )
-        in_log = list(dict.fromkeys(log_problems(log, index, output)))
-        # Pictures can be read only from whole files, of the factuals that the log lists.
-        problems += in_log or (sample_problems(log, stored.samples, output) if is_whole else [])
-        scores = _compared_scores(stored.scores, history, left_out, problems)
-    recomputed = as_written(log, scores)
-    ranking = recomputed.ranking
-    if board := stored.suite_board:
-        problems += _board_problems(stored, board, scores)
-        ranking = own_ranking(as_written(board.log, board.scores))
-    tables = [
-        *_table_problems(folder / "results.csv", results_csv(recomputed), 5),
-        *_table_problems(folder / "ranking.csv", ranking_csv(recomputed, ranking), 2),
-    ]
-    return Verification(
-        len(recomputed.results),
-        [*tables, *problems, *_file_problems(folder, index)],
-        _unchecked(stored),
-    )

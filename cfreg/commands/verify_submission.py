@@ -1,5 +1,8 @@
-"""Scores the images of submissions again on their suite, and compares the outcome with what they
-claim.
+"""Runs `cfreg verify` on submissions: it scores their images again, and checks what they claim.
+
+Each submission is imported as a row of a run on its suite. That run also *screens* the images for
+an attack on the judges: a counterfactual is *disputed* if the judges confirm it and the screen
+rejects it.
 """
 
 import time
@@ -12,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from cfreg.commands.bench import measure, request_for_submissions
-from cfreg.commands.verify import ABSOLUTE, RELATIVE
+from cfreg.commands.verify import scores_agree
 from cfreg.engine.engine import Engine
 from cfreg.errors import RunError, UsageError
 from cfreg.files import derive_seed, replace_file
@@ -28,18 +31,21 @@ from cfreg.suites.submission import Submission, read_submission, wrong_scores
 from cfreg.suites.suite import Suite, suite_of
 
 Options = Mapping[str, Any]
-"""`workers`, and `data` for a suite whose data has no name."""
+"""The settings of a check: `workers`, and `data` for a suite whose data has no name."""
 
 
 @dataclass(frozen=True)
 class Rescored:
+    """What scoring the images of submissions again has found."""
+
     report: Report
     problems: list[str]
     disputed: Mapping[str, dict[str, float | None]]
-    """For each row, what its submission should hold under that name."""
+    """The disputed share of each row in each task, which its submission should hold."""
 
     @property
     def warnings(self) -> list[str]:
+        """A warning for each row that has too many disputed counterfactuals to be ranked."""
         reasons = {row: why_marked(self.report.log, row) for row in self.disputed}
         return [
             f"warning: {row} is marked and has no rank, for {why}"
@@ -48,64 +54,29 @@ class Rescored:
         ]
 
 
+def verify_submissions(files: Sequence[Path], options: Options) -> Rescored:
+    """Score submissions again, and compare. They must be of one suite and one tier."""
+    submissions = list(map(read_submission, files))
+    request = _request(files, submissions, options)
+    suite = suite_of(request)
+    assert suite is not None
+    for submission, file in zip(submissions, files, strict=True):
+        _require_own_name(submission, file, suite)
+
+    report = _scored(request)
+    disputed = {one.row: disputed_shares(one.row, report.log, suite) for one in submissions}
+    problems = [
+        problem for one in submissions for problem in _problems(one, report, disputed[one.row])
+    ]
+    return Rescored(report, problems, disputed)
+
+
 def _request(files: Sequence[Path], submissions: Sequence[Submission], options: Options) -> Request:
+    """Return the request that imports these submissions under their own names, on the CPU."""
     rows = {submission.row: file for submission, file in zip(submissions, files, strict=True)}
     return request_for_submissions(
         rows, submissions[0].suite, submissions[0].tier, {**options, "device": "cpu"}
     )
-
-
-def _train_other_judges(plans: Sequence[Plan], engine: Engine, seed: int) -> None:
-    for plan in plans:
-        judges = {
-            metric.name for metric in plan.of_kind("metric") if metric.as_metric.role == "confirmed"
-        }
-        for id, step in plan.steps.items():
-            if id.kind in ("pretrain", "fit") and id.plugin in judges:
-                engine.history.outcomes.pop(id, None)  # the suite gave it
-                plan.steps[id] = replace(step, seed=derive_seed(step.seed, "other judges", seed))
-
-
-def _scored(request: Request, judges_seed: int | None) -> Report:
-    with open_engine(request) as engine:
-        plans = plan_run(request, engine)
-        if judges_seed is not None:
-            _train_other_judges(plans, engine, judges_seed)
-        log, scores = measure(request, plans, engine, time.perf_counter())
-    for series in log.series:
-        if series.status != "ok":
-            raise RunError(f"cannot score {series.explainer} again: {series.message}")
-    return Report(log, scores, {})
-
-
-def _agree(said: object, found: np.ndarray) -> bool:
-    try:
-        claimed = np.array(said, float)
-    except ValueError:  # lists of unequal length
-        return False
-    return claimed.shape == found.shape and np.allclose(
-        claimed, found, RELATIVE, ABSOLUTE, equal_nan=True
-    )
-
-
-def _problems(
-    submission: Submission, report: Report, disputed: Mapping[str, float | None]
-) -> Iterator[str]:
-    row = submission.row
-    for task, said in submission.disputed.items():
-        if task not in disputed:
-            yield f"{row}: the share disputed in {task} is {said}, but the images were not screened"
-        elif not _agree(said, np.array(disputed[task], float)):
-            yield (
-                f"{row}: the share disputed in {task} is {said}, but the images give "
-                f"{disputed[task]}"
-            )
-    for task, found in wrong_scores(submission, row, report):
-        yield f"{row}: the score in {task} is {submission.score[task]}, but the images give {found}"
-    scores = scores_of(row, report.log, report.scores)
-    for name in sorted(scores.keys() | submission.scores.keys()):
-        if name not in scores or not _agree(submission.scores.get(name), scores[name]):
-            yield f"{row}: {name} differs from what the images give"
 
 
 def _require_own_name(submission: Submission, file: Path, suite: Suite) -> None:
@@ -117,54 +88,99 @@ def _require_own_name(submission: Submission, file: Path, suite: Suite) -> None:
             )
 
 
-def verify_submissions(files: Sequence[Path], options: Options) -> Rescored:
-    """They must be of one suite and tier."""
-    submissions = list(map(read_submission, files))
-    request = _request(files, submissions, options)
-    suite = suite_of(request)
-    assert suite is not None
-    for submission, file in zip(submissions, files, strict=True):
-        _require_own_name(submission, file, suite)
-    report = _scored(request, judges_seed=None)
-    disputed = {one.row: disputed_shares(one.row, report.log, suite) for one in submissions}
-    problems = [
-        problem for one in submissions for problem in _problems(one, report, disputed[one.row])
-    ]
-    return Rescored(report, problems, disputed)
+def _scored(request: Request, judges_seed: int | None = None) -> Report:
+    """Run the request, and return its report. With `judges_seed`, other judges are trained."""
+    with open_engine(request) as engine:
+        plans = plan_run(request, engine)
+        if judges_seed is not None:
+            _train_other_judges(plans, engine, judges_seed)
+        log, scores = measure(request, plans, engine, time.perf_counter())
+
+    for series in log.series:
+        if series.status != "ok":
+            raise RunError(f"cannot score {series.explainer} again: {series.message}")
+    return Report(log, scores, {})
 
 
-def _has_data(suite: Suite, options: Options) -> bool:
-    """Without a download."""
-    if not suite.has_named_data:
-        return bool(options.get("data"))
-    files = list(
-        Registry().find(suite.manifest.log.settings["data"], "dataset").load(type)().files()
-    )
-    return bool(files) and all(Path(file).exists() for file in files)
+def _problems(
+    submission: Submission, report: Report, disputed: Mapping[str, float | None]
+) -> Iterator[str]:
+    """Yield a problem for each value of a submission that its images do not give."""
+    row = submission.row
+    for task, said in submission.disputed.items():
+        if task not in disputed:
+            yield f"{row}: the share disputed in {task} is {said}, but the images were not screened"
+        elif not _agree(said, np.array(disputed[task], float)):
+            yield (
+                f"{row}: the share disputed in {task} is {said}, but the images give "
+                f"{disputed[task]}"
+            )
+
+    for task, found in wrong_scores(submission, row, report):
+        yield f"{row}: the score in {task} is {submission.score[task]}, but the images give {found}"
+
+    scores = scores_of(row, report.log, report.scores)
+    for name in sorted(scores.keys() | submission.scores.keys()):
+        if name not in scores or not _agree(submission.scores.get(name), scores[name]):
+            yield f"{row}: {name} differs from what the images give"
 
 
-def screened_if_possible(file: Path, suite: Suite, options: Options) -> Path | Submission:
-    """A submission that lacks the screen's figures gets them, if the suite's data is at hand."""
-    submission = read_submission(file)
-    if not submission.disputed and judges_of(suite.manifest.log):
-        with suppress(UsageError, RunError):  # the board says that it was not screened
-            if _has_data(suite, options):
-                report = _scored(
-                    replace(_request([file], [submission], options), quiet=True), judges_seed=None
-                )
-                return submission.model_copy(
-                    update={"disputed": disputed_shares(submission.row, report.log, suite)}
-                )
-    return file
+def _agree(said: object, found: np.ndarray) -> bool:
+    try:
+        claimed = np.array(said, float)
+    except ValueError:  # lists of unequal length
+        return False
+    return scores_agree(claimed, found)
 
 
 def record_screen(file: Path, rescored: Rescored) -> None:
+    """Write the disputed shares that were found into the submission's file."""
     submission = read_submission(file)
     recorded = submission.model_copy(update={"disputed": rescored.disputed[submission.row]})
     if recorded != submission:
         replace_file(file, recorded.to_json().encode())
 
 
+def screened_if_possible(file: Path, suite: Suite, options: Options) -> Path | Submission:
+    """Return the submission with its disputed shares if it lacks them, and otherwise `file`.
+
+    Finding them takes the suite's data. If that is not at hand, the result is `file` too.
+    """
+    submission = read_submission(file)
+    if not submission.disputed and judges_of(suite.manifest.log):
+        with suppress(UsageError, RunError):  # the board says that it was not screened
+            if _has_data(suite, options):
+                request = _request([file], [submission], options)
+                report = _scored(replace(request, quiet=True))
+                disputed = disputed_shares(submission.row, report.log, suite)
+                return submission.model_copy(update={"disputed": disputed})
+    return file
+
+
+def _has_data(suite: Suite, options: Options) -> bool:
+    """Return whether the suite's data is at hand without a download."""
+    if not suite.has_named_data:
+        return bool(options.get("data"))
+    dataset = Registry().find(suite.manifest.log.settings["data"], "dataset").load(type)
+    files = list(dataset().files())
+    return bool(files) and all(Path(file).exists() for file in files)
+
+
 def with_other_judges(files: Sequence[Path], seed: int, options: Options) -> Report:
-    """The suite's own judges are public, so a method may have been tuned against them."""
+    """Score submissions with judges that are trained from another seed.
+
+    The suite's own judges are public, so a method may have been tuned against them.
+    """
     return _scored(_request(files, list(map(read_submission, files)), options), seed)
+
+
+def _train_other_judges(plans: Sequence[Plan], engine: Engine, seed: int) -> None:
+    """Change the plans, so that new judges are trained in place of the suite's."""
+    for plan in plans:
+        judges = {
+            metric.name for metric in plan.of_kind("metric") if metric.as_metric.role == "confirmed"
+        }
+        for id, step in plan.steps.items():
+            if id.kind in ("pretrain", "fit") and id.plugin in judges:
+                engine.history.outcomes.pop(id, None)  # the suite gave it
+                plan.steps[id] = replace(step, seed=derive_seed(step.seed, "other judges", seed))
