@@ -1,4 +1,4 @@
-"""A report in the format that a user names."""
+"""Renders one or several reports in the format that a user names."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -11,7 +11,7 @@ from cfreg.report.documents import (
     as_markdown,
     as_text,
     results_of_all,
-    side_by_side_panels,
+    side_by_side_groups,
 )
 from cfreg.report.headline import COMPARISON_COLUMNS, column_group_of, compare
 from cfreg.report.provenance import bibliography
@@ -19,50 +19,50 @@ from cfreg.report.report import Names, Report, apply_choice, require_columns
 
 FORMATS = ("text", "markdown", "csv", "json", "latex", "html", "bibtex", "differences")
 
-Reports = Report | Mapping[str, Report]
-"""One report, or several by the names of their data."""
+OneOrMoreReports = Report | Mapping[str, Report]
+"""A single report, or several by the names of their data."""
 
 
-def _by_data(reports: Reports) -> Mapping[str, Report]:
+def _by_data(reports: OneOrMoreReports) -> Mapping[str, Report]:
     return {"": reports} if isinstance(reports, Report) else reports
 
 
 def _differences(shown: Mapping[str, Report]) -> list[dict[str, Any]]:
-    """Table by table, as they are marked."""
+    """Compare the rows with the `--against` row, table by table, as the tables mark them."""
     report, *others = shown.values()
-    tables = (
-        [side_by_side_panels(shown)]
-        if others
-        else [[column_group_of(one)] for one in report.leaderboards]
-    )
-    return [comparison.as_row() for panels in tables for comparison in compare(panels)]
+    if others:
+        tables = [side_by_side_groups(shown)]
+    else:
+        tables = [[column_group_of(board)] for board in report.leaderboards]
+    return [comparison.as_row() for groups in tables for comparison in compare(groups)]
 
 
 def differences(
-    reports: Reports, against: str | None, *, rows: Names = None, columns: Names = None
+    reports: OneOrMoreReports, against: str | None, *, rows: Names = None, columns: Names = None
 ) -> list[dict[str, Any]]:
+    """Return the paired test of every row against the row `against`, in every shown column."""
     if not against:
         raise UsageError("differences are taken against one row; name it with --against")
     return _differences(apply_choice(_by_data(reports), rows, columns, against))
 
 
-def figures(reports: Reports, *, rows: Names = None, columns: Names = None) -> dict[str, bytes]:
-    """PNG and PDF files by name.
+def figures(
+    reports: OneOrMoreReports, *, rows: Names = None, columns: Names = None
+) -> dict[str, bytes]:
+    """Return the PNG and PDF files of all plots, by file name.
 
-    Those of several reports are numbered in the order of their data.
+    The files of several reports are numbered in the order of their data.
     """
-    files: dict[str, bytes] = {}
+    files = {}
     shown = apply_choice(_by_data(reports), rows, columns, None)
     for number, report in enumerate(shown.values(), 1):
-        files |= {
-            f"{number}-{name}" if len(shown) > 1 else name: data
-            for name, data in report.figures.items()
-        }
+        for name, data in report.figures.items():
+            files[f"{number}-{name}" if len(shown) > 1 else name] = data
     return files
 
 
 def render(
-    reports: Reports,
+    reports: OneOrMoreReports,
     format: str = "text",
     *,
     sort: str | None = None,
@@ -71,18 +71,24 @@ def render(
     columns: Names = None,
     against: str | None = None,
 ) -> str:
+    """Return the text that `cfreg report` prints in one of the `FORMATS`.
+
+    With `headline`, the tables of details below the leaderboards are left out.
+    """
     reports = _by_data(reports)
     shown = apply_choice(reports, rows, columns, against)
     # Files for programs hold a run's own rows, unless rows of its suite's board may have been
     # chosen.
     own = shown if rows or columns or against else reports
     report, *others = shown.values()
+
     if sort and others:
         raise UsageError(
             "--sort: runs on different data have no common order; give one with --rows"
         )
     if sort:
         require_columns("--sort", [sort.lower()], [report], "metric")
+
     match format:
         case "text":
             return as_text(shown, sort, with_details=not headline)
@@ -102,9 +108,7 @@ def render(
         case "html":
             from cfreg.report.page import render_page, render_side_by_side
 
-            return (
-                render_side_by_side(shown)
-                if others
-                else render_page(report, sort, with_results=not headline)
-            )
+            if others:
+                return render_side_by_side(shown)
+            return render_page(report, sort, with_results=not headline)
     raise UsageError(unknown("format", format, FORMATS))

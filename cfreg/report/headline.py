@@ -1,4 +1,8 @@
-"""Every row of a table against one of them, in every column."""
+"""Turns a leaderboard into the main table of a report, with its caption and legend.
+
+If the user names a row with `--against`, every other row is tested against it in every column, and
+the cells are marked with the outcome.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -24,7 +28,13 @@ from cfreg.results.score import Score
 from cfreg.results.statistics import SIGNIFICANCE, Paired, holm, paired_test
 from cfreg.results.task import why_marked
 
-WORSE, BETTER = "•", "◦"
+CellsByRow = dict[str, TableCell]
+"""The cells of one column, by the name of their row."""
+
+# The marks of a value that is significantly worse or better than that of the `--against` row.
+WORSE = "•"
+BETTER = "◦"
+
 COMPARISON_COLUMNS = (
     "task",
     "explainer",
@@ -40,74 +50,80 @@ COMPARISON_COLUMNS = (
     "p_holm",
     "outcome",
 )
+"""The columns that `--format differences` prints."""
 
 
 @dataclass(frozen=True)
 class ColumnGroup:
-    """The columns that one leaderboard gives a table."""
+    """The columns that one leaderboard contributes to a table."""
 
     board: Leaderboard
-    measures: Sequence[ColumnValues]
+    columns: Sequence[ColumnValues]
     data: str = ""
+    """The name of the leaderboard's data, in a table of reports on different data."""
     label: str = ""
+    """The heading above the group's columns in such a table."""
 
 
 @dataclass(frozen=True)
 class Comparison:
-    panel: ColumnGroup
-    measure: ColumnValues
+    """The paired test of one row against the `--against` row, in one column.
+
+    `test` and `p_holm` are None if the two rows have no paired values there.
+    """
+
+    group: ColumnGroup
+    values: ColumnValues
     row: str
     test: Paired | None
     p_holm: float | None
 
     @property
     def outcome(self) -> str:
-        """For its row."""
+        """How `row` fares: "better", "worse", "unsure" or "not tested"."""
         if self.test is None or self.p_holm is None:
             return "not tested"
         if self.p_holm > SIGNIFICANCE:
             return "unsure"
-        return "better" if (self.test.difference > 0) == self.measure.higher_is_better else "worse"
+        return "better" if (self.test.difference > 0) == self.values.higher_is_better else "worse"
 
     def as_row(self) -> dict[str, Any]:
-        board = self.panel.board
-        known = {"task": board.name, "explainer": self.row, "against": board.choice.against}
-        known |= self.measure.column._asdict() | (vars(self.test) if self.test else {})
-        row = (
-            dict.fromkeys(COMPARISON_COLUMNS)
-            | known
-            | {"p_holm": self.p_holm, "outcome": self.outcome}
-        )
-        return {"data": self.panel.data} | row if self.panel.data else row
+        """Return the `COMPARISON_COLUMNS`, after `data` if the group names its data."""
+        board = self.group.board
+        row = dict.fromkeys(COMPARISON_COLUMNS)
+        row |= {"task": board.name, "explainer": self.row, "against": board.choice.against}
+        row |= self.values.column._asdict()
+        if self.test:
+            row |= vars(self.test)
+        row |= {"p_holm": self.p_holm, "outcome": self.outcome}
+        return {"data": self.group.data} | row if self.group.data else row
 
 
-def compare(panels: Sequence[ColumnGroup]) -> list[Comparison]:
-    """The panels make up one table, so they are corrected together."""
+def compare(groups: Sequence[ColumnGroup]) -> list[Comparison]:
+    """Test every row against the `--against` row, in every column of the groups.
+
+    The groups make up one table, so Holm's correction is over all of them together.
+    """
     found = []
-    for panel in panels:
-        against = panel.board.choice.against
-        factuals = [[repeat.factuals for repeat in one.task.repeats] for one in panel.board.tasks]
-        for measure in panel.measures if against else ():
-            theirs = measure.scores.get(against)
-            for row, ours in measure.scores.items():
+    for group in groups:
+        against = group.board.choice.against
+        factuals = [[repeat.factuals for repeat in one.task.repeats] for one in group.board.tasks]
+        for values in group.columns if against else ():
+            theirs = values.scores.get(against)
+            for row, ours in values.scores.items():
                 if row != against:
-                    found.append(
-                        (
-                            panel,
-                            measure,
-                            row,
-                            paired_test(ours, theirs, factuals) if theirs else None,
-                        )
-                    )
+                    test = paired_test(ours, theirs, factuals) if theirs else None
+                    found.append((group, values, row, test))
+
     corrected = iter(holm([test.p for *_, test in found if test]))
     return [
-        Comparison(panel, one, row, test, next(corrected) if test else None)
-        for panel, one, row, test in found
+        Comparison(group, values, row, test, next(corrected) if test else None)
+        for group, values, row, test in found
     ]
 
 
-def comparison_caption(comparisons: Sequence[Comparison], against: str) -> str:
-    """For a caption."""
+def _comparison_caption(comparisons: Sequence[Comparison], against: str) -> str:
+    """Return the sentences that explain the marks of a comparison in a caption."""
     tested = sum(comparison.test is not None for comparison in comparisons)
     how = (
         f"{WORSE} is worse and {BETTER} is better than {against} by a two-sided paired t-test on "
@@ -115,80 +131,76 @@ def comparison_caption(comparisons: Sequence[Comparison], against: str) -> str:
         f"correction for the {tested} comparison{'s' * (tested != 1)} of this table (p ≤ "
         f"{SIGNIFICANCE})."
     )
-    untested = len(comparisons) - tested
-    return how + (
-        f" For lack of paired figures, {untested} more could not be tested." if untested else ""
-    )
+    if untested := len(comparisons) - tested:
+        how += f" For lack of paired figures, {untested} more could not be tested."
+    return how
 
 
-CellsByRow = dict[str, TableCell]
-"""A column's cells, by row."""
-
-
-def _text(measure: ColumnValues, row: str, is_brief: bool) -> TableCell:
-    if measure.column.perturbation != ALL and not is_brief:
-        return value_cell_in(measure.cells, row)
-    if row not in measure.cells or (estimate := measure.cells[row].estimate) is None:
+def _table_cell(values: ColumnValues, row: str, is_brief: bool) -> TableCell:
+    if values.column.perturbation != ALL and not is_brief:
+        return value_cell_in(values.cells, row)
+    if row not in values.cells or (estimate := values.cells[row].estimate) is None:
         return TableCell("–")
-    if measure.column in FROM_LOG:
+    if values.column in FROM_LOG:
         return TableCell(
             "<0.0001" if estimate.mean < 1e-4 else f"{estimate.mean:.4f}", value=estimate.mean
         )
-    digits = 1 if measure.column in (SCORE, STANDARD_SCORE) else 2
+
+    digits = 1 if values.column in (SCORE, STANDARD_SCORE) else 2
     mean, low, high = (f"{value:z.{digits}f}" for value in (estimate.mean, *estimate.interval))
     return TableCell(
         mean, "" if is_brief and digits == 2 else f"[{low}, {high}]", value=estimate.mean
     )
 
 
-def _with_best(panel: ColumnGroup, measure: ColumnValues, figures: CellsByRow) -> CellsByRow:
-    """The best of the ranked rows, with all that look the same.
+def _with_best(group: ColumnGroup, values: ColumnValues, cells: CellsByRow) -> CellsByRow:
+    """Flag the best value among the ranked rows, and all that print the same as it.
 
-    None where all do, and none among timings.
+    Controls do not compete. Nothing is flagged if all values print the same, or among timings.
     """
-    plugins = panel.board.log.plugins
-    ranked = [one.explainer for one in panel.board.shown if one.rank]
-    values = {row: figures[row].value for row in ranked if plugins[row].family != "control"}
-    sign = 1 if measure.higher_is_better else -1
-    merits = {row: sign * value for row, value in values.items() if value is not None}
-    if measure.column in FROM_LOG or len({figures[row].main for row in merits}) < 2:
-        return figures
-    best = figures[max(merits, key=merits.__getitem__)].main
+    plugins = group.board.log.plugins
+    ranked = [standing.explainer for standing in group.board.shown if standing.rank]
+    means = {row: cells[row].value for row in ranked if plugins[row].family != "control"}
+    sign = 1 if values.higher_is_better else -1
+    signed = {row: sign * mean for row, mean in means.items() if mean is not None}
+    if values.column in FROM_LOG or len({cells[row].main for row in signed}) < 2:
+        return cells
+
+    best = cells[max(signed, key=signed.__getitem__)].main
     return {
-        row: replace(text, is_best=row in merits and text.main == best)
-        for row, text in figures.items()
+        row: replace(cell, is_best=row in signed and cell.main == best)
+        for row, cell in cells.items()
     }
 
 
 def value_cells(
-    panels: Sequence[ColumnGroup], brief: Sequence[ColumnValues] = ()
+    groups: Sequence[ColumnGroup], brief: Sequence[ColumnValues] = ()
 ) -> tuple[list[list[CellsByRow]], list[str]]:
-    """Each panel's columns, and what a caption must say of their marks.
+    """Return the cells of each group's columns, and what a caption must say of their marks.
 
-    Shares in `brief` lose their intervals.
+    In the `brief` columns, shares lose their intervals. A score keeps its own.
     """
-    comparisons = compare(panels)
+    comparisons = compare(groups)
     marks = {
-        (id(one.measure), one.row): {"better": BETTER, "worse": WORSE}.get(one.outcome, "")
+        (id(one.values), one.row): {"better": BETTER, "worse": WORSE}.get(one.outcome, "")
         for one in comparisons
     }
 
-    def column(panel: ColumnGroup, measure: ColumnValues) -> CellsByRow:
-        rows = panel.board.rows
-        texts = {row: _text(measure, row, any(measure is other for other in brief)) for row in rows}
+    def column(group: ColumnGroup, values: ColumnValues) -> CellsByRow:
+        is_brief = any(values is other for other in brief)
         marked = {
-            row: replace(text, mark=marks.get((id(measure), row), ""))
-            for row, text in texts.items()
+            row: replace(_table_cell(values, row, is_brief), mark=marks.get((id(values), row), ""))
+            for row in group.board.rows
         }
-        return _with_best(panel, measure, marked)
+        return _with_best(group, values, marked)
 
-    against = panels[0].board.choice.against
-    columns = [[column(panel, measure) for measure in panel.measures] for panel in panels]
-    return columns, [comparison_caption(comparisons, against)] if against else []
+    against = groups[0].board.choice.against
+    columns = [[column(group, values) for values in group.columns] for group in groups]
+    return columns, [_comparison_caption(comparisons, against)] if against else []
 
 
 def column_group_of(board: Leaderboard, sort: str | None = None) -> ColumnGroup:
-    """With the column by which it is sorted."""
+    """Return the columns of a leaderboard's table, including the one by which it is sorted."""
     columns = chosen_columns(board, usual_columns(board))
     if (
         sort
@@ -201,15 +213,17 @@ def column_group_of(board: Leaderboard, sort: str | None = None) -> ColumnGroup:
     return ColumnGroup(board, column_values(board, columns))
 
 
-def _in_order(panel: ColumnGroup, sort: str | None) -> list[Standing]:
-    standings, named = panel.board.shown, columns_by_name(panel.board).get(sort) if sort else None
+def _sorted_standings(group: ColumnGroup, sort: str | None) -> list[Standing]:
+    standings = group.board.shown
+    named = columns_by_name(group.board).get(sort) if sort else None
     by = next(
-        (one for one in panel.measures if one.column.metric == sort or one.column == named), None
+        (one for one in group.columns if one.column.metric == sort or one.column == named), None
     )
-    if by is None and panel.board.choice.rows:
+    if by is None and group.board.choice.rows:
         return standings
     if by is None:  # the unranked follow by score too
         return sorted(standings, key=lambda one: (0, 0) if one.rank else (1, -(one.score or 0)))
+
     sign = -1 if by.higher_is_better else 1
     means = {row: sign * cell.estimate.mean for row, cell in by.cells.items() if cell.estimate}
     return sorted(
@@ -218,12 +232,16 @@ def _in_order(panel: ColumnGroup, sort: str | None) -> list[Standing]:
 
 
 def label_cells(board: Leaderboard, standing: Standing) -> list[TableCell]:
-    """A rank that is uncertain shows as the range of places that the row may have."""
+    """Return the two cells that open a leaderboard's row: its rank and its name.
+
+    A rank that is uncertain shows as the range of places that the row may have.
+    """
     rank = str(standing.rank or (MARKED if why_marked(board.log, standing.explainer) else "–"))
     if standing.rank and (worst := board.worst_rank(standing.explainer)) > standing.rank:
         rank += f"–{worst}"
     if standing.on_front and not board.ranking.parts:
         rank += "*"
+
     place = board.standings.index(standing) + 1 if standing.rank else None
     plugin = board.log.plugins[standing.explainer]
     return [
@@ -233,16 +251,19 @@ def label_cells(board: Leaderboard, standing: Standing) -> list[TableCell]:
 
 
 def _accuracy(repeat: RepeatLog) -> str:
-    """With the balanced one, where a rare class makes the two differ."""
+    """Format a classifier's accuracy, with the balanced one if a rare class makes them differ."""
     balanced = repeat.balanced_accuracy
     differs = balanced is not None and abs(balanced - repeat.accuracy) >= 0.01
     return f"{repeat.accuracy:.2%}" + (f" (balanced {balanced:.2%})" if differs else "")
 
 
 def caption(board: Leaderboard) -> str:
+    """Say what a leaderboard was measured on."""
     if board.is_pool:
         return f"The mean over the {'cues' if board.has_cues else 'targets'}."
-    repeats, settings = board.task.repeats, board.log.settings
+
+    repeats = board.task.repeats
+    settings = board.log.settings
     accuracies = ", ".join(map(_accuracy, repeats))
     counts = ", ".join(dict.fromkeys(str(len(repeat.factuals)) for repeat in repeats))
     protocol = f"{settings['data']}, preset {settings['preset']}"
@@ -251,89 +272,91 @@ def caption(board: Leaderboard) -> str:
     return f"{protocol}; {counts} factuals; classifier accuracy {accuracies}."
 
 
-def _brief(panel: ColumnGroup, is_wide: bool) -> list[ColumnValues]:
-    """Only a wide table has room for the intervals of the score's parts, and none for those of what
-    is beside it.
+def _brief_columns(group: ColumnGroup, is_wide: bool) -> list[ColumnValues]:
+    """Return the columns that have no room for their intervals.
+
+    Only a wide table has room for those of the score's parts, and no table for those of the metrics
+    that stand beside the score.
     """
-    board, plugins = panel.board, panel.board.log.plugins
+    board = group.board
     if board.choice.columns or not isinstance(ranking := board.ranking, Score):
         return []
-    parts = [measure for measure in panel.measures if measure.column.perturbation == ALL]
-    metrics = [measure for measure in panel.measures if measure.column.perturbation != ALL]
+
+    parts = [values for values in group.columns if values.column.perturbation == ALL]
     beside = [
-        measure
-        for measure in metrics
-        if plugins[measure.column.metric].role in ranking.formula.beside
+        values
+        for values in group.columns
+        if values.column.perturbation != ALL
+        and board.log.plugins[values.column.metric].role in ranking.formula.beside
     ]
-    return beside if is_wide else [*parts, *beside]
+    return beside if is_wide else parts + beside
 
 
 def headline(board: Leaderboard, sort: str | None = None, *, is_wide: bool = False) -> Table:
+    """Return the table of a leaderboard, sorted by rank or by the column that `sort` names."""
     sort = sort and sort.lower()
-    log, panel = board.log, column_group_of(board, sort)
-    (columns,), how_marked = value_cells([panel], _brief(panel, is_wide))
+    group = column_group_of(board, sort)
+    (columns,), how_marked = value_cells([group], _brief_columns(group, is_wide))
     rows = [
         [*label_cells(board, standing), *(column[standing.explainer] for column in columns)]
-        for standing in _in_order(panel, sort)
+        for standing in _sorted_standings(group, sort)
     ]
     rows.sort(key=lambda row: row[0].main == MARKED)
     headers = [
         TableCell("rank"),
         TableCell("explainer"),
-        *(TableCell(one.heading, one.condition) for one in panel.measures),
+        *(TableCell(one.heading, one.condition) for one in group.columns),
     ]
-    sentences, verdict = [caption(board), *how_marked, *filter(None, [log.caveat])], board.verdict
+
+    sentences = [caption(board), *how_marked, *filter(None, [board.log.caveat])]
+    verdict = board.verdict
     if board.choice.rows and not board.doubt:  # the verdict would name rows that are not shown
         sentences.insert(1, f"Ranks are among all {len(board.ranked)} ranked rows.")
         verdict = ""
-    advice = hints(board) if not board.is_pool else []
+
     return Table(
         board.title,
         headers,
         rows,
-        2,
-        " ".join(sentences),
-        notes_of(board),
-        verdict,
-        advice,
+        labels=2,
+        caption=" ".join(sentences),
+        notes=notes_of(board),
+        verdict=verdict,
+        hints=[] if board.is_pool else hints(board),
         has_ranks=True,
     )
 
 
-def _covered(board: Leaderboard) -> str:
-    repeats, is_on_suite = len(board.task.repeats), board.log.suite
+def _what_intervals_cover(board: Leaderboard) -> str:
+    repeats = len(board.task.repeats)
     if repeats > 1:
-        return f"cover {repeats} repeats of " + (
-            "the explainers' training" if is_on_suite else "all training"
-        )
-    return "do not cover training again from other seeds" + (
-        "" if is_on_suite else " (see --repeats)"
-    )
+        trained = "the explainers' training" if board.log.suite else "all training"
+        return f"cover {repeats} repeats of {trained}"
+    hint = "" if board.log.suite else " (see --repeats)"
+    return f"do not cover training again from other seeds{hint}"
 
 
 def legend(boards: list[Leaderboard], has_ranks: bool) -> str:
-    covers, *others = dict.fromkeys(map(_covered, boards))
+    """Explain the score, the intervals and the tags in the tables of these leaderboards."""
+    covers, *others = dict.fromkeys(map(_what_intervals_cover, boards))
     if others:
         covers = "cover training again from other seeds only for runs with repeats"
-    sentences = [
-        *dict.fromkeys(board.ranking.wording.legend for board in boards),
-        *["The standard score beside it decides no rank here."]
-        * any(one.other_cards for one in boards),
-        f"Brackets hold 95% intervals, which {covers}. ↑ higher is better, ↓ lower is better.",
-    ]
+
+    sentences = list(dict.fromkeys(board.ranking.wording.legend for board in boards))
+    if any(board.other_cards for board in boards):
+        sentences.append("The standard score beside it decides no rank here.")
+    sentences.append(
+        f"Brackets hold 95% intervals, which {covers}. ↑ higher is better, ↓ lower is better."
+    )
     if has_ranks:
         sentences.append(
             "A range of ranks holds the places that a row may have, given which leads are sure."
         )
-    if any(
-        board.log.plugins[one.explainer].origin == ADAPTED
-        for board in boards
-        for one in board.shown
-    ):
+    if any(board.log.plugins[row].origin == ADAPTED for board in boards for row in board.rows):
         sentences.append(
             "An adapted method departs from its paper in a defining step; the original may score "
             "otherwise."
         )
-    if any(why_marked(board.log, one.explainer) for board in boards for one in board.shown):
+    if any(why_marked(board.log, row) for board in boards for row in board.rows):
         sentences.append("A marked row may be an attack on the judges, so it has no rank.")
     return " ".join(sentences)

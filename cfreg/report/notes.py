@@ -1,4 +1,4 @@
-"""What a reader must know beside a task's leaderboard."""
+"""Writes the notes under a leaderboard, which say what a reader must know to judge its values."""
 
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -8,7 +8,7 @@ from cfreg.results.score import SITE_NAMES
 from cfreg.results.task import TaskResults
 
 
-def _behind_the_scores(results: TaskResults) -> str:
+def _on_scored_perturbations(results: TaskResults) -> str:
     assert results.score is not None
     sites = [
         f"{SITE_NAMES[site]}: {joined(list(names))}" for site, names in results.score.sites.items()
@@ -17,12 +17,13 @@ def _behind_the_scores(results: TaskResults) -> str:
 
 
 def _on_thin_levels(results: TaskResults) -> list[str]:
+    """Name the levels at which most perturbed inputs left their class, which decide no rank."""
     return [f"{thin}, so its figures decide no rank" for thin in results.thin.values()]
 
 
 def _on_the_score(results: TaskResults) -> Iterator[str]:
     if results.score:
-        yield _behind_the_scores(results)
+        yield _on_scored_perturbations(results)
     elif results.wants_score and not results.doubt:
         yield (
             f"there is no score, because {results.why_no_score}; ranks follow the mean rank, "
@@ -34,20 +35,21 @@ def _on_the_score(results: TaskResults) -> Iterator[str]:
 
 
 def _on_unranked(board: Leaderboard) -> Iterator[str]:
-    """The verdict has said what holds for all."""
+    """Say why each unranked row has no rank, unless the verdict has said so for all rows."""
     for standing in board.shown:
         if standing.rank is None and standing.reason != board.doubt:
             yield f"{standing.explainer} is unranked: {standing.reason}"
 
 
 def _on_changed_models(board: Leaderboard) -> Iterator[str]:
-    repeats, spans = board.task.repeats, []
+    repeats = board.task.repeats
+    spans = []
     for name in repeats[0].changed:
         models = [
-            (repeat, one)
+            (repeat, accuracy)
             for repeat in repeats
             for level in repeat.changed.get(name, [])
-            for one in level
+            for accuracy in level
         ]
         accuracies = [accuracy for _, accuracy in models]
         spans.append(f"{name} {min(accuracies):.1%} to {max(accuracies):.1%}")
@@ -61,9 +63,9 @@ def _on_changed_models(board: Leaderboard) -> Iterator[str]:
 
 
 def not_run(board: Leaderboard) -> dict[str, str]:
-    """The perturbations that were not set up or do not apply, and why.
+    """Return the reason for each perturbation that was not set up or does not apply.
 
-    Nothing went wrong in them.
+    Nothing went wrong in these.
     """
     skipped = [series for series in board.task.series if series.status == "skipped"]
     return {
@@ -72,7 +74,7 @@ def not_run(board: Leaderboard) -> dict[str, str]:
 
 
 def hints(board: Leaderboard) -> list[str]:
-    """How to get the perturbations that the score would have chosen first."""
+    """Tell the user how to get the perturbations that the score would have chosen first."""
     return [
         f"not run: {name}: {why}"
         for name, why in not_run(board).items()
@@ -81,8 +83,11 @@ def hints(board: Leaderboard) -> list[str]:
 
 
 def _on_plugins(board: Leaderboard) -> Iterator[str]:
-    task, log = board.task, board.log
+    task = board.task
+    log = board.log
     yield from _on_unranked(board)
+
+    # A row whose lack of a rank has just been explained needs no second note.
     explained = {
         one.explainer for one in board.shown if one.rank is None and one.reason != board.doubt
     }
@@ -96,6 +101,7 @@ def _on_plugins(board: Leaderboard) -> Iterator[str]:
         and (series.status, series.culprit) != ("skipped", series.perturbation)
     ]
     yield from sorted({f"{series.status}: {series.message}" for series in troubled})
+
     clipped = "were clipped" if log.settings["clip"] else "lie outside it"
     for name, explainer in task.explainers.items():
         if explainer.outside_share and name in shown:
@@ -123,8 +129,24 @@ def _of_task(board: Leaderboard) -> list[str]:
     return found + board.log.notes
 
 
+def _of_pool(pool: Leaderboard) -> list[str]:
+    by_task = {
+        one.task.name: [_on_scored_perturbations(one), *_on_thin_levels(one)] for one in pool.tasks
+    }
+    found = [*by_label(by_task), *_on_unranked(pool)]
+    if pool.left_out:
+        found.append(
+            "left out for lack of a sound score from the same perturbations: "
+            f"{joined(pool.left_out)}"
+        )
+    return found
+
+
 def by_label(notes: Mapping[str, Sequence[str]]) -> list[str]:
-    """Each note once. One that does not hold for all says where it does."""
+    """Merge the notes of several tasks or data sets, given by label, so that each stands once.
+
+    A note that does not hold for all labels says where it does.
+    """
     places: dict[str, list[str]] = {}
     for label, own in notes.items():
         for note in dict.fromkeys(own):
@@ -136,17 +158,5 @@ def by_label(notes: Mapping[str, Sequence[str]]) -> list[str]:
 
 
 def notes_of(board: Leaderboard) -> list[str]:
+    """Return the notes under the leaderboard of a task, or of a mean over several tasks."""
     return _of_pool(board) if board.is_pool else _of_task(board)
-
-
-def _of_pool(pool: Leaderboard) -> list[str]:
-    by_task = {
-        one.task.name: [_behind_the_scores(one), *_on_thin_levels(one)] for one in pool.tasks
-    }
-    found = [*by_label(by_task), *_on_unranked(pool)]
-    if pool.left_out:
-        found.append(
-            "left out for lack of a sound score from the same perturbations: "
-            f"{joined(pool.left_out)}"
-        )
-    return found

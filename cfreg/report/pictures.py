@@ -1,4 +1,8 @@
-"""Pictures of inputs and counterfactuals."""
+"""Lays out the pictures of inputs and counterfactuals, and draws all of a run's plots as files.
+
+Each `..._picture` function returns None if the run lacks the images for it. The charts are in
+`charts.py`. This module imports matplotlib, which is slow, so import it only in order to draw.
+"""
 
 import io
 import warnings
@@ -31,13 +35,15 @@ from cfreg.results.per_image import cue_boards
 from cfreg.results.task import why_marked
 
 Samples = Mapping[str, NDArray[Any]]
+
 MOST_ROWS = 30
-"""On one sheet. Each takes megabytes to draw, and a sweep may have hundreds."""
-_TILE_INCHES, _LINE_INCHES, _LABEL_GAP_INCHES, _GROUP_GAP = 0.34, 0.16, 0.06, 0.35
-
-
-def as_rgb(image: NDArray[Any]) -> NDArray[Any]:
-    return np.broadcast_to(image, (3, *image.shape[1:])).transpose(1, 2, 0)
+"""The most rows in one picture. Each takes megabytes to draw, and a sweep may have hundreds."""
+_TILE_INCHES = 0.34
+_CUE_TILE_INCHES = 0.7
+_LINE_INCHES = 0.16
+_LABEL_GAP_INCHES = 0.06
+_GROUP_GAP = 0.35
+"""The gap between two groups of images, as a share of an image's width."""
 
 
 def sheet_of(
@@ -46,86 +52,91 @@ def sheet_of(
     invalid: Samples,
     tile: float = _TILE_INCHES,
 ) -> Figure:
-    """Each row is `[groups, images, C, H, W]`; `invalid` marks `[groups, images]` of some rows."""
+    """Lay out named rows of images in groups, with a title above each group.
+
+    Each row is `[groups, images, C, H, W]`. For some rows, `invalid` is a `[groups, images]` mask
+    of the images that get a red frame. `tile` is the size of one image in inches.
+    """
     per_group, _, height, width = next(iter(rows.values())).shape[1:]
-    step_x, step_y = width + max(1, width // 14), height + max(1, height // 14)
-    inches = tile / max(step_x, step_y)
+    step_x = width + max(1, width // 14)
+    step_y = height + max(1, height // 14)
+    inches = tile / max(step_x, step_y)  # of one pixel
     margin = 0.2 + max(map(text_inches, rows))
     longest_title = max(text_inches(line) for title in titles for line in title.splitlines())
     step_y = max(step_y, round(_LINE_INCHES / inches))
     stride = max(per_group * step_x, round(longest_title / inches)) + round(_GROUP_GAP * width)
+
     sheet = np.full((len(rows) * step_y, len(titles) * stride, 3), 255, np.uint8)
     size = (sheet.shape[1] * inches + margin, sheet.shape[0] * inches + 0.4)
     figure = Figure(size)
-    panel = figure.add_axes((margin / size[0], 0, 1 - margin / size[0], 1 - 0.4 / size[1]))
+    axes = figure.add_axes((margin / size[0], 0, 1 - margin / size[0], 1 - 0.4 / size[1]))
     label_gap = _LABEL_GAP_INCHES / inches
+
     for place, (name, images) in enumerate(rows.items()):
         top = place * step_y
-        panel.text(-label_gap, top + height / 2, name, ha="right", va="center")
+        axes.text(-label_gap, top + height / 2, name, ha="right", va="center")
         for group, number in np.ndindex(images.shape[:2]):
             left = group * stride + number * step_x
-            sheet[top : top + height, left : left + width] = as_rgb(images[group, number])
+            # A grey image is broadcast to all three channels.
+            sheet[top : top + height, left : left + width] = images[group, number].transpose(
+                1, 2, 0
+            )
             if name in invalid and invalid[name][group, number]:
-                panel.add_patch(
-                    Rectangle(
-                        (left - 0.5, top - 0.5),
-                        width,
-                        height,
-                        fill=False,
-                        color="red",
-                        linewidth=1.2,
-                    )
+                corner = (left - 0.5, top - 0.5)
+                axes.add_patch(
+                    Rectangle(corner, width, height, fill=False, color="red", linewidth=1.2)
                 )
+
     for group, title in enumerate(titles):
-        panel.text(group * stride, -label_gap, title, ha="left", va="bottom")
-    panel.imshow(sheet, interpolation="none")
-    panel.set_axis_off()
+        axes.text(group * stride, -label_gap, title, ha="left", va="bottom")
+    axes.imshow(sheet, interpolation="none")
+    axes.set_axis_off()
     return figure
 
 
-def _parts(board: Leaderboard, samples: Samples, part: str) -> dict[str, NDArray[Any]]:
-    keys = {
-        standing.explainer: f"{board.task.name}/{standing.explainer}/{part}"
-        for standing in board.shown
-    }
+def _samples_by_row(board: Leaderboard, samples: Samples, part: str) -> dict[str, NDArray[Any]]:
+    """Return the sample array named `part` of each shown row that has it, up to `MOST_ROWS`."""
+    keys = {name: f"{board.task.name}/{name}/{part}" for name in board.rows}
     return dict([(name, samples[key]) for name, key in keys.items() if key in samples][:MOST_ROWS])
 
 
 def counterfactuals_picture(board: Leaderboard, samples: Samples) -> Figure | None:
-    pairs = {name: array.swapaxes(0, 1) for name, array in _parts(board, samples, "pairs").items()}
+    """Show each row's counterfactuals under their inputs, at each level of a perturbation."""
+    pairs = {
+        name: array.swapaxes(0, 1)
+        for name, array in _samples_by_row(board, samples, "pairs").items()
+    }
     if not pairs:
         return None
+
     perturbation = headline_perturbation(board.log, board.task, "input")
-    levels = (
-        [f"{perturbation} {level:g}" for level in levels_of(board.log, perturbation)]
-        if perturbation
-        else []
-    )
+    titles = ["unperturbed"]
+    if perturbation:
+        titles += [f"{perturbation} {level:g}" for level in levels_of(board.log, perturbation)]
+
     rows = {
         "(input)": max(pairs.values(), key=len)[:, :, 0],
         **{name: array[:, :, 1] for name, array in pairs.items()},
     }
-    invalid = {name: ~valid.T for name, valid in _parts(board, samples, "valid").items()}
-    return sheet_of(rows, ["unperturbed", *levels], invalid)
+    invalid = {name: ~valid.T for name, valid in _samples_by_row(board, samples, "valid").items()}
+    return sheet_of(rows, titles, invalid)
 
 
 def least_stable_picture(board: Leaderboard, samples: Samples) -> Figure | None:
+    """Show each row's least stable cases, before and after their inputs are perturbed."""
     rows = {
         name: cases.reshape(len(cases), 4, *cases.shape[3:])
-        for name, cases in _parts(board, samples, "least_stable").items()
+        for name, cases in _samples_by_row(board, samples, "least_stable").items()
     }
-    titles = ["input, counterfactual,\nperturbed input, counterfactual"] * max(
-        map(len, rows.values()), default=0
-    )
+    most_cases = max(map(len, rows.values()), default=0)
+    titles = ["input, counterfactual,\nperturbed input, counterfactual"] * most_cases
     return sheet_of(rows, titles, {}, tile=0.55) if rows else None
 
 
-CUE_CASES, _CUE_TILE_INCHES = 2, 0.7
-
-
 def _beside_changes(inputs: NDArray[Any], answers: NDArray[Any]) -> NDArray[Any]:
-    """Each of the `[cues, cases, C, H, W]` answers, and after it its change about grey, at its own
-    scale.
+    """Follow each of the `[cues, cases, C, H, W]` answers with a picture of its change.
+
+    In that picture mid-grey is no change, and each change has its own scale.
     """
     changes = answers.astype(float) - inputs
     changes *= 127 / np.abs(changes).max((2, 3, 4), keepdims=True).clip(16)
@@ -136,8 +147,12 @@ def _beside_changes(inputs: NDArray[Any], answers: NDArray[Any]) -> NDArray[Any]
 
 
 def cue_picture(
-    all_boards: Sequence[Leaderboard], samples: Samples, cases: int = CUE_CASES
+    all_boards: Sequence[Leaderboard], samples: Samples, cases: int = 2
 ) -> Figure | None:
+    """Show every method under every cue's classifier, below the true counterfactuals.
+
+    This picture opens the report of a run with cues. It has `cases` factuals for each cue.
+    """
     boards = cue_boards(all_boards)
     cues = [board.task.name for board in boards]
 
@@ -153,6 +168,7 @@ def cue_picture(
     }
     if truths is None or not pairs:
         return None
+
     inputs = next(iter(pairs.values()))[:, :, 0, 0]
     rows = {"(input)": _beside_changes(inputs, inputs), "(true)": _beside_changes(inputs, truths)}
     rows["(input)"][:, 1::2] = 255
@@ -170,6 +186,7 @@ def cue_picture(
 
 @contextmanager
 def plot_style() -> Iterator[None]:
+    """Draw in cfreg's style within this context, whatever the user's matplotlib settings."""
     with matplotlib.rc_context(), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         matplotlib.rcdefaults()
@@ -183,14 +200,15 @@ def plot_style() -> Iterator[None]:
 def _encoded(name: str, figure: Figure) -> dict[str, bytes]:
     png, pdf = io.BytesIO(), io.BytesIO()
     figure.savefig(png, format="png", metadata={"Software": None})
-    figure.set_layout_engine("none")  # it is laid out now, and that is most of the work
+    figure.set_layout_engine("none")  # saving has laid it out, which is most of the work
     figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
     return {f"{name}.png": png.getvalue(), f"{name}.pdf": pdf.getvalue()}
 
 
-def _with_halves(boards: Sequence[Leaderboard]) -> list[Leaderboard]:
-    """Those that get a chart of the score's two halves: the mean over cues, and else each task of a
-    suite.
+def _for_faithfulness_charts(boards: Sequence[Leaderboard]) -> list[Leaderboard]:
+    """Return the leaderboards that get a chart of the score's two halves.
+
+    These are the mean over the cues if there are cues, and otherwise each task of a suite's board.
     """
     if cued := cue_boards(boards):
         return [replace(pool, choice=cued[0].choice) for pool in pools_of(cued)]
@@ -198,14 +216,14 @@ def _with_halves(boards: Sequence[Leaderboard]) -> list[Leaderboard]:
 
 
 def _without_marked(board: Leaderboard) -> Leaderboard:
-    rows = tuple(one.explainer for one in board.shown if not why_marked(board.log, one.explainer))
-    return board if len(rows) == len(board.shown) else board.showing(rows=rows)
+    rows = tuple(row for row in board.rows if not why_marked(board.log, row))
+    return board if len(rows) == len(board.rows) else board.showing(rows=rows)
 
 
 def _figures(
     boards: Sequence[Leaderboard], samples: Samples
 ) -> Iterator[tuple[str, Figure | None]]:
-    """One at a time, since each can take much memory.
+    """Yield each plot with its name, one at a time, since each can take much memory.
 
     A marked row is in the pictures, and in no chart.
     """
@@ -214,14 +232,18 @@ def _figures(
     for board in boards:
         yield f"{board.task.name}-counterfactuals", counterfactuals_picture(board, samples)
         yield f"{board.task.name}-least-stable", least_stable_picture(board, samples)
+
     boards = [
-        one for one in boards if not all(why_marked(one.log, row.explainer) for row in one.shown)
+        _without_marked(board)
+        for board in boards
+        if not all(why_marked(board.log, row) for row in board.rows)
     ]
-    if not (boards := list(map(_without_marked, boards))):
+    if not boards:
         return
+
     yield "columns", columns_chart(boards)
     yield "tasks", tasks_chart(boards)
-    for board in _with_halves(boards):
+    for board in _for_faithfulness_charts(boards):
         yield f"{board.name}-faithfulness", faithfulness_chart(board)
     for board in boards:
         task = board.task.name
@@ -233,6 +255,7 @@ def _figures(
 
 
 def draw(boards: Sequence[Leaderboard], samples: Samples) -> dict[str, bytes]:
+    """Return the PNG and PDF files of all plots of these leaderboards, by file name."""
     files: dict[str, bytes] = {}
     with plot_style():
         for name, figure in _figures(boards, samples):

@@ -1,4 +1,7 @@
-"""The command that repeats a run, derived from its log."""
+"""Derives from a run's log the command that repeats the run, and the run's `.bib` file.
+
+The `.bib` file cites cfreg itself, and the papers behind the plugins that the run used.
+"""
 
 import json
 import re
@@ -18,9 +21,12 @@ from cfreg.report.tables import escape_latex
 from cfreg.results.leaderboard import joined
 from cfreg.settings import resolve_config, settings_with
 
-_ALWAYS = ("preset", "data", "factuals", "seed")
+BIB_FILE = "cfreg.bib"
+
+_ALWAYS_STATED = ("preset", "data", "factuals", "seed")
+"""The settings that the command states even if they have their defaults."""
 _FLAGS = (
-    *_ALWAYS,
+    *_ALWAYS_STATED,
     "suite",
     "tier",
     "tasks",
@@ -34,8 +40,9 @@ _FLAGS = (
     "train",
     "device",
 )
-"""Every other setting goes through `--set`."""
+"""The settings that have a flag of their own. Every other one goes through `--set`."""
 _NOT_SETTINGS = ("cnn", "imports", "sweep", *(f"{kind}s" for kind in SELECTED_KINDS))
+"""The keys of `log.settings` that hold several values, and are written out separately."""
 
 
 def _option(name: str, text: str) -> str:
@@ -43,62 +50,55 @@ def _option(name: str, text: str) -> str:
 
 
 def _assignment(key: str, value: Any) -> str:
-    return _option(
-        "set", f"{key}={value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)}"
-    )
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return _option("set", f"{key}={text}")
 
 
-def _on_a_suite(log: RunLog) -> dict[str, Any]:
-    """The suite fixes all else."""
-    own = {
-        key: value
-        for key, value in (log.plugin_settings or {}).items()
-        if not _is_frozen(log, key.split(".")[0])
-    }
-    data = {} if is_named(log.settings["data"]) else {"data": log.settings["data"]}
-    threads = {"threads": log.settings["threads"]} if log.settings["threads"] > 1 else {}
-    repeats = {"repeats": count} if (count := len(log.tasks[0].repeats)) > 1 else {}
-    return (
-        {name: log.settings[name] for name in ("suite", "tier", "device")}
-        | data
-        | threads
-        | repeats
-        | own
-    )
+def _suite_settings(log: RunLog) -> dict[str, Any]:
+    """Return the settings that a run on a suite must state. The suite fixes all others."""
+    stated = {name: log.settings[name] for name in ("suite", "tier", "device")}
+    if not is_named(log.settings["data"]):
+        stated["data"] = log.settings["data"]
+    if log.settings["threads"] > 1:
+        stated["threads"] = log.settings["threads"]
+    if (repeats := len(log.tasks[0].repeats)) > 1:
+        stated["repeats"] = repeats
 
-
-def _is_frozen(log: RunLog, name: str) -> bool:
-    return (
-        name in log.plugins
-        and log.plugins[name].kind != "explainer"
-        and not log.plugins[name].further
-    )
+    for key, value in (log.plugin_settings or {}).items():
+        plugin = log.plugins.get(key.split(".")[0])
+        if plugin is None or plugin.kind == "explainer" or plugin.further:
+            stated[key] = value
+    return stated
 
 
 def _changed_settings(log: RunLog) -> dict[str, Any]:
+    """Return the settings that the command must state, by their keys in `--set`."""
     if log.suite:
-        return _on_a_suite(log)
+        return _suite_settings(log)
+
     try:
         usual = resolve_config(None, {"preset": log.settings["preset"]})
     except UsageError:  # the plugin that has the preset is not installed
         usual = resolve_config(None, {})
-    defaults = usual.run.model_dump(mode="json") | {
-        f"cnn.{k}": v for k, v in usual.cnn.model_dump().items()
-    }
+    defaults = usual.run.model_dump(mode="json")
+    defaults |= {f"cnn.{name}": value for name, value in usual.cnn.model_dump().items()}
+
     used = {
         name: value
         for name, value in log.settings.items()
         if name not in (*_NOT_SETTINGS, *settings_with(Trait.NO_EFFECT))
     }
     used |= {f"cnn.{name}": value for name, value in log.settings["cnn"].items()}
+
     changed = {name: value for name, value in used.items() if value != defaults.get(name)}
     if used["classifier"] and not is_hub_name(used["classifier"]) and not used.get("normalize"):
         # Unless it is stated, a run stops where another would do better.
         changed["normalize"] = "none"
-    return {name: used[name] for name in _ALWAYS} | changed | (log.plugin_settings or {})
+    return {name: used[name] for name in _ALWAYS_STATED} | changed | (log.plugin_settings or {})
 
 
 def _selector(name: str, plugin: PluginLog) -> str:
+    """Return the word that chooses a plugin in a flag. The rows of a sweep share one."""
     row = plugin.sweep[0].partition(".")[0] if plugin.sweep else name
     return row if plugin.plugin in ("", row) else f"{row}={plugin.plugin}"
 
@@ -112,15 +112,16 @@ def _options(log: RunLog) -> Iterator[str]:
             for name, plugin in log.plugins.items()
             if plugin.kind == kind and name not in imports
         }
-        yield _option(
-            f"{kind}s", ",".join(dict.fromkeys(map(_selector, plugins, plugins.values()))) or "none"
-        )
+        selectors = dict.fromkeys(map(_selector, plugins, plugins.values()))
+        yield _option(f"{kind}s", ",".join(selectors) or "none")
+
     if "metric" not in kinds and (further := log.further_metrics):
         yield _option("metrics", ",".join(further))
     for name, file in imports.items():
         yield _option("import", f"{name}={file}")
     for key, values in log.settings.get("sweep", {}).items():
         yield _option("sweep", f"{key}={','.join(values)}")
+
     for name, value in _changed_settings(log).items():
         if name in _FLAGS:
             yield _option(
@@ -131,21 +132,25 @@ def _options(log: RunLog) -> Iterator[str]:
 
 
 def repeat_command(log: RunLog) -> str:
+    """Return the `cfreg bench` command that repeats a run."""
     return " ".join(["cfreg bench", *_options(log)])
 
 
 def command_of_row(board: RunLog, label: str, suite_options: str) -> str:
-    """What makes a row of a suite's board again. A submission does not say which settings are
-    defaults, so all stand.
+    """Return the command that makes one row of a suite's board again.
 
-    It is empty for a row that no installed plugin made.
+    A submission does not say which settings are defaults, so the command states them all. It is
+    empty for a row that no installed plugin made.
     """
-    plugin, row = board.plugins[label], name_in_label(label)
+    plugin = board.plugins[label]
     if not plugin.distribution:
         return ""
+
+    row = name_in_label(label)
     selector = row if plugin.plugin in ("", row) else f"{row}={plugin.plugin}"
     options = [suite_options, _option("explainers", selector)]
-    options += ["--tier small"] if board.tasks[0].explainers[label].only_first else []
+    if board.tasks[0].explainers[label].only_first:
+        options.append("--tier small")
     options += [
         _assignment(f"{row}.{key}", value)
         for key, value in plugin.settings.items()
@@ -155,17 +160,16 @@ def command_of_row(board: RunLog, label: str, suite_options: str) -> str:
 
 
 def suite_flags(board: RunLog) -> tuple[str, str]:
-    """The options that name a board's suite and, if it has no name, its data.
+    """Return the option that names a board's suite, and the one that names its data.
 
-    The second begins with its space.
+    The second is empty if the data has a name, and otherwise begins with a space.
     """
-    return _option("suite", board.settings["suite"]), "" if is_named(
-        board.settings["data"]
-    ) else f" --data {FOLDER}"
+    data = "" if is_named(board.settings["data"]) else f" --data {FOLDER}"
+    return _option("suite", board.settings["suite"]), data
 
 
 def command_gaps(log: RunLog) -> Iterator[str]:
-    """What the command cannot say."""
+    """Yield a sentence for each thing about a run that `repeat_command` cannot express."""
     objects = [
         name
         for name, plugin in log.plugins.items()
@@ -193,30 +197,28 @@ def command_gaps(log: RunLog) -> Iterator[str]:
         yield f"It also set {joined(unset)} to None, which only Python can do."
 
 
-BIB_FILE = "cfreg.bib"
-
-
-def _misc(key: str, /, **fields: str) -> str:
+def _misc_entry(key: str, /, **fields: str) -> str:
     return "\n".join(
         [f"@misc{{{key},", *(f"  {name} = {{{value}}}," for name, value in fields.items()), "}"]
     )
 
 
 def _bibtex_text(text: str) -> str:
-    """BibTeX counts even an escaped brace, so one without a partner would swallow the next
-    entry.
+    """Escape text for a BibTeX field, with parentheses in place of braces.
+
+    BibTeX counts even an escaped brace, so one without a partner would swallow the next entry.
     """
     return escape_latex(text.replace("{", "(").replace("}", ")"))
 
 
 def _from_citation(citation: str) -> str:
-    """An entry that says no more than the citation does."""
+    """Make a BibTeX entry that says no more than a plain citation does."""
     key = re.sub(r"\W", "", anyascii(citation).lower().replace(" et al", ""))[:40]
     if short := re.fullmatch(r"([^,\d(]+?),? \(?(\d{4})\)?", citation):
-        return _misc(
+        return _misc_entry(
             key, author=_bibtex_text(short[1]).replace(" et al.", " and others"), year=short[2]
         )
-    return _misc(key, key=key, note=_bibtex_text(citation))
+    return _misc_entry(key, key=key, note=_bibtex_text(citation))
 
 
 def _bibtex_entries(plugin: PluginLog) -> Iterator[str]:
@@ -227,8 +229,8 @@ def _bibtex_entries(plugin: PluginLog) -> Iterator[str]:
 
 
 def unused_citation(plugin: PluginLog) -> str:
-    """Says so if the citation has a name or a year that the BibTeX entries beside it lack."""
-    # Accents are commands there.
+    """Return a warning if a plugin's citation has a name or a year that its BibTeX lacks."""
+    # BibTeX writes accents as commands, which are dropped here.
     entries = re.sub(r"\\[a-z]\b|\W", "", anyascii(plugin.bibtex).lower())
     words = set(re.findall(r"[a-z]+|\d+", anyascii(plugin.citation).lower())) - {"et", "al", "and"}
     if not plugin.bibtex or all(word in entries for word in words):
@@ -247,7 +249,10 @@ def _used_plugins(log: RunLog) -> set[str]:
 
 
 def bibliography(*logs: RunLog) -> str:
-    """Each entry once, under a comment that names the plugins that it is for."""
+    """Return the content of `cfreg.bib` for these runs.
+
+    Each entry stands once, under a comment that names the plugins that it is for.
+    """
     entries: dict[str, str] = {}
     users: dict[str, list[str]] = {}
     plugins = {
@@ -258,15 +263,12 @@ def bibliography(*logs: RunLog) -> str:
             key = entry.partition("{")[2].partition(",")[0].strip().lower()
             entries.setdefault(key, entry)
             users.setdefault(key, []).append(name)
-    software = _misc(
+
+    software = _misc_entry(
         "cfreg",
         author="{The cfreg developers}",
         title="{cfreg}: A Robustness Benchmark for Visual Counterfactual Explanations",
         note=f"Version {_bibtex_text(logs[0].versions.get('cfreg', 'unknown'))}",
     )
-    return (
-        "\n\n".join(
-            [software, *(f"% {', '.join(users[key])}\n{entry}" for key, entry in entries.items())]
-        )
-        + "\n"
-    )
+    commented = [f"% {', '.join(users[key])}\n{entry}" for key, entry in entries.items()]
+    return "\n\n".join([software, *commented]) + "\n"

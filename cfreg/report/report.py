@@ -1,4 +1,7 @@
-"""A run's standings, with the images that its pictures show."""
+"""Defines `Report`, which is a run's results together with the images that its pictures show.
+
+This module also resolves the names that a user gives to rows and columns, and caches the plots.
+"""
 
 import hashlib
 from collections.abc import Mapping, Sequence
@@ -19,32 +22,37 @@ from cfreg.results.columns import columns_by_name
 from cfreg.results.leaderboard import Choice, Results
 from cfreg.settings import settings_with
 
+Names = str | Sequence[str] | None
+"""The names of rows or columns, as a list or as text with commas between them."""
+
 
 def own_ranking(board: Results) -> list[dict[str, Any]]:
-    """Where a run's rows stand on a suite's board, under the names that they have in the run."""
-    new_rows = board.log.new_rows.items()
+    """Return where a run's rows stand on a suite's board, under their names in the run."""
     return [
-        one | {"explainer": row}
-        for one in board.ranking
-        for row, label in new_rows
-        if label == one["explainer"]
+        entry | {"explainer": row}
+        for entry in board.ranking
+        for row, label in board.log.new_rows.items()
+        if label == entry["explainer"]
     ]
 
 
 class Report(Results):
+    """The results of a run, with the images (`samples`) that its pictures show."""
+
     def __init__(
         self, log: RunLog, scores: Arrays, samples: Arrays, merged_from: Sequence["Report"] = ()
     ) -> None:
         super().__init__(log, scores)
-        self.samples, self._merged_from = samples, merged_from
+        self.samples = samples
+        self._merged_from = merged_from
         self.suite_board: Report | None = None
-        """For a run on a suite, its rows among those that were published at the time."""
+        """The board of the run's suite, with its rows among those published at the time."""
         self.why_no_pictures = ""
-        """For a suite's board that was opened without its images."""
+        """The reason why a suite's board was opened without its images, if it was."""
 
     @property
     def runs(self) -> Sequence["Report"]:
-        """Those that were merged into this one, or else itself."""
+        """The reports that were merged into this one, or else this report alone."""
         return self._merged_from or [self]
 
     @property
@@ -53,14 +61,15 @@ class Report(Results):
 
     @property
     def shown(self) -> "Report":
-        """What tables and pictures are made of."""
+        """The report that tables and plots show: the suite's board if there is one, or this one."""
         return self.suite_board or self
 
     @cached_property
     def figures(self) -> dict[str, bytes]:
-        return self.suite_board.figures if self.suite_board else drawn_once(self, self.samples)
+        """The PNG and PDF files of all plots, by file name."""
+        return self.suite_board.figures if self.suite_board else _cached_plots(self)
 
-    # Each of these gives a copy that shares the standings, which take seconds to work out.
+    # Each method below returns a copy that shares the leaderboards, which take seconds to work out.
 
     def showing(self, choice: Choice) -> Self:
         changed = super().showing(choice)
@@ -68,11 +77,13 @@ class Report(Results):
         return changed
 
     def on_board(self, board: "Report") -> "Report":
+        """Return a copy that shows its rows among those of a suite's board."""
         changed = copy(self)
         changed.suite_board = board
         return changed.with_samples(self.samples)
 
     def with_samples(self, samples: Arrays) -> "Report":
+        """Return a copy that makes its pictures from other images."""
         changed = copy(self)
         changed.samples = samples
         vars(changed).pop("figures", None)
@@ -83,6 +94,7 @@ class Report(Results):
         return changed
 
     def with_figures(self, figures: dict[str, bytes]) -> "Report":
+        """Return a copy that has these plot files, and so draws none."""
         changed = copy(self)
         changed.figures = figures
         changed.suite_board = self.suite_board and self.suite_board.with_figures(figures)
@@ -90,7 +102,7 @@ class Report(Results):
 
 
 def _under_labels(samples: Arrays, board: RunLog) -> Arrays:
-    """The samples of a run's rows, under the labels that those have on the board."""
+    """Rename the samples of a run's rows to the labels that the rows have on the board."""
     labelled = {}
     for name, array in samples.items():
         task, *rest = name.split("/", 2)
@@ -100,12 +112,8 @@ def _under_labels(samples: Arrays, board: RunLog) -> Arrays:
     return labelled
 
 
-Names = str | Sequence[str] | None
-"""A list, or text with commas."""
-
-
 def row_labels(log: RunLog) -> dict[str, str]:
-    """Each row's label by every name that it goes by.
+    """Map every name that a row goes by to the row's label.
 
     On a suite's board, `mine` finds `mine (new)`.
     """
@@ -122,6 +130,7 @@ def _split_names(names: Names) -> tuple[str, ...]:
 def require_columns(
     option: str, names: Sequence[str], reports: Sequence[Report], what: str = "column"
 ) -> None:
+    """Raise a `UsageError` about `option` if one of the names is a column of no report."""
     known = {
         name
         for report in reports
@@ -137,21 +146,24 @@ def require_columns(
 def apply_choice(
     reports: Mapping[str, Report], rows: Names, columns: Names, against: str | None
 ) -> dict[str, Report]:
-    """What the reports show, cut down to the choice. A name need be in only one of them."""
+    """Return what each report shows, cut down to the rows and columns that the user named.
+
+    A name need be in only one of the reports.
+    """
     shown = {name: report.shown for name, report in reports.items()}
-    rows, columns, against = (
-        _split_names(rows),
-        _split_names(columns),
-        (against or "").strip().lower(),
-    )
+    rows = _split_names(rows)
+    columns = _split_names(columns)
+    against = (against or "").strip().lower()
     if not (rows or columns or against):
         return shown
+
     labels = {name: row_labels(report.log) for name, report in shown.items()}
     known = {row for of_report in labels.values() for row in of_report}
     for option, row in [*(("--rows", row) for row in rows), ("--against", against)]:
         if row and row not in known:
             raise UsageError(f"{option}: {unknown('row', row, known)}")
     require_columns("--columns", columns, list(shown.values()))
+
     for name, own in labels.items():
         choice = Choice(
             tuple(own.get(row, row) for row in rows), columns, own.get(against, against)
@@ -164,32 +176,34 @@ def apply_choice(
     return shown
 
 
-def _content(arrays: Arrays) -> dict[str, object]:
+def _array_digests(arrays: Arrays) -> dict[str, object]:
     return {
         name: (array.shape, hashlib.sha256(array.tobytes()).hexdigest())
         for name, array in arrays.items()
     }
 
 
-def drawn_once(standings: Results, samples: Arrays) -> dict[str, bytes]:
-    log = standings.log.model_dump(include={"format", "is_board", "plugins", "tasks"}, mode="json")
-    settings = [standings.log.settings.get(name) for name in settings_with(Trait.DRAWN)]
-    settings.append([standings.choice.rows, standings.choice.columns])
+def _cached_plots(report: Report) -> dict[str, bytes]:
+    """Return a report's plot files. Drawing takes seconds, so they are cached like any step."""
+    log = report.log.model_dump(include={"format", "is_board", "plugins", "tasks"}, mode="json")
+    settings = [report.log.settings.get(name) for name in settings_with(Trait.DRAWN)]
+    settings.append([report.choice.rows, report.choice.columns])
     key = digest(
         log,
         settings,
-        _content(standings.scores),
-        _content(samples),
+        _array_digests(report.scores),
+        _array_digests(report.samples),
         core_digest("report", "results"),
     )
     store = Store(cache_folder())
     if entry := store.get("figures", key):
         return {name: array.tobytes() for name, array in entry.arrays().items()}
+
     from cfreg.report.pictures import draw  # matplotlib is slow to import
 
-    figures = draw(standings.boards, samples)
+    files = draw(report.boards, report.samples)
     with suppress(RunError), store:  # a report needs no cache
         store.put_arrays(
-            "figures", key, {name: np.frombuffer(data, np.uint8) for name, data in figures.items()}
+            "figures", key, {name: np.frombuffer(data, np.uint8) for name, data in files.items()}
         )
-    return figures
+    return files

@@ -1,4 +1,8 @@
-"""The first screen: what each leaderboard found, how sure that is, and what casts doubt on it."""
+"""Writes the parts of the page that are not pictures, in plain words.
+
+These are the verdicts on the first screen, the glossary, the description of each row, and the
+tables that hold every value of a task.
+"""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -7,190 +11,42 @@ from itertools import groupby
 from urllib.parse import quote
 
 from cfreg.log import PluginLog, name_in_label
-from cfreg.report.details import changed_model_tables
+from cfreg.report.details import changed_model_tables, columns_by_perturbation
 from cfreg.report.provenance import command_of_row, suite_flags
 from cfreg.report.report import Report, row_labels
 from cfreg.report.tables import Table, TableCell, row_name, value_cell_in
-from cfreg.results.cells import Column, in_order
+from cfreg.results.cells import Column
 from cfreg.results.columns import ROBUSTNESS, column_values
 from cfreg.results.leaderboard import Difference, Leaderboard, Results, joined
 from cfreg.results.score import Ranking
 
 _MOST_NAMED = 5
+"""The most names that a sentence lists. Beyond that it gives their number."""
 _FRAGILE = 0.5
-"""A leader's robustness under this is named, since the score's mean over the three sites can hide
-it.
+"""The robustness at one site under which a leader gets a warning.
+
+The score takes the mean over the three sites, which can hide one weak site.
 """
 _WHEN = {
     "input": "the input is perturbed",
     "model": "the classifier is changed",
     "execution": "they are copied imperfectly",
 }
-
-
-@dataclass(frozen=True)
-class Verdict:
-    task: str
-    question: str
-    finding: str
-    certainty: str
-    doubts: list[str]
-    leader: str = ""
-    """What the leading method is."""
-    most_robust: str = ""
-
-
-def _few(names: list[str], plural: str) -> str:
-    return joined(names) if len(names) <= _MOST_NAMED else f"{len(names)} {plural}"
-
-
-def _finding(board: Leaderboard) -> str:
-    ranked, ranking = board.ranked, board.ranking
-    if board.doubt:
-        return "There is no verdict."
-    if not ranked:
-        return "No method is ranked."
-    leads = f"{ranked[0].explainer} {'leads' if len(ranked) > 1 else 'is the only ranked method'}"
-    if ranking.parts:
-        return f"{leads}, {ranking.grounds(ranked[0].score)} out of 100."
-    return f"{leads} {ranking.grounds(None)}." if len(ranked) > 1 else f"{leads}."
-
-
-def _certainty(board: Leaderboard) -> Iterator[str]:
-    if board.doubt:
-        yield f"The figures stand below, but they put no methods in an order: {board.doubt}."
-        return
-    ranked = board.ranked
-    if ranked and board.ranking.parts:
-        yield f"The 95% interval of that score is {ranked[0].low:.1f} to {ranked[0].high:.1f}."
-    against = [pair for pair in board.differences if pair.ahead == ranked[0].explainer]
-    if close := [pair.behind for pair in against if not pair.is_sure]:
-        yield f"Its lead over {_few(close, 'other methods')} could be chance."
-    if beaten := [pair.behind for pair in against if pair.is_sure]:
-        yield f"It is surely ahead of {_few(beaten, 'other methods')}."
-    if unranked := [standing.explainer for standing in board.standings if not standing.rank]:
-        yield (
-            f"Not ranked: {_few(unranked, 'methods')}; a method's name in the table leads to the "
-            "reason."
-        )
-
-
-def _reservations(board: Leaderboard) -> Iterator[str]:
-    """What the leader's score alone does not tell."""
-    leader = board.standings[0]
-    if board.doubt or not (leader.rank and board.ranking.parts):
-        return
-    name, parts = leader.explainer, board.cards[leader.explainer].parts
-    is_baseline = {
-        one.explainer: board.log.plugins[one.explainer].family == "baseline"
-        for one in board.standings
-    }
-    unbeaten = [
-        one.explainer for one in board.standings if one.rank == 1 and is_baseline[one.explainer]
-    ]
-    if unbeaten and any(one.rank and not is_baseline[one.explainer] for one in board.standings):
-        yield f"No method is surely better than {unbeaten[0]}, a simple baseline."
-    for part, when in _WHEN.items():
-        if parts[part] < _FRAGILE:
-            yield (
-                f"The counterfactuals of {name} are not robust when {when}: “{part}” is "
-                f"{parts[part]:.2f} out of 1."
-            )
-
-
-def _most_robust(board: Leaderboard) -> str:
-    """A lead in the score may be all closeness, so it does not say who is the most robust."""
-    if board.doubt or board.choice.rows or not board.ranking.parts or len(board.ranked) < 2:
-        return ""
-    (measure,) = column_values(board, [ROBUSTNESS])
-    found = {
-        one.explainer: own for one in board.ranked if (own := measure.cells[one.explainer].estimate)
-    }
-    best, leader = max(found, key=lambda row: found[row].mean), board.ranked[0].explainer
-    low, high = found[best].interval
-    sentence = (
-        f"The most robust ranked method is {best}: the mean of its input, model and execution is "
-        f"{found[best].mean:.3f} (95% interval {low:.3f} to {high:.3f})."
-    )
-    if best == leader:
-        return sentence
-    is_sure = Difference(best, leader, found[best].minus(found[leader])).is_sure
-    gap = "which is surely less" if is_sure else "and the gap could be chance"
-    return f"{sentence} That of {leader} is {found[leader].mean:.3f}, {gap}."
-
-
-def _doubts(board: Leaderboard) -> Iterator[str]:
-    if board.ranked and not board.ranking.parts:
-        yield (
-            "Ranks follow the mean rank, not the score. It does not ask what an image shows, so "
-            "junk can win."
-        )
-    if failed := sorted(
-        {series.culprit or "a step" for series in board.task.series if series.status == "failed"}
-    ):
-        yield f"{_few(failed, 'plugins')} failed, so some results are missing."
-
-
-def _leader(board: Leaderboard) -> str:
-    first = board.standings[0]
-    name = row_name(board.log, first.explainer)
-    summary = board.log.plugins[first.explainer].summary.rstrip(".")
-    if not (first.rank and summary) or board.doubt:
-        return ""
-    return f"{name.main}{f' ({name.tag})' if name.tag else ''}: {summary}."
-
-
-def _question(board: Leaderboard) -> str:
-    if board.is_pool:
-        return f"The mean over {'all cues' if board.has_cues else 'several target classes'}."
-    task = board.task
-    sources = [f"“{task.classes[label]}”" for label in task.sources]
-    counts = " or ".join(dict.fromkeys(str(len(repeat.factuals)) for repeat in task.repeats))
-    return (
-        f"Change {counts} images of {_few(sources, 'classes')} so that a classifier of "
-        f"{len(task.classes)} classes calls them “{task.classes[task.target]}”."
-    )
-
-
-def _verdict(board: Leaderboard) -> Verdict:
-    certainty, doubts = list(_certainty(board)), [board.log.caveat] if board.log.caveat else []
-    if not board.is_pool:
-        certainty += _reservations(board)
-        doubts += _doubts(board)
-    return Verdict(
-        board.name,
-        _question(board),
-        _finding(board),
-        " ".join(certainty),
-        doubts,
-        _leader(board),
-        _most_robust(board),
-    )
-
-
-def verdicts(standings: Results) -> list[Verdict]:
-    """A method that ignores the classifier can win on one cue, so only the mean over cues has a
-    verdict.
-    """
-    alone = [
-        board for board in standings.boards if not (board.has_cues and standings.is_pooled(board))
-    ]
-    return list(map(_verdict, [*standings.pools, *alone]))
-
-
-def describe_lead(pair: Difference, ranking: Ranking) -> str:
-    unit, digits = ranking.wording.unit, ranking.wording.digits
-    mean, low, high = (f"{value:z.{digits}f}" for value in (pair.lead.mean, *pair.lead.interval))
-    outcome = (
-        "The lead is sure, since that lies above 0."
-        if pair.is_sure
-        else "The lead could be chance."
-    )
-    return (
-        f"{pair.ahead} leads {pair.behind} by {mean} {unit} (95% interval {low} to {high}). "
-        f"{outcome}"
-    )
-
+"""The words for each of the score's three kinds of robustness."""
+_SITES = {
+    "input": "It changes the input, which is then explained again.",
+    "model": "It changes the classifier, and the counterfactual stays as it was.",
+    "counterfactual": "It changes the finished counterfactual.",
+}
+"""What a perturbation does, by its site."""
+_ORIGINS = {
+    "authors": "Its authors' own code.",
+    "follows": "A reimplementation that follows the paper, and not its authors' code.",
+    "adapted": "Adapted from the paper, and not its authors' code.",
+    "own": "Its publisher's own method.",
+    "": "Not stated.",
+}
+"""Whose code a method is, by the `origin` in its spec."""
 
 _ALWAYS = {
     "rank": (
@@ -236,6 +92,7 @@ _ALWAYS = {
     ),
     "s/image": "The seconds that one counterfactual took on this run's hardware, without training.",
 }
+"""The glossary entries that every page has."""
 _ON_A_BOARD = {
     "s/image": (
         "The seconds that one counterfactual took, without training, as its submitter reports "
@@ -243,25 +100,202 @@ _ON_A_BOARD = {
         "cannot be verified."
     )
 }
+"""The glossary entries that read differently on a suite's board."""
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """What one leaderboard found, how sure that is, and what casts doubt on it."""
+
+    task: str
+    question: str
+    finding: str
+    certainty: str
+    doubts: list[str]
+    leader: str = ""
+    """The name and summary of the leading method."""
+    most_robust: str = ""
+
+
+def _names_or_count(names: list[str], plural: str) -> str:
+    return joined(names) if len(names) <= _MOST_NAMED else f"{len(names)} {plural}"
+
+
+def _finding(board: Leaderboard) -> str:
+    ranked = board.ranked
+    ranking = board.ranking
+    if board.doubt:
+        return "There is no verdict."
+    if not ranked:
+        return "No method is ranked."
+
+    leads = f"{ranked[0].explainer} {'leads' if len(ranked) > 1 else 'is the only ranked method'}"
+    if ranking.parts:
+        return f"{leads}, {ranking.grounds(ranked[0].score)} out of 100."
+    return f"{leads} {ranking.grounds(None)}." if len(ranked) > 1 else f"{leads}."
+
+
+def _certainty(board: Leaderboard) -> Iterator[str]:
+    if board.doubt:
+        yield f"The figures stand below, but they put no methods in an order: {board.doubt}."
+        return
+
+    ranked = board.ranked
+    if ranked and board.ranking.parts:
+        yield f"The 95% interval of that score is {ranked[0].low:.1f} to {ranked[0].high:.1f}."
+    against = [pair for pair in board.differences if pair.ahead == ranked[0].explainer]
+    if close := [pair.behind for pair in against if not pair.is_sure]:
+        yield f"Its lead over {_names_or_count(close, 'other methods')} could be chance."
+    if beaten := [pair.behind for pair in against if pair.is_sure]:
+        yield f"It is surely ahead of {_names_or_count(beaten, 'other methods')}."
+    if unranked := [standing.explainer for standing in board.standings if not standing.rank]:
+        yield (
+            f"Not ranked: {_names_or_count(unranked, 'methods')}; a method's name in the table "
+            "leads to the reason."
+        )
+
+
+def _reservations(board: Leaderboard) -> Iterator[str]:
+    """Yield the weaknesses of the leader that its score alone does not tell."""
+    leader = board.standings[0]
+    if board.doubt or not (leader.rank and board.ranking.parts):
+        return
+
+    name = leader.explainer
+    parts = board.cards[name].parts
+    plugins = board.log.plugins
+    baselines = [one for one in board.ranked if plugins[one.explainer].family == "baseline"]
+    unbeaten = [one.explainer for one in baselines if one.rank == 1]
+    if unbeaten and len(baselines) < len(board.ranked):
+        yield f"No method is surely better than {unbeaten[0]}, a simple baseline."
+
+    for part, when in _WHEN.items():
+        if parts[part] < _FRAGILE:
+            yield (
+                f"The counterfactuals of {name} are not robust when {when}: “{part}” is "
+                f"{parts[part]:.2f} out of 1."
+            )
+
+
+def _most_robust(board: Leaderboard) -> str:
+    """Say which ranked method is the most robust.
+
+    The score does not tell, since a lead in it may be all closeness.
+    """
+    if board.doubt or board.choice.rows or not board.ranking.parts or len(board.ranked) < 2:
+        return ""
+
+    (robustness,) = column_values(board, [ROBUSTNESS])
+    estimates = {
+        one.explainer: own
+        for one in board.ranked
+        if (own := robustness.cells[one.explainer].estimate)
+    }
+    best = max(estimates, key=lambda row: estimates[row].mean)
+    leader = board.ranked[0].explainer
+    low, high = estimates[best].interval
+    sentence = (
+        f"The most robust ranked method is {best}: the mean of its input, model and execution is "
+        f"{estimates[best].mean:.3f} (95% interval {low:.3f} to {high:.3f})."
+    )
+    if best == leader:
+        return sentence
+
+    is_sure = Difference(best, leader, estimates[best].minus(estimates[leader])).is_sure
+    gap = "which is surely less" if is_sure else "and the gap could be chance"
+    return f"{sentence} That of {leader} is {estimates[leader].mean:.3f}, {gap}."
+
+
+def _doubts(board: Leaderboard) -> Iterator[str]:
+    if board.ranked and not board.ranking.parts:
+        yield (
+            "Ranks follow the mean rank, not the score. It does not ask what an image shows, so "
+            "junk can win."
+        )
+    failed = {
+        series.culprit or "a step" for series in board.task.series if series.status == "failed"
+    }
+    if failed:
+        yield f"{_names_or_count(sorted(failed), 'plugins')} failed, so some results are missing."
+
+
+def _about_leader(board: Leaderboard) -> str:
+    first = board.standings[0]
+    name = row_name(board.log, first.explainer)
+    summary = board.log.plugins[first.explainer].summary.rstrip(".")
+    if not (first.rank and summary) or board.doubt:
+        return ""
+    return f"{name.main}{f' ({name.tag})' if name.tag else ''}: {summary}."
+
+
+def _question(board: Leaderboard) -> str:
+    if board.is_pool:
+        return f"The mean over {'all cues' if board.has_cues else 'several target classes'}."
+
+    task = board.task
+    sources = [f"“{task.classes[label]}”" for label in task.sources]
+    counts = " or ".join(dict.fromkeys(str(len(repeat.factuals)) for repeat in task.repeats))
+    return (
+        f"Change {counts} images of {_names_or_count(sources, 'classes')} so that a classifier of "
+        f"{len(task.classes)} classes calls them “{task.classes[task.target]}”."
+    )
+
+
+def _verdict(board: Leaderboard) -> Verdict:
+    certainty = list(_certainty(board))
+    doubts = [board.log.caveat] if board.log.caveat else []
+    if not board.is_pool:
+        certainty += _reservations(board)
+        doubts += _doubts(board)
+    return Verdict(
+        board.name,
+        _question(board),
+        _finding(board),
+        " ".join(certainty),
+        doubts,
+        _about_leader(board),
+        _most_robust(board),
+    )
+
+
+def verdicts(results: Results) -> list[Verdict]:
+    """Return the verdict of each leaderboard, with the means over several tasks first.
+
+    A method that ignores the classifier can win on one cue, so a cue that is part of a mean has no
+    verdict of its own.
+    """
+    alone = [board for board in results.boards if not (board.has_cues and results.is_pooled(board))]
+    return list(map(_verdict, [*results.pools, *alone]))
+
+
+def describe_lead(pair: Difference, ranking: Ranking) -> str:
+    """Say how far one row leads another, and whether the lead is sure."""
+    unit = ranking.wording.unit
+    digits = ranking.wording.digits
+    mean, low, high = (f"{value:z.{digits}f}" for value in (pair.lead.mean, *pair.lead.interval))
+    if pair.is_sure:
+        outcome = "The lead is sure, since that lies above 0."
+    else:
+        outcome = "The lead could be chance."
+    return (
+        f"{pair.ahead} leads {pair.behind} by {mean} {unit} (95% interval {low} to {high}). "
+        f"{outcome}"
+    )
 
 
 def describe_metric(metric: PluginLog) -> str:
+    """Say what a metric measures, on what scale, and which direction is better."""
     low, high = metric.bounds
     scale = f"Unit: {metric.unit}" if metric.unit else ""
     if low is not None and high is not None:
         scale = f"From {low:g} to {high:g}"
-    direction = (
-        f"{scale}; {metric.better} is better"
-        if scale
-        else f"{metric.better.capitalize()} is better"
-    )
-    return " ".join(
-        f"{sentence.rstrip('.')}." for sentence in (metric.summary, direction) if sentence
-    )
+    direction = f"{scale}; {metric.better}" if scale else metric.better.capitalize()
+    sentences = (metric.summary, f"{direction} is better")
+    return " ".join(f"{sentence.rstrip('.')}." for sentence in sentences if sentence)
 
 
 def glossary(report: Report, headings: set[str]) -> dict[str, str]:
-    """The terms that head the leaderboards' columns."""
+    """Explain the terms that the page uses, including the metrics among the `headings`."""
     terms = {
         term: meaning
         for board in report.boards
@@ -275,38 +309,29 @@ def glossary(report: Report, headings: set[str]) -> dict[str, str]:
     return terms | _ALWAYS | (_ON_A_BOARD if report.log.is_board else {})
 
 
-_ORIGINS = {
-    "authors": "Its authors' own code.",
-    "follows": "A reimplementation that follows the paper, and not its authors' code.",
-    "adapted": "Adapted from the paper, and not its authors' code.",
-    "own": "Its publisher's own method.",
-    "": "Not stated.",
-}
-
-
 @dataclass(frozen=True)
 class SiteLinks:
-    """The addresses around a page that is one of several.
-
-    They come from whoever builds the site.
-    """
+    """The addresses that link a page to the rest of a website. The site's builder gives them."""
 
     menu: Mapping[str, str] = field(default_factory=dict)
     how_to_join: str = ""
     code: Mapping[str, str] = field(default_factory=dict)
-    """By row, as are the submissions."""
+    """The address of each row's code, by the row's label."""
     submissions: Mapping[str, str] = field(default_factory=dict)
+    """The address of each row's submission, by the row's label."""
 
 
 @dataclass(frozen=True)
 class RowDescription:
+    """What the page says of a row: whose it is, where to find it, and how to repeat it."""
+
     plugin: PluginLog
     name: str
-    """Without the marks that its label has on a board."""
+    """The row's name, without the remarks that its label has on a suite's board."""
     address: str
     whose: str
     swept: str
-    """The values that it has in a sweep."""
+    """The values of the row's swept settings, if a sweep made it."""
     paper: str
     code: str
     submission: str
@@ -314,7 +339,10 @@ class RowDescription:
 
 
 def _web_address(text: str) -> str:
-    """A submission comes from a stranger, whose `javascript:` must not become a link."""
+    """Return the text if it is an HTTP or HTTPS address, and else an empty string.
+
+    A submission comes from a stranger, whose `javascript:` must not become a link.
+    """
     return text if re.fullmatch(r"https?://[^\s/]\S*", text, re.IGNORECASE) else ""
 
 
@@ -324,14 +352,16 @@ def _swept(plugin: PluginLog) -> str:
 
 
 def row_descriptions(report: Report, site: SiteLinks) -> dict[str, RowDescription]:
-    """By label."""
-    log, labels, made = report.log, row_labels(report.log), {}
+    """Describe each shown row, by its label."""
+    log = report.log
+    labels = row_labels(log)
     suite_options = "".join(suite_flags(log)) if log.is_board else ""
-    for label in dict.fromkeys(
-        one.explainer for board in report.leaderboards for one in board.shown
-    ):
-        plugin, name = log.plugins[label], name_in_label(label)
-        made[label] = RowDescription(
+
+    described = {}
+    for label in dict.fromkeys(row for board in report.leaderboards for row in board.rows):
+        plugin = log.plugins[label]
+        name = name_in_label(label)
+        described[label] = RowDescription(
             plugin,
             name,
             # A label changes when the same images are submitted again, and the address should not.
@@ -343,19 +373,12 @@ def row_descriptions(report: Report, site: SiteLinks) -> dict[str, RowDescriptio
             submission=site.submissions.get(label, ""),
             command=command_of_row(log, label, suite_options) if log.is_board else "",
         )
-    return made
-
-
-_SITES = {
-    "input": "It changes the input, which is then explained again.",
-    "model": "It changes the classifier, and the counterfactual stays as it was.",
-    "counterfactual": "It changes the finished counterfactual.",
-}
+    return described
 
 
 @dataclass(frozen=True)
 class Sheet:
-    """The tables of one perturbation."""
+    """The tables that the page shows together for one perturbation, or for the changed models."""
 
     name: str
     about: str
@@ -383,7 +406,9 @@ def _metric_table(board: Leaderboard, columns: list[Column]) -> Table:
 def _about_perturbation(board: Leaderboard, perturbation: str) -> str:
     if perturbation == "none":
         return "The counterfactuals of the images as they are."
-    plugin, left_out = board.log.plugins[perturbation], board.task.left_out.get(perturbation, [])
+
+    plugin = board.log.plugins[perturbation]
+    left_out = board.task.left_out.get(perturbation, [])
     sentences = [f"{plugin.summary.rstrip('.')}." if plugin.summary else "", _SITES[plugin.site]]
     sentences.append(f"Draws at each level: {plugin.draws}.")
     if any(left_out):
@@ -395,26 +420,20 @@ def _about_perturbation(board: Leaderboard, perturbation: str) -> str:
 
 
 def result_sheets(board: Leaderboard) -> list[Sheet]:
-    made = []
-    for perturbation, group in groupby(
-        in_order(board.log, board.cells), lambda column: column.perturbation
-    ):
-        columns = list(group)
-        if any(
-            cell.status != "skipped" for column in columns for cell in board.cells[column].values()
-        ):
-            tables = [
-                _metric_table(board, list(levels))
-                for _, levels in groupby(columns, lambda column: column.metric)
-            ]
-            name = "no perturbation" if perturbation == "none" else perturbation
-            made.append(Sheet(name, _about_perturbation(board, perturbation), tables))
+    """Return every value of a task, in one table for each perturbation and metric.
+
+    Such tables are narrow enough for a phone.
+    """
+    sheets = []
+    for perturbation, columns in columns_by_perturbation(board):
+        tables = [
+            _metric_table(board, list(levels))
+            for _, levels in groupby(columns, lambda column: column.metric)
+        ]
+        name = "no perturbation" if perturbation == "none" else perturbation
+        sheets.append(Sheet(name, _about_perturbation(board, perturbation), tables))
+
     if tables := changed_model_tables(board):
-        made.append(
-            Sheet(
-                "the changed classifiers",
-                "One that lost too much accuracy counts in no figure.",
-                tables,
-            )
-        )
-    return made
+        about = "One that lost too much accuracy counts in no figure."
+        sheets.append(Sheet("the changed classifiers", about, tables))
+    return sheets
