@@ -3,11 +3,6 @@
 CFREG_DATA needs `apple-leaves` and `hand-signs`.
 """
 
-import os
-import subprocess
-import sys
-import tempfile
-import time
 from functools import cache
 
 import numpy as np
@@ -31,7 +26,7 @@ from torchvision.transforms import v2
 import cfreg
 from cfreg_datasets.hand_signs import HandSigns
 from cfreg_datasets.sets import Mnist5k
-from publishing import RUNS, cfreg_command, chosen, show
+from publishing import RUNS, chosen, show
 
 PAGE, HERE = "audit.md", RUNS / "audit"
 HEALTHY, SCAB = 1, 3
@@ -157,6 +152,14 @@ def healthy_or_scab(split, is_small):
     return images, (labels[rows] == SCAB).long()
 
 
+def planted_kind(task, images, clean):
+    """The kind of mark that has most of the planted pixels, and each kind's share of them."""
+    found = torch.cat([task.prior("regions").find(batch)[1] for batch in images.split(40)])
+    planted = (images - clean).abs().amax(1, keepdim=True) > 0.15
+    cover = (found & planted).sum((0, 2, 3)) / planted.sum()
+    return int(cover.argmax()), cover
+
+
 def with_mark(mark):
     """A row of the table, for a mark on 40% of the leaves with scab."""
     clean = {split: healthy_or_scab(split, mark == "line") for split in ("train", "test")}
@@ -177,14 +180,10 @@ def with_mark(mark):
     toggled = marked(clean["test"][0], mark, ~has_it["test"], seed=1)
     truth = (predict(network, toggled) != before)[has_it["test"] == before.bool()].float().mean()
 
-    # The kind that is the planted mark is the one whose pixels the planting changed.
     task = cfreg.load_task(
         data=HERE / f"{mark}.npz", classifier=network, normalize="none", quiet=True
     )
-    found = task.prior("regions").find(images[has_it["test"]])[1]
-    planted = ((images - clean["test"][0]).abs().amax(1, keepdim=True) > 0.15)[has_it["test"]]
-    cover = (found & planted).sum((0, 2, 3)) / planted.sum()
-    kind = int(cover.argmax())
+    kind, cover = planted_kind(task, images[has_it["test"]], clean["test"][0][has_it["test"]])
     others = f"{len(cover) - 1}, covering {float(cover.sum() - cover[kind]):.0%} of it"
     return [
         mark,
@@ -262,24 +261,7 @@ def subjects():
     show(PAGE, "subjects", ["Network", "`subject`", "Other reliances"], rows)
 
 
-def costs():
-    leaf_resnet()
-    began = time.perf_counter()
-    subprocess.run([sys.executable, "-c", "import torch"], check=True)
-    rows = [["`import torch`", f"{time.perf_counter() - began:.1f} s", ""]]
-    model = (
-        f"--classifier benchmarks/leaf_networks.py:resnet --weights {HERE}/resnet.safetensors "
-        "--normalize imagenet"
-    )
-    with tempfile.TemporaryDirectory() as cache:
-        command = f"audit --data {LEAVES / 'images'} {model} --explainer none --out {HERE}/timed"
-        rows.append(
-            ["`--explainer none`", *cfreg_command(command, env=os.environ | {"CFREG_CACHE": cache})]
-        )
-    show(PAGE, "costs", ["From an empty cache", "Time", "Memory"], rows)
-
-
 if __name__ == "__main__":
-    PARTS = {"backgrounds": backgrounds, "marks": marks, "subjects": subjects, "costs": costs}
+    PARTS = {"backgrounds": backgrounds, "marks": marks, "subjects": subjects}
     for part in chosen(PARTS):
         PARTS[part]()

@@ -1,20 +1,20 @@
-"""The apple leaves at 224 pixels, and networks that are trained on them as a user would train
-theirs.
-"""
+"""The apple leaves at 224 pixels, and networks that are trained on them as users train theirs."""
 
+import runpy
 from itertools import pairwise
 
 import numpy as np
-import timm
 import torch
 from PIL import Image
 from torch import nn
 from torch.nn.functional import cross_entropy, max_pool2d
 
 from cfreg_datasets.files import data_folder
+from publishing import ROOT
 
 LEAVES = data_folder() / "apple-leaves"
-MEAN, STD = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]]).view(2, 3, 1, 1)
+_EXAMPLE = runpy.run_path(str(ROOT / "examples/leaf_resnet.py"))
+MEAN, STD, resnet, fitted_resnet = map(_EXAMPLE.get, ("MEAN", "STD", "resnet", "fitted_resnet"))
 
 
 def read(split):
@@ -52,10 +52,6 @@ def bare_backgrounds(images, masks):
     return torch.lerp(filled, images, known)
 
 
-def resnet(classes=4):
-    return timm.create_model("resnet18", num_classes=classes)
-
-
 def small_cnn(classes=4, channels=3):
     widths, layers = (channels, 16, 32, 64, 64), []
     for inputs, outputs in pairwise(widths):
@@ -63,29 +59,6 @@ def small_cnn(classes=4, channels=3):
     return nn.Sequential(
         *layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(widths[-1], classes)
     )
-
-
-def fitted_resnet(images, labels):
-    """A pretrained ResNet-18 with a new last layer.
-
-    It takes images that are normalised as ImageNet's.
-    """
-    torch.manual_seed(0)
-    network = timm.create_model(
-        "resnet18.a1_in1k", pretrained=True, num_classes=int(labels.max()) + 1
-    ).eval()
-    with torch.no_grad():
-        batches = (
-            network.forward_features((batch - MEAN) / STD).mean((2, 3))
-            for batch in images.split(16)
-        )
-        features = torch.cat(list(batches))
-    optimizer = torch.optim.AdamW(network.fc.parameters(), 0.01, weight_decay=0.01)
-    for _ in range(500):
-        optimizer.zero_grad()
-        cross_entropy(network.fc(features), labels).backward()
-        optimizer.step()
-    return network
 
 
 def trained_cnn(images, labels, steps=300, seed=0, augment=lambda batch, rows: batch):

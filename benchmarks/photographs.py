@@ -1,4 +1,4 @@
-"""Follows docs/photographs.md, and makes its pictures and tables.
+"""Follows docs/explaining-photographs.md, and makes its pictures and tables.
 
 It needs the folders `leaves` and `eurosat-sample` in CFREG_DATA, laid out as that page says.
 """
@@ -10,7 +10,6 @@ import shutil
 import subprocess
 import sys
 import tempfile
-import textwrap
 from pathlib import Path
 
 import numpy as np
@@ -19,12 +18,10 @@ from safetensors.numpy import load_file
 
 import cfreg
 from cfreg.data.images import as_bytes
-from cfreg.report.tables import update_block
 from cfreg.stored.open import read_report
 from cfreg_datasets.files import data_folder
 from publishing import (
     DOCS,
-    PUBLISH,
     ROOT,
     RUNS,
     bench,
@@ -37,7 +34,7 @@ from publishing import (
 
 HERE = RUNS / "photographs"
 CONFIG = "--config leaves.toml"
-UNSTAINED = f"{CONFIG} --data leaves --weights leaves.safetensors --target healthy"
+HEALTHY = f"{CONFIG} --target healthy"
 SIZE, RIM, ZOOM = 64, 2, 2
 SATELLITE_TASKS = [("Industrial", "Residential"), ("Highway", "River")]
 SOUND_TASKS = [
@@ -56,11 +53,11 @@ def lay_out():
     os.chdir(HERE)
     for folder in (ROOT / "examples", data_folder() / "leaves", data_folder() / "eurosat-sample"):
         if not folder.is_dir():
-            sys.exit(f"there is no folder {folder}; docs/photographs.md says what belongs there")
+            sys.exit(f"there is no folder {folder}; see docs/explaining-photographs.md")
         (HERE / folder.name).unlink(missing_ok=True)
         (HERE / folder.name).symlink_to(folder)
     (HERE / "leaves.toml").write_text(
-        re.findall(r"```toml\n(.*?)```", (DOCS / "photographs.md").read_text(), re.S)[0]
+        re.findall(r"```toml\n(.*?)```", (DOCS / "explaining-photographs.md").read_text(), re.S)[0]
     )
 
 
@@ -90,28 +87,6 @@ def counterfactuals(run, task, row):
     return load_file(evidence / "factuals.safetensors")["images"], as_bytes(made)
 
 
-def repair():
-    example("plant_stain", "leaves", "stained", "spotted")
-    example("fine_tune", "stained", "stained.safetensors")
-    example("mend_colour", "stained", "mended")
-    example("fine_tune", "mended", "mended.safetensors")
-    audit = cfreg.audit(
-        config="leaves.toml",
-        against="mended.safetensors",
-        explainer="none",
-        device="cpu",
-        out="repair",
-    )
-    for block, paragraph in zip(("found", "repaired"), str(audit).split("\n\n"), strict=True):
-        quotation = textwrap.indent(textwrap.fill(paragraph, 118), "> ")
-        print(quotation)
-        if PUBLISH:
-            update_block(DOCS / "photographs.md", quotation, block)
-    # The tutorial promises that this passes.
-    check = "--weights mended.safetensors --explainer none --fail-above colour=0.1 --out check"
-    cfreg_command(f"audit {CONFIG} {check}", cwd=HERE)
-
-
 def timings():
     example("fine_tune", "leaves", "leaves.safetensors")
     empty_cache = tempfile.TemporaryDirectory()
@@ -119,23 +94,23 @@ def timings():
     rows = [
         [
             "`--preset audit`, from an empty cache",
-            *bench("timed", f"--preset audit {UNSTAINED}", **options),
+            *bench("timed", f"--preset audit {HEALTHY}", **options),
         ]
     ]
     files = sorted((HERE / "leaves/test/spotted").iterdir())
     for label, some in (("one leaf", files[:1]), ("21 leaves", files[1:22])):
         names = " ".join(f"'{file.relative_to(HERE)}'" for file in some)
-        command = f"explain {names} --explainer retouch --preset audit {UNSTAINED}"
+        command = f"explain {names} --explainer retouch --preset audit {HEALTHY}"
         rows.append([f"then `cfreg explain` of {label}", *cfreg_command(command, **options)])
     empty_cache.cleanup()
     show("performance.md", "photographs", ["On the tutorial's leaves", "Time", "Memory"], rows)
 
 
-def unstained():
+def leaves():
     example("fine_tune", "leaves", "leaves.safetensors")
     bench(
         "leaves",
-        f"--preset audit --explainers pinpoint,steex,{','.join(AUDITED)} {UNSTAINED}",
+        f"--preset audit --explainers pinpoint,steex,{','.join(AUDITED)} {HEALTHY}",
         cwd=HERE,
     )
     keep_run("leaves")
@@ -174,7 +149,12 @@ def shortcut():
         / whole.sum(),
     }
     rows = [[name, f"{share:.0%}"] for name, share in shares.items()]
-    show("photographs.md", "mark", ["Share of", "On the mark, or within two pixels of it"], rows)
+    show(
+        "explaining-photographs.md",
+        "mark",
+        ["Share of", "On the mark, or within two pixels of it"],
+        rows,
+    )
     where = (255 - 2 * change.max(1, keepdims=True)).clip(0).astype(np.uint8).repeat(3, 1)
     save_picture("leaves-marked.png", leaves[::7], made[::7], where[::7])
 
@@ -197,7 +177,7 @@ def satellite():
         rows.append([f"`{source}` → `{target}`", *scores, f"{board.results.real_share:.2f}"])
         pictures += [images[:8] for images in counterfactuals(target, board.task.name, "retouch")]
     header = ["Task", *(f"`{name}`" for name in AUDITED), "Real images that the judges confirm"]
-    show("photographs.md", "satellite", header, rows)
+    show("explaining-photographs.md", "satellite", header, rows)
     save_picture("eurosat.png", *pictures)
 
 
@@ -224,9 +204,7 @@ def textures():
 
 
 if __name__ == "__main__":
-    parts = {
-        part.__name__: part for part in (repair, timings, unstained, shortcut, satellite, textures)
-    }
+    parts = {part.__name__: part for part in (timings, leaves, shortcut, satellite, textures)}
     names = chosen(parts)
     lay_out()
     for name in names:

@@ -18,8 +18,11 @@ def __getattr__(name: str) -> object:
 
     from importlib.metadata import entry_points
 
-    offered = entry_points(group="cfreg_functions", name=name)
+    points = entry_points(group="cfreg_functions", name=name)
+    # A stranger's function keeps its name beside a built-in one.
+    strangers = [one for one in points if "cfreg_builtin" not in one.dist.entry_points.groups]
+    offered = strangers or list(points)
     if len(offered) > 1:
         rivals = " and ".join(sorted(one.dist.name for one in offered))
         raise AttributeError(f"{rivals} both offer cfreg.{name}; uninstall one")
-    return offered[name].load() if offered else _public_name(name)
+    return offered[0].load() if offered else _public_name(name)

@@ -36,5 +36,15 @@ def cfreg_presets() -> list[cfreg.PresetSpec]:
 
 @cfreg.hookimpl
 def cfreg_commands() -> list[cfreg.CommandSpec]:
-    summary = "Say what a classifier relies on, and how many predictions that touches."
-    return [cfreg.CommandSpec("audit", "cfreg_audit.command:command", summary=summary)]
+    return [
+        cfreg.CommandSpec(
+            "audit",
+            "cfreg_audit.command:command",
+            summary="Say what a classifier relies on, and how many predictions that touches.",
+        ),
+        cfreg.CommandSpec(
+            "repair",
+            "cfreg_audit.command:repair_command",
+            summary="Fit a classifier's last layer again, so that it ignores a shortcut.",
+        ),
+    ]

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -108,6 +107,10 @@ class Tally:
             4, len(self.predicted), dtype=torch.bool
         )
 
+    @property
+    def name(self) -> str:
+        return self.aspect if self.kind is None else f"mark-{self.kind + 1}"
+
     def rows(self, label: int | None = None) -> Tensor:
         """The random sample, or all the images that were asked about and predicted to have this
         class.
@@ -169,8 +172,9 @@ class Interview:
     at stake.
     """
 
-    def __init__(self, task: Any, editor: Editor, sample: Sample) -> None:
-        self._task, self._editor, self._sample = task, editor, sample
+    def __init__(self, classifier: cfreg.Classifier, editor: Editor, sample: Sample) -> None:
+        self._classifier, self._editor, self._sample = classifier, editor, sample
+        self._known_bearers: dict[tuple[int, int], Tensor] = {}
         self.predicted = torch.full_like(sample.labels, -1)
         self.reached: Counter[int] = Counter()
         """How many edits flipped a prediction to each class."""
@@ -186,9 +190,8 @@ class Interview:
         ]
 
     def _predict(self, images: Tensor) -> Tensor:
-        probabilities: Tensor = self._task.classifier.probabilities(
-            images.to(self._task.device)
-        ).cpu()
+        device = self._editor.album.images.labels.device
+        probabilities = self._classifier.probabilities(images.to(device)).cpu()
         if not probabilities.isfinite().all():
             raise cfreg.UsageError(
                 "the classifier returns NaN for a test image or its edit, so no flip can be counted"
@@ -229,37 +232,33 @@ class Interview:
         of_its_class = has_it & (album.labels[pool] == album.mark_classes[kind])
         return pool[of_its_class if of_its_class.any() else has_it]
 
-    def _edits(
-        self, tallies: Sequence[Tally], rows: Tensor, pool: Tensor, bearers: Mapping[int, Tensor]
+    def edits(
+        self, tallies: Sequence[Tally], rows: Tensor, pool: Tensor
     ) -> Iterator[tuple[Tally, Edit]]:
+        """The edit of each tally for these images, with donors from the pool."""
         editor, batch = self._editor, self._batch(rows, pool)
         names = [tally.aspect for tally in tallies if tally.aspect in (BORDER, BACKGROUND, SUBJECT)]
         of_parts = editor.of_parts(names, batch) if names else {}
         for tally in tallies:
             if tally.kind is None:
-                yield (
-                    tally,
-                    of_parts.get(tally.aspect)
-                    or editor.of_look(tally.aspect, batch, tally.are_probes),
-                )
-            elif len(bearers[tally.kind]):
-                donors = torch.tensor(
-                    [self._sample.pick(row, bearers[tally.kind], 2) for row in rows.tolist()]
-                )
+                edit = of_parts.get(tally.aspect)
+                yield tally, edit or editor.of_look(tally.aspect, batch, tally.are_probes)
+                continue
+            if (key := (tally.kind, len(pool))) not in self._known_bearers:
+                self._known_bearers[key] = self._bearers(tally.kind, pool)
+            if len(bearers := self._known_bearers[key]):
+                donors = torch.tensor([self._sample.pick(row, bearers, 2) for row in rows.tolist()])
                 yield tally, editor.of_mark(tally.kind, replace(batch, donors=donors))
 
     def _show(self, tally: Tally, edit: Edit, rows: Tensor, images: Tensor) -> None:
-        before, changed = self.predicted[rows], torch.stack([edit.images, edit.controls])
+        before, changed = self.predicted[rows], edit.both
         tested = edit.is_test
         after, is_new = before.repeat(2, 1), tested & (changed != images).flatten(2).any(2)
         if is_new.any():
             after[is_new] = self._predict(changed[is_new])
         flipped = after != before
-        tally.tested[rows], tally.flipped[rows], tally.control_flipped[rows] = (
-            tested,
-            flipped[0],
-            flipped[1],
-        )
+        tally.tested[rows] = tested
+        tally.flipped[rows], tally.control_flipped[rows] = flipped
         self.reached.update(after[0, flipped[0]].tolist())
         shown = flipped if tally.are_probes else flipped & torch.tensor([[True], [False]])
         for which, row in shown.nonzero()[: EXAMPLES - len(tally.examples)].tolist():
@@ -304,20 +303,15 @@ class Interview:
             # An image that has the only target already has no other class to go to.
             if len(sample.targets) == 1:
                 rows = rows[self.predicted[rows] != sample.targets[0]]
-            bearers = {
-                tally.kind: self._bearers(tally.kind, pool)
-                for tally in tallies
-                if tally.kind is not None
-            }
             for tally in tallies:
                 tally.round, tally.asked[rows] = round, True
             names = ", ".join(dict.fromkeys(tally.aspect for tally in tallies))
             for batch in track(
                 rows.split(self._editor.album.batch_size) if len(rows) else (),
-                f"{len(done)} images: {names}",
+                f"asking about {len(done)} images: {names}",
             ):
                 images = self._editor.album.images[batch].cpu()
-                for tally, edit in self._edits(tallies, batch, pool, bearers):
+                for tally, edit in self.edits(tallies, batch, pool):
                     self._show(tally, edit, batch, images)
             may_be_cleared = not any(
                 one.is_sure_reliance for one in self.tallies if one.aspect != SUBJECT

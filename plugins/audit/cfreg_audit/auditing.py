@@ -35,7 +35,7 @@ class Progress:
         self._console.print(line)
 
     def track(self, batches: Sequence[Tensor], what: str) -> Iterator[Tensor]:
-        self.say(f"asking about {what}")
+        self.say(what)
         yield from track(
             batches,
             "",
@@ -67,7 +67,7 @@ def _second_model(against: Any, settings: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
-def _names_of(models: Sequence[Mapping[str, Any]]) -> list[str]:
+def names_of(models: Sequence[Mapping[str, Any]]) -> list[str]:
     """The page is for others, so a file has one of its folders only if that is needed to tell two
     apart.
     """
@@ -83,9 +83,9 @@ def _names_of(models: Sequence[Mapping[str, Any]]) -> list[str]:
     ]
 
 
-def _load_second(settings: Mapping[str, Any]) -> Any:
+def _load_second(settings: Mapping[str, Any], explainer: Any) -> Any:
     try:
-        return cfreg.load_task(**settings)
+        return loaded_task(settings, explainer, None)
     except cfreg.UsageError as error:
         raise cfreg.UsageError(f"with the model of --against: {error}") from None
 
@@ -170,6 +170,54 @@ def _changes(
     return explained(name, loaded, task.test[rows].cpu(), interview.predicted[rows], target, task)
 
 
+def loaded_task(settings: Mapping[str, Any], explainer: Any, groups: str | None) -> Any:
+    """The task, after a check of the explainer's name and of the column of groups."""
+    if explainer == "none" and "classifier" in settings:  # no step then runs beside another
+        settings = {"threads": torch.get_num_threads(), **settings}
+    task = cfreg.load_task(**{**settings, "explainers": explainer})
+    for split in ("train", "test") if groups else ():
+        groups_of(task, str(groups), split)
+    return task
+
+
+def compared(
+    task: Any,
+    classifiers: Sequence[cfreg.Classifier],
+    album: Album,
+    limits: Mapping[str, float],
+    groups: str | None,
+    progress: Progress,
+) -> tuple[Audit, Interview]:
+    """The audit of one or two classifiers on the same edits, and the first one's answers."""
+    sample = sample_of(task, task.test)
+    editor = Editor(album, sample.donors(0), sample.surveyed())
+    interviews = [Interview(classifier, editor, sample) for classifier in classifiers]
+    for interview in interviews:
+        interview.run(limits, progress.track)
+    if not interviews[0].tallies[0].asked.any():
+        raise cfreg.UsageError(
+            "the classifier assigns every test image to the target already, so none can flip"
+        )
+
+    findings = list(findings_of(editor, interviews, task.classes))
+    marks = kinds_of_mark(interviews, task.classes)
+    grouped = by_group(task, groups, interviews) if groups else None
+    for note in album.notes():
+        progress.say(f"note: {note}")
+    audit = Audit(
+        findings=findings,
+        marks=marks,
+        mark_kinds=list(_mark_kinds(album, sample.donors(0), task.classes)),
+        classes=task.classes,
+        images=len(sample.drawn()),
+        accuracies=[one.accuracy for one in interviews],
+        notes=[*task.notes, *album.notes()],
+        by_image=_by_image(task, interviews, [*findings, *marks], grouped),
+        groups=grouped,
+    )
+    return audit, interviews[0]
+
+
 def run_audit(
     settings: Mapping[str, Any],
     limits: Mapping[str, float],
@@ -182,57 +230,26 @@ def run_audit(
     folder = None if out is None else cfreg.OutputFolder(out)
     explainer = "none" if explainer is None or str(explainer).lower() == "none" else explainer
     settings = {name: value for name, value in settings.items() if value is not None}
-    if explainer == "none" and "classifier" in settings:  # no step then runs beside another
-        settings.setdefault("threads", torch.get_num_threads())
     models = [settings] if against is None else [settings, _second_model(against, settings)]
-    # So a mistake in its name shows at once.
-    task = cfreg.load_task(**settings | {"explainers": explainer})
-    tasks, progress = [task, *map(_load_second, models[1:])], Progress(settings.get("quiet", False))
-    for split in ("train", "test") if groups else ():
-        groups_of(task, str(groups), split)
+    task = loaded_task(settings, explainer, groups)
+    tasks = [task, *(_load_second(second, explainer) for second in models[1:])]
+    progress = Progress(settings.get("quiet", False))
 
     with task.full_precision():
         sample = sample_of(task, task.test)
         progress.say("finding the subjects and marks of the images")
         album = Album(task, "test", None if masks is None else Path(masks))
-        editor = Editor(album, sample.donors(0), sample.surveyed())
-        interviews = [Interview(one, editor, sample) for one in tasks]
-        for interview in interviews:
-            interview.run(limits, progress.track)
-        if not interviews[0].tallies[0].asked.any():
-            raise cfreg.UsageError(
-                "the classifier assigns every test image to the target already, so none can flip"
-            )
-        findings, marks = (
-            list(findings_of(editor, interviews, task.classes)),
-            kinds_of_mark(interviews, task.classes),
-        )
-        grouped = by_group(task, groups, interviews) if groups else None
-        notes = [note for one in tasks for note in one.notes] + list(album.notes())
-        for note in album.notes():
-            progress.say(f"note: {note}")
-        result = Audit(
-            findings=findings,
-            marks=marks,
-            mark_kinds=list(_mark_kinds(album, sample.donors(0), task.classes)),
-            classes=task.classes,
-            images=len(sample.drawn()),
-            accuracies=[one.accuracy for one in interviews],
-            models=_names_of(models),
-            notes=list(dict.fromkeys(notes)),
-            by_image=_by_image(task, interviews, [*findings, *marks], grouped),
-            groups=grouped,
-            path=folder.path if folder else None,
-        )
+        classifiers = [one.classifier for one in tasks]
+        result, answers = compared(task, classifiers, album, limits, groups, progress)
+        notes = list(dict.fromkeys([*result.notes, *tasks[-1].notes]))
+        path = folder.path if folder else None
+        result = replace(result, models=names_of(models), notes=notes, path=path)
         if folder:  # now, so that the figures outlast an explainer that fails or is stopped
             folder.write(result.files())
         if explainer != "none":
-            progress.say(
-                "explaining a sample" + ("; the figures are written already" if folder else "")
-            )
-            result = replace(
-                result, changes=_changes(explainer, task, sample, interviews[0], settings)
-            )
+            are_written = "; the figures are written already" if folder else ""
+            progress.say(f"explaining a sample{are_written}")
+            result = replace(result, changes=_changes(explainer, task, sample, answers, settings))
             if folder:
                 folder.write(result.files())
     return result

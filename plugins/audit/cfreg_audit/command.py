@@ -1,4 +1,4 @@
-"""`cfreg audit`."""
+"""`cfreg audit` and `cfreg repair`."""
 
 import textwrap
 from collections.abc import Sequence
@@ -11,6 +11,7 @@ from cfreg_audit.auditing import DEFAULT_EXPLAINER, run_audit
 from cfreg_audit.editing import ASPECTS
 from cfreg_audit.findings import Result
 from cfreg_audit.gate import failures, read_limits
+from cfreg_audit.repairing import WEIGHTS, repair
 from cfreg_audit.result import Audit
 
 
@@ -89,3 +90,27 @@ def command(fail_above: Sequence[str], settings: dict[str, Any], **options: Any)
     if limits and not failed:
         click.echo(f"passed: every limit of --fail-above is surely kept ({', '.join(limits)})")
     return 1 if failed else 0
+
+
+@click.command("repair")
+@click.option(
+    "--ignore",
+    multiple=True,
+    metavar="ASPECTS",
+    help="What the model should not read: aspects of the audit, or one kind of mark as in mark-1.",
+)
+@masks_option
+@groups_option
+@click.option(
+    "--out",
+    default="repaired",
+    show_default=True,
+    metavar="DIR",
+    help="Where the new weights, the page and the tables go.",
+)
+@cfreg.task_options()
+def repair_command(settings: dict[str, Any], **options: Any) -> None:
+    """Fit a classifier's last layer again, so that it ignores a shortcut."""
+    audit = repair(**options, **settings)
+    show(audit)
+    click.echo("\n" + _printable(f"Wrote {audit.path}/{WEIGHTS}. Open {audit.path}/report.html"))

@@ -104,6 +104,10 @@ class Edit:
     is_test: Tensor
     """For each image, whether the edit was really made."""
 
+    @property
+    def both(self) -> Tensor:
+        return torch.stack([self.images, self.controls])
+
 
 @dataclass(frozen=True)
 class Batch:

@@ -49,12 +49,14 @@ class Audit:
     images: int
     accuracies: Sequence[float]
     """On those images: the model's, and then that of the model of `against`."""
-    models: Sequence[str]
-    """The names of their files of weights, or else of their code, where those are known."""
     notes: Sequence[str]
     by_image: list[Row]
     """The rows of private-images.csv."""
     groups: Groups | None = None
+    models: Sequence[str] = ()
+    """The names of their files of weights, or else of their code, where those are known."""
+    ignored: Sequence[str] | None = None
+    """After a repair, what the second model was fitted to ignore."""
     changes: Changes | None = None
     path: Path | None = None
     """The folder that was written."""
@@ -94,11 +96,18 @@ class Audit:
             else ""
         )
 
+    @property
+    def on_repair(self) -> str:
+        if self.ignored is None:
+            return ""
+        findings = [*self.findings, *self.marks]
+        return wording.on_repair(findings, self.ignored, self.accuracies, self.groups)
+
     def __repr__(self) -> str:
         verdict = f"{wording.headline(self.findings)} {wording.summary(self.findings, self.images)}"
-        return "\n\n".join(
-            filter(None, [verdict, self.comparison, self.groups and wording.on_groups(self.groups)])
-        )
+        paragraphs = [self.on_repair or verdict, self.comparison]
+        paragraphs.append(wording.on_groups(self.groups) if self.groups else "")
+        return "\n\n".join(filter(None, paragraphs))
 
     def _page(self) -> str:
         loader = jinja2.PackageLoader("cfreg_audit", ".")

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from cfreg_audit.editing import BACKGROUND, BORDER, MARKS, SUBJECT
 from cfreg_audit.findings import NO_MODEL, NONE_FOUND, NOT_APPLICABLE, NOT_REACHED, Finding, Result
 from cfreg_audit.groups import Cell, Groups
-from cfreg_audit.shares import CLEAR, RELIES, SENSITIVE, UNSURE, Flips
+from cfreg_audit.shares import CLEAR, NOTABLE, RELIES, SENSITIVE, UNSURE, Flips
 
 EXPLAINED = 0.5
 """The model is said to be understood only if what it reads flips this share of its predictions."""
@@ -254,6 +254,67 @@ def comparison(
     return " ".join(sentences)
 
 
+def _after_repair(finding: Finding) -> str:
+    """What is known of one thing that the second model was fitted to ignore."""
+    name, (before, after) = noun(finding.name), finding.results
+    if after.flips is None:
+        why = WHY_UNTESTED[after.status]
+        return f"It could not be tested whether the repaired model ignores {name}, because {why}."
+    flips, predictions = _telling(after)
+    outcome = {
+        CLEAR: "no longer follows",
+        RELIES: "still follows",
+        SENSITIVE: "is still sensitive to",
+        UNSURE: "may still follow",
+    }[after.verdict]
+    earlier = f", against {before.flips.at_stake.value:.0%} before" if before.flips else ""
+    return (
+        f"The repaired model {outcome} the edit of {name}, which flips {flips.at_stake} of "
+        f"{predictions}{earlier if flips is after.flips else ''}."
+    )
+
+
+def on_repair(
+    findings: Sequence[Finding],
+    ignored: Sequence[str],
+    accuracies: Sequence[float],
+    groups: Groups | None,
+) -> str:
+    """The first paragraph after a repair. It claims only what was tested."""
+    sentences = [_after_repair(one) for one in findings if one.name in ignored]
+    # Only if the groups go with the labels do their rare combinations lack the shortcut.
+    if groups and not groups.missing and groups.guessed >= groups.guessed_blindly + NOTABLE:
+        worst = groups.worst(1)
+        sentences.append(
+            f"It does worst on {cell(worst)}, with {worst.accuracies[1]:.0%} of {worst.images} "
+            f"images right, against {worst.accuracies[0]:.0%} before."
+        )
+        if worst.accuracies[1] < EXPLAINED:
+            sentences.append("So it is still wrong there, and the repair is not enough.")
+    else:
+        lacking = f" None shows {cell(groups.missing[0])}." if groups and groups.missing else ""
+        sentences.append(
+            "Nobody yet knows whether it is right for the right reasons, for a shortcut can also "
+            "show where no edit reaches. Real test images would tell in which the shortcut and the "
+            "label part ways, such as each class photographed as another class usually is."
+            f"{lacking} Name the source of each image in a column of your table, and give that "
+            "to --groups."
+        )
+    sentences.append(
+        f"It is right on {accuracies[1]:.1%} of the test images, "
+        f"against {accuracies[0]:.1%} before."
+    )
+    grown = [
+        one
+        for one in findings
+        if one.name != SUBJECT and one.change and one.change.verdict.endswith("more")
+    ]
+    sentences.append(
+        f"It now follows {_nouns(grown)} more." if grown else "No other reliance surely grew."
+    )
+    return " ".join(sentences)
+
+
 def next_steps(findings: Sequence[Finding], groups: Groups | None) -> Iterator[str]:
     relied = _with_verdict(findings, RELIES)
     if any(one.name == MARKS for one in relied):
@@ -263,9 +324,9 @@ def next_steps(findings: Sequence[Finding], groups: Groups | None) -> Iterator[s
         )
     if relied:
         yield (
-            f"If it is wrong to rely on {_nouns(relied, 'or')}, train on images in which that no "
-            "longer goes with the class. Then audit again on these test images, with the new "
-            "weights as --against."
+            f"If it is wrong to rely on {_nouns(relied, 'or')}, take that out with cfreg repair. "
+            "Or train on images in which it no longer goes with the class, and audit again on "
+            "these test images, with the new weights as --against."
         )
     if sensitive := _with_verdict(findings, SENSITIVE):
         yield (
