@@ -24,9 +24,11 @@ if TYPE_CHECKING:
     from cfreg.commands.task import LoadedTask
 
 
-def _unpackaged(kind: str, item: Any, name: str | None) -> Offer:
+def _offer_of_object(kind: str, item: Any, name: str | None) -> Offer:
+    """Make an offer of a spec, a class or a function that no distribution has installed."""
     if isinstance(item, Spec) and item.kind == kind:
         return Offer(item)
+
     is_function = callable(item) and not isinstance(item, type)
     if not ((kind == "explainer" and callable(item)) or (kind == "metric" and is_function)):
         raise UsageError(
@@ -39,39 +41,49 @@ def _unpackaged(kind: str, item: Any, name: str | None) -> Offer:
         check_name(name.lower())
     except ValueError as error:
         raise UsageError(f"{error}; name it with {kind}s={{'name': ...}}") from None
+
     if kind == "metric":
         return Offer(metric_from_function(name, item))
     return Offer(ExplainerSpec(name, explainer_from_function(item) if is_function else item))
 
 
 def _split_objects(kind: str, given: Any) -> tuple[Any, list[Offer]]:
-    """The names of installed plugins, and the objects given beside them."""
+    """Return the names of all the given plugins, and an offer for each that is an object."""
     if isinstance(given, str):
         return given, []
+
     items = given if isinstance(given, Sequence | set) else [given]
     pairs = [
         pair
         for item in items
         for pair in (item.items() if isinstance(item, Mapping) else [(None, item)])
     ]
-    offers = [_unpackaged(kind, item, name) for name, item in pairs if not isinstance(item, str)]
+    offers = [
+        _offer_of_object(kind, item, name) for name, item in pairs if not isinstance(item, str)
+    ]
     names = [f"{name}={item}" if name else item for name, item in pairs if isinstance(item, str)]
     return names + [offer.spec.name for offer in offers], offers
 
 
-def _sorted_out(settings: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The settings with a name in place of each object, and the objects as keywords of
-    `check_request`.
+def _settings_and_objects(settings: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Put a name in place of each object in the settings, and drop those that are None.
+
+    The objects are returned too, as keywords of `check_request`.
     """
     settings = {name: value for name, value in settings.items() if value is not None}
-    unpackaged, live = [], {}
+
+    unpackaged = []
     for kind in SELECTED_KINDS:
         if f"{kind}s" in settings:
             settings[f"{kind}s"], offers = _split_objects(kind, settings[f"{kind}s"])
             unpackaged += offers
+
+    live = {}
     for name in ("classifier", "train", "scheduler"):
         if not isinstance(settings.get(name, ""), str | PathLike):
-            live[name], settings[name] = settings[name], f"<{type(settings[name]).__name__}>"
+            live[name] = settings[name]
+            settings[name] = f"<{type(live[name]).__name__}>"
+
     if isinstance(settings.get("imports"), Mapping):
         settings["imports"] = {name: str(file) for name, file in settings["imports"].items()}
     return settings, {"live": live, "unpackaged": unpackaged}
@@ -84,32 +96,60 @@ def _request(
     fixed: Mapping[str, Any] = {},
     **options: Any,
 ) -> Request:
-    """`options` are those of `check_request`."""
-    settings, objects = _sorted_out(settings)
+    """Resolve and check settings. `fixed` wins over them; `options` go to `check_request`."""
+    settings, objects = _settings_and_objects(settings)
     resolved = resolve_config(user_path(config) if config else None, settings, fixed)
     return check_request(resolved, quiet=quiet, **objects, **options)
 
 
 def bench(*, config: File | None = None, quiet: bool = False, **settings: Any) -> Run:
-    """Run the benchmark, write its folder and return it. A plugin's failure sets `Run.failed`.
+    """Run the benchmark and write its folder, as `cfreg bench` does.
 
-    `settings` are those of `cfreg bench`; a plugin's go in a dict, as in `revise={"steps": 300}`.
-    `explainers` may hold functions and classes, `metrics` functions, and both dicts that name them.
-    A function's keywords are its settings. All three kinds may hold specs.
-    `classifier` may be an `nn.Module`, `train` a function, and `scheduler` a Dask `Client`.
+    A mistake in the settings or files raises `UsageError`. A plugin's failure raises nothing, and
+    sets `Run.failed`.
+
+    Args:
+        config: A TOML file of settings. Keywords win over it.
+        quiet: Whether to hide the progress.
+        **settings: Those of `cfreg bench`, where None counts as not given. A plugin's settings go
+            in a dict, as in `revise={"steps": 300}`. `explainers`, `perturbations` and `metrics`
+            may hold specs beside names. `explainers` may also hold functions and classes, `metrics`
+            functions, and both may hold dicts that name them. A function's keywords are its
+            settings. `classifier` may be an `nn.Module`, `train` a function, and `scheduler` a Dask
+            `Client`.
+
+    Returns:
+        The finished run.
+
+    Example:
+        >>> run = cfreg.bench(explainers="nearest,wachter", preset="smoke", wachter={"steps": 20})
+        >>> print(run)
     """
     benched = run_bench(_request(config, quiet, settings))
     return Run(benched.report, benched.path)
 
 
 def score(*sources: File, metrics: Any, quiet: bool = False, **settings: Any) -> Run:
-    """Apply metrics to the counterfactuals of run folders or submissions, write a new run folder
-    and return it.
+    """Apply metrics to stored counterfactuals and write a new run folder, as `cfreg score` does.
 
-    With `suite`, all its published rows are scored too. `metrics` and `settings` are given as to
-    `bench`.
+    No explainer runs, and the sources stay as they are.
+
+    Args:
+        *sources: Run folders or submissions.
+        metrics: The metrics to apply, in any form that `bench` takes.
+        quiet: Whether to hide the progress.
+        **settings: The metrics' own settings, and `out`, `preset`, `device`, `workers`, `threads`
+            and `timeout`. With `suite`, all its published rows are scored too. Give `classifier` if
+            a metric asks for a network of your own, and `data` if one trains on data that has no
+            name. All other settings belong to the stored run, and raise `UsageError`.
+
+    Returns:
+        The new run.
+
+    Example:
+        >>> run = cfreg.score("runs/digits", metrics="sparsity,lof", out="runs/more")
     """
-    settings, objects = _sorted_out(settings | {"metrics": metrics})
+    settings, objects = _settings_and_objects(settings | {"metrics": metrics})
     scored = run_score(list(map(user_path, sources)), settings, quiet=quiet, **objects)
     return Run(scored.report, scored.path)
 
@@ -117,11 +157,37 @@ def score(*sources: File, metrics: Any, quiet: bool = False, **settings: Any) ->
 def load_explainer(
     explainer: Any, *, config: File | None = None, quiet: bool = False, **settings: Any
 ) -> "LoadedExplainer":
-    """Train one explainer, or take it from the cache, and return it as a function of an image and a
-    target.
+    """Train one explainer, or take it from the cache, and return it as a function of an image.
 
-    `settings` are those of `bench`. With a `classifier` and a `size`, a method that does not train
-    needs no `data`.
+    It takes the settings of `bench`, but not all of them have a meaning here:
+
+    - These apply: the settings of the data (`data`, `classes`, `size` and so on) and of the
+      classifier (`classifier`, `weights`, `normalize` and so on, or `cnn`); `target`, `source` and
+      `tasks`, which must give one task; `preset`, `seed`, `from_scratch`, `device` and `threads`;
+      and the settings of the explainer, of the plugins that it uses, and of the judges.
+    - `workers`, `timeout` and `scheduler` apply to training, but not to the answers, which are
+      made in the caller's process.
+    - These are replaced, whatever is given: `explainers`, `perturbations`, `metrics`, `imports`,
+      `sweep` and `repeats`.
+    - These must be valid, but change no answer: `factuals`, `clip`, `train`, `ranking`,
+      `min_validity`, `min_specificity`, `include_private` and `out`. No run folder is written.
+    - These raise `UsageError`: `suite`, `tier="small"` and `cues`.
+
+    With a `classifier` and a `size`, a method that does not train needs no `data`.
+
+    Args:
+        explainer: The name of an installed explainer, or a function, a class or a spec.
+        config: A TOML file of settings. Keywords win over it.
+        quiet: Whether to hide the progress.
+        **settings: See above.
+
+    Returns:
+        A callable that takes an image and perhaps a `target`, and returns its explanation. For a
+        batch, a list or a folder of images it returns a list.
+
+    Example:
+        >>> explainer = cfreg.load_explainer("retouch", classifier=network, data="leaves/", size=64)
+        >>> result = explainer("leaf.jpg", target="healthy")
     """
     # Imported here, since they need torch, and a cached `bench` does not.
     from cfreg.commands.explain import EXPLAIN_SETTINGS, LoadedExplainer
@@ -132,9 +198,34 @@ def load_explainer(
 
 
 def load_task(*, config: File | None = None, quiet: bool = False, **settings: Any) -> "LoadedTask":
-    """Test a classifier, and return it with its images.
+    """Test a classifier, and return it with its images. No plugin is trained.
 
-    `settings` are those of `bench`; no plugin is trained.
+    It takes the settings of `bench`, but not all of them have a meaning here:
+
+    - These apply: the settings of the data (`data`, `classes`, `size` and so on) and of the
+      classifier (`classifier`, `weights`, `normalize` and so on, or `cnn`); `target`, `source` and
+      `tasks`, which must give one task; `preset`, `seed`, `from_scratch`, `include_private`,
+      `device`, `threads`, `workers` and `scheduler`; and the settings of any prior that the
+      result's `prior` is asked for.
+    - These are replaced, whatever is given: `perturbations`, `metrics`, `imports`, `sweep` and
+      `repeats`.
+    - These must be valid, but change nothing in the result: `explainers`, `factuals`, `clip`,
+      `train`, `ranking`, `min_validity`, `min_specificity` and `out`. No run folder is written.
+    - These raise `UsageError`: `suite`, `tier="small"`, `cues`, and a `classifier` without `data`.
+
+    Without a `classifier`, the built-in one is trained, or taken from the cache.
+
+    Args:
+        config: A TOML file of settings. Keywords win over it.
+        quiet: Whether to hide the progress.
+        **settings: See above.
+
+    Returns:
+        The task, with its `classifier`, its `train` and `test` images, and its `classes`.
+
+    Example:
+        >>> task = cfreg.load_task(classifier=network, data="leaves/", size=64)
+        >>> probabilities = task.classifier.probabilities(task.test[:8])
     """
     from cfreg.commands.explain import EXPLAIN_SETTINGS
     from cfreg.commands.task import LoadedTask, find_single_task
@@ -146,13 +237,29 @@ def load_task(*, config: File | None = None, quiet: bool = False, **settings: An
 def explain(
     images: Any, explainer: Any, *, config: File | None = None, quiet: bool = False, **settings: Any
 ) -> list["Explanation"]:
-    """Load an explainer and call it once. Even one image gives a list."""
+    """Load an explainer and call it once.
+
+    Args:
+        images: A tensor, an array, a PIL image or a file; or a batch, a list or a folder of them.
+        explainer: The name of an installed explainer, or a function, a class or a spec.
+        config: A TOML file of settings. Keywords win over it.
+        quiet: Whether to hide the progress.
+        **settings: Those of `load_explainer`, such as the `target`.
+
+    Returns:
+        A list with an explanation for each image, even if there is only one.
+
+    Example:
+        >>> (result,) = cfreg.explain("digit.png", "nearest", target="8")
+        >>> result.is_valid
+    """
     from cfreg.commands.explanation import checked_files
 
     given = list(images) if isinstance(images, list | tuple | Iterator) else [images]
     if not given:
         raise UsageError("name at least one image")
     checked_files([user_path(image) for image in given if isinstance(image, str | PathLike)])
+
     explanations: list[Explanation] = load_explainer(
         explainer, config=config, quiet=quiet, **settings
     )(given)
@@ -160,8 +267,19 @@ def explain(
 
 
 def export(out: File, *, config: File | None = None, quiet: bool = False, **settings: Any) -> None:
-    """Write a task's inputs and classifier into a new or empty folder, for a method that runs
-    elsewhere.
+    """Write a task's inputs, training images and classifier, for a method that runs elsewhere.
+
+    Its answers come back through the setting `imports` of `bench`.
+
+    Args:
+        out: A new or empty folder. It is written whole or not at all.
+        config: A TOML file of settings. Keywords win over it.
+        quiet: Whether to hide the progress.
+        **settings: Those of `bench`. They must give one repeat of one task, or name a `suite`.
+            `explainers`, `metrics`, `imports` and `sweep` are ignored.
+
+    Example:
+        >>> cfreg.export("task", preset="smoke", tasks="binary")
     """
     own = {name: value for name, value in settings.items() if name not in EXPORT_SETTINGS}
     run_export(_request(config, quiet, own, EXPORT_SETTINGS), user_path(out))
@@ -170,12 +288,25 @@ def export(out: File, *, config: File | None = None, quiet: bool = False, **sett
 def verify(
     run: File, *, classifier: Any = None, workers: int | None = None, data: File | None = None
 ) -> list[str]:
-    """Recompute a run from its evidence, or a submission on its suite, and return what disagrees,
-    if anything.
+    """Recompute a run from its evidence, or a submission on its suite, as `cfreg verify` does.
+
+    Args:
+        run: A run folder or a submission.
+        classifier: The classifier that the run had, if that is a network of your own. A run never
+            names code to load. It is ignored for a submission.
+        workers: The number of processes that run steps; 0 stays in this one.
+        data: Your copy of the data, for a run or a suite on private data.
+
+    Returns:
+        A sentence for each disagreement. The list is empty if all agrees.
+
+    Example:
+        >>> assert cfreg.verify("runs/first") == []
     """
-    if is_submission(user_path(run)):
-        return verify_submissions(
-            [user_path(run)], {"workers": workers, "data": data and str(data)}
-        ).problems
-    classifier = str(user_path(classifier)) if str(classifier).startswith("~") else classifier
-    return verify_run(user_path(run), classifier, workers, str(data) if data else None).problems
+    path = user_path(run)
+    if is_submission(path):
+        return verify_submissions([path], {"workers": workers, "data": data and str(data)}).problems
+
+    if str(classifier).startswith("~"):
+        classifier = str(user_path(classifier))
+    return verify_run(path, classifier, workers, str(data) if data else None).problems

@@ -1,4 +1,8 @@
-"""Paths as users give them, and ways to write files so that a full disk or Ctrl-C loses nothing."""
+"""Paths as users give them, safe ways to write files, and digests.
+
+Files are written so that a full disk or Ctrl-C loses nothing. Digests of content go into cache
+keys, and digests of names give seeds.
+"""
 
 import hashlib
 import json
@@ -18,24 +22,30 @@ from platformdirs import user_cache_path
 from cfreg.errors import RunError, UsageError
 
 File = str | os.PathLike[str]
+
 EARLIER = "earlier"
 """The folder that takes the files which new ones displace."""
 UNFINISHED = ".cfreg-new-"
-"""How the name of a folder begins in which files are still being made."""
+"""The prefix of a draft: a hidden folder in which files are still being made."""
 LOCK = f"{UNFINISHED}lock"
+SETTLED_SECONDS = 3
+"""How long a file must have been unchanged before its digest is remembered.
+
+Some file systems count time in steps of two seconds, within which a second change would leave no
+trace.
+"""
 
 
 def user_path(given: File) -> Path:
-    """A path in which `~` is the home folder, as it is in a shell."""
+    """Make a path in which `~` is the home folder, as it is in a shell."""
     return Path(os.path.expanduser(given))  # noqa: PTH111 (pathlib raises for a file such as `~lock`)
 
 
 def require_writable(folder: Path) -> None:
     """Refuse a folder that cannot be made or written, before any work is done for it."""
     try:
-        nearest = next(
-            place for place in (folder.resolve(), *folder.resolve().parents) if place.exists()
-        )
+        resolved = folder.resolve()
+        nearest = next(place for place in (resolved, *resolved.parents) if place.exists())
         if not nearest.is_dir():
             raise UsageError(f"cannot write the folder {folder}: {nearest} is a file")
         tempfile.TemporaryFile(dir=nearest).close()
@@ -51,8 +61,9 @@ def remove_if_empty(folders: Iterable[Path]) -> None:
 
 @contextmanager
 def sole_writer(place: Path, timeout: float = -1) -> Iterator[None]:
-    """Commands that write into one folder take turns, so any draft that is found there was left by
-    a killed one.
+    """Lock a folder, so that the commands which write into it take turns.
+
+    Any draft that is found there was therefore left by a killed command, and is removed.
     """
     with FileLock(place / LOCK, timeout=timeout):
         try:
@@ -66,10 +77,10 @@ def sole_writer(place: Path, timeout: float = -1) -> Iterator[None]:
 
 @contextmanager
 def staging(place: Path) -> Iterator[Path]:
-    """A folder in which to make the files for `place`. Afterwards it is gone, and so is a `place`
-    made in vain.
+    """Yield a temporary folder in which to make the files for `place`.
 
-    It lies inside `place`, which may be a mount point with no room beside it.
+    It lies inside `place`, which may be a mount point with no room beside it. Afterwards it is
+    gone, and so is `place` if that was made here and is still empty.
     """
     existed = place.exists()
     try:
@@ -78,8 +89,9 @@ def staging(place: Path) -> Iterator[Path]:
             sole_writer(place),
             tempfile.TemporaryDirectory(prefix=UNFINISHED, dir=place) as hidden,
         ):
-            Path(hidden, "files").mkdir()
-            yield Path(hidden, "files")
+            draft = Path(hidden, "files")
+            draft.mkdir()
+            yield draft
     finally:
         if not existed:
             remove_if_empty([place])
@@ -115,6 +127,7 @@ def replace_file(file: Path, content: bytes) -> None:
 
 
 def require_empty(folder: Path) -> None:
+    """Refuse a folder that cannot be written, or that holds anything but drafts."""
     require_writable(folder)
     if folder.exists() and any(not entry.name.startswith(UNFINISHED) for entry in folder.iterdir()):
         raise UsageError(
@@ -124,7 +137,7 @@ def require_empty(folder: Path) -> None:
 
 @contextmanager
 def filling(folder: Path) -> Iterator[Path]:
-    """Yields the place in which to make all the content of a new or empty folder."""
+    """Yield a draft whose content then moves into a new or empty folder, whole or not at all."""
     try:
         with staging(folder) as draft:
             yield draft
@@ -137,8 +150,9 @@ def filling(folder: Path) -> Iterator[Path]:
 
 
 class OutputFolder:
-    """The folder of a command's results. Make it before the work: it refuses a place that cannot be
-    written.
+    """The folder of a command's results, which are written whole or not at all.
+
+    Make it before the work, for it raises `UsageError` if the place cannot be written.
 
     Args:
         path: The folder, which need not exist. It may hold other files, and they stay as they are.
@@ -154,8 +168,10 @@ class OutputFolder:
         require_writable(self.path)
 
     def write(self, files: Mapping[str, str | bytes | None]) -> Path | None:
-        """Write all these files, or none of them. Other files of these names move to `earlier/1/`,
-        `earlier/2/`, ….
+        """Write all these files, or none of them.
+
+        Files that had these names move to `earlier/1/`, then `earlier/2/`, and so on. They are
+        simply replaced if each holds the new content, or what the last `write` put there.
 
         Args:
             files: The content of each file, by its name. None means that no file of that name may
@@ -176,12 +192,16 @@ class OutputFolder:
             with staging(self.path) as draft:
                 for name, content in contents.items():
                     (draft / name).write_bytes(content)
+
+                # Files that hold the same, or what this object wrote last, need not be kept.
                 leaving = [name for name in files if os.path.lexists(self.path / name)]
                 is_needless = all(
                     self._holds(name, contents.get(name), self._written.get(name))
                     for name in leaving
                 )
-                aside = draft.with_name("replaced") if is_needless else self._free_for(leaving)
+                aside = (
+                    draft.with_name("replaced") if is_needless else self._earlier_folder(leaving)
+                )
                 move_all(
                     [(self.path / name, aside / name) for name in leaving]
                     + [(draft / name, self.path / name) for name in contents]
@@ -196,7 +216,8 @@ class OutputFolder:
     def _holds(self, name: str, *contents: bytes | None) -> bool:
         return (self.path / name).is_file() and (self.path / name).read_bytes() in contents
 
-    def _free_for(self, names: Sequence[str]) -> Path:
+    def _earlier_folder(self, names: Sequence[str]) -> Path:
+        """Find the first numbered folder under `earlier/` that has none of these names."""
         numbered = (self.path / EARLIER / str(number) for number in count(1))
         return next(
             folder
@@ -205,18 +226,13 @@ class OutputFolder:
         )
 
 
-SETTLED_SECONDS = 3
-"""Some file systems count time in steps of two seconds, within which a second change would leave no
-trace.
-"""
-
-
 def cache_folder() -> Path:
+    """Return the folder in `CFREG_CACHE`, or else cfreg's folder in the user's cache."""
     return user_path(os.environ.get("CFREG_CACHE") or user_cache_path("cfreg")).absolute()
 
 
 def digest(*parts: object) -> str:
-    """A digest of JSON-able values that is the same in every process."""
+    """Digest JSON-able values, with the same result in every process."""
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
 
 
@@ -227,8 +243,10 @@ def file_digest(path: Path) -> str:
 
 @cache
 def _remembered(cache_setting: str | None, folder: str) -> tuple[Path, dict[str, str]]:
-    """The cache's list of digests for one folder's files, and what it holds: a digest for each
-    stamp.
+    """Return the cache's file of digests for one folder, and the digest that it has for each stamp.
+
+    A stamp stands for a file's name, size, times and inode. `cache_setting` is passed only so that
+    another cache folder gets another answer.
     """
     listing = cache_folder() / "digests" / f"{digest(folder)}.txt"
     try:
@@ -241,10 +259,11 @@ def _remembered(cache_setting: str | None, folder: str) -> tuple[Path, dict[str,
 
 
 def known_file_digest(path: Path) -> str:
-    """As `file_digest`, but a file is read only if it has changed since any command last asked."""
+    """Digest a file, but read it only if it has changed since any command last asked."""
     status = path.stat()
     if time.time() - max(status.st_mtime, status.st_ctime) < SETTLED_SECONDS:
         return file_digest(path)
+
     folder, name = os.path.split(path.absolute())
     listing, known = _remembered(os.environ.get("CFREG_CACHE"), folder)
     stamp = digest(name, status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino)[:32]
@@ -257,5 +276,5 @@ def known_file_digest(path: Path) -> str:
 
 
 def derive_seed(*names: object) -> int:
-    """A 32-bit seed, which every random generator accepts."""
+    """Derive a seed from names. It has 32 bits, which every random generator accepts."""
     return int(digest(*names)[:8], 16)

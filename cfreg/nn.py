@@ -1,4 +1,9 @@
-"""Building blocks for plugins. Networks adapt to an image's channels, height and width."""
+"""Building blocks for plugins: small networks, their training, and operations on images.
+
+The networks adapt to an image's channels, height and width. They work on a grid of 4×4-pixel
+patches and never convolve at full resolution, which on a CPU is more than ten times cheaper. None
+has batch statistics, so a row never depends on the rest of its batch.
+"""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -43,7 +48,7 @@ _PATCH = 4
 
 
 def _grids(shape: Sequence[int]) -> list[tuple[int, int]]:
-    """The patch grid, halved until neither side is over 8."""
+    """List the sizes of the grid of patches, as it is halved until neither side is over 8."""
     grids = [(math.ceil(shape[1] / _PATCH), math.ceil(shape[2] / _PATCH))]
     while max(grids[-1]) > 8:
         grids.append((math.ceil(grids[-1][0] / 2), math.ceil(grids[-1][1] / 2)))
@@ -71,6 +76,8 @@ class _ToPatches(nn.Conv2d):
 
 
 class _ToPixels(nn.Conv2d):
+    """A convolution that turns each cell of the grid into a patch of pixels."""
+
     def __init__(self, width: int, shape: Sequence[int]) -> None:
         super().__init__(width, shape[0] * _PATCH**2, 3, padding=1)
         self._height, self._width = shape[1:]
@@ -87,7 +94,18 @@ class _ToPixels(nn.Conv2d):
 
 
 class Encoder(nn.Module):
-    """`[N, *shape]` images to `[N, outputs]`: an encoder, a discriminator or a classifier."""
+    """A network from `[N, C, H, W]` images in [0, 1] to `[N, outputs]` unbounded values.
+
+    It can serve as an encoder, a discriminator or a classifier.
+
+    Args:
+        shape: `(C, H, W)` of an image.
+        outputs: The number of values for each image.
+        width: The number of channels in its convolutions.
+
+    Example:
+        >>> logits = Encoder(task.shape, len(task.classes))(images)
+    """
 
     def __init__(self, shape: Sequence[int], outputs: int, width: int = 32) -> None:
         super().__init__()
@@ -114,7 +132,16 @@ class Encoder(nn.Module):
 
 
 class Decoder(nn.Module):
-    """`[N, inputs]` to `[N, *shape]` logits of pixels: apply a sigmoid to get images."""
+    """A network from `[N, inputs]` codes to `[N, C, H, W]` logits of pixels.
+
+    Args:
+        inputs: The number of values in a code.
+        shape: `(C, H, W)` of an image.
+        width: The number of channels in its convolutions.
+
+    Example:
+        >>> images = Decoder(16, task.shape)(torch.randn(8, 16)).sigmoid()
+    """
 
     def __init__(self, inputs: int, shape: Sequence[int], width: int = 32) -> None:
         super().__init__()
@@ -142,8 +169,17 @@ class Decoder(nn.Module):
 
 
 class UNet(nn.Module):
-    """`[N, *shape]` to unbounded `[N, *shape]`, optionally given `[N, conditions]` such as a time
-    step.
+    """A network from `[N, C, H, W]` images to unbounded values of the same shape.
+
+    Args:
+        shape: `(C, H, W)` of an image.
+        width: The number of channels in its convolutions.
+        conditions: The number of further values for each image, such as a time step. Unless it is
+            0, each call takes `[N, conditions]` as its second argument.
+
+    Example:
+        >>> change = UNet(task.shape)(images)
+        >>> noise = UNet(task.shape, conditions=1)(noisy, times[:, None])
     """
 
     def __init__(self, shape: Sequence[int], width: int = 32, conditions: int = 0) -> None:
@@ -193,8 +229,18 @@ def _to_channels_last(network: nn.Module) -> None:
 
 
 class Optimizer:
-    """Adam for `steps` steps, with a short warm-up and a rate that falls to zero over the second
-    half.
+    """Adam with a short warm-up, and a rate that falls to zero over the second half of training.
+
+    Args:
+        *networks: The networks to train.
+        rate: The learning rate at its peak.
+        steps: How many times `step` will be called.
+        momentum: Adam's first beta.
+
+    Example:
+        >>> optimizer = Optimizer(network, rate=1e-3, steps=100)
+        >>> for images, labels in task.train.batches(100, 32):
+        ...     optimizer.step(cross_entropy(network(images), labels))
     """
 
     def __init__(
@@ -208,7 +254,14 @@ class Optimizer:
         self._rate, self._steps, self._taken = rate, steps, 0
 
     def step(self, loss: Tensor) -> None:
-        """Descend `loss`. Other networks that it passes through get no gradient."""
+        """Take one step down a loss. There is no need for `backward` or `zero_grad`.
+
+        Args:
+            loss: One number. Other networks that it passes through get no gradient.
+
+        Example:
+            >>> optimizer.step((network(images) - images).square().mean())
+        """
         self._taken += 1
         done = self._taken / (self._steps + 1)
         self._adam.descend(loss, self._rate * max(0.0, min(done / 0.03, 1.0, 2 * (1 - done))))
@@ -217,8 +270,21 @@ class Optimizer:
 def discriminator_loss(
     discriminator: nn.Module, reals: Tensor, fakes: Tensor, slope_weight: float = 1.0
 ) -> Tensor:
-    """A GAN's logistic loss, plus a penalty on the discriminator's gradient, which is otherwise
-    mostly noise.
+    """Compute a GAN's logistic loss, plus a penalty on the discriminator's gradient.
+
+    Without the penalty, that gradient is mostly noise.
+
+    Args:
+        discriminator: A network that gives each image one logit, which is high for a real one.
+        reals: `[N, C, H, W]` real images.
+        fakes: Generated images. No gradient flows back into them.
+        slope_weight: The weight of the penalty.
+
+    Returns:
+        The loss, as one number.
+
+    Example:
+        >>> optimizer.step(discriminator_loss(discriminator, images, generator(codes).sigmoid()))
     """
     images = torch.cat([reals, fakes]).detach().requires_grad_()
     logits: Tensor = discriminator(images)
@@ -228,8 +294,17 @@ def discriminator_loss(
 
 
 def frozen(network: M, state: Mapping[str, Tensor]) -> M:
-    """`network` with the weights in `state`: on their device, in eval mode and without
-    gradients.
+    """Load stored weights into a network, and make it ready to use.
+
+    Args:
+        network: The network, which is changed in place.
+        state: Its `state_dict()`, as `fit` or `pretrain` returned it.
+
+    Returns:
+        The network, on the device of the weights, in eval mode and without gradients for them.
+
+    Example:
+        >>> network = frozen(UNet(self.task.shape), self.state)
     """
     network.to(next(iter(state.values())).device).load_state_dict(state)
     _to_channels_last(network)
@@ -237,9 +312,20 @@ def frozen(network: M, state: Mapping[str, Tensor]) -> M:
 
 
 def randn(seeds: Sequence[int], like: Tensor, stream: int = 0) -> Tensor:
-    """Standard normal noise shaped like `like`. Row i depends only on `seeds[i]` and `stream`.
+    """Draw standard normal noise in which each row follows its own seed.
 
     It is drawn on the CPU, so it is the same on every device.
+
+    Args:
+        seeds: One for each row.
+        like: A tensor whose shape and device the noise takes.
+        stream: Another number gives other noise for the same seeds.
+
+    Returns:
+        Noise of the shape of `like`. Row i depends only on `seeds[i]` and `stream`.
+
+    Example:
+        >>> noisy = images + 0.1 * randn(seeds, images)
     """
     generator = torch.Generator()
     rows = [
@@ -252,7 +338,21 @@ def randn(seeds: Sequence[int], like: Tensor, stream: int = 0) -> Tensor:
 
 
 class VAE(nn.Module):
-    """A VAE with a Gaussian latent and a Bernoulli likelihood."""
+    """A variational autoencoder with a Gaussian latent and a Bernoulli likelihood.
+
+    Args:
+        shape: `(C, H, W)` of an image.
+        latent: The number of values in a code.
+        width: The number of channels in its convolutions.
+
+    Attributes:
+        encoder: An `Encoder` that gives the posterior's mean, followed by its log-variance.
+        decoder: A `Decoder` that gives logits of pixels.
+
+    Example:
+        >>> vae = VAE(task.shape, latent=16).fit(task.train, steps=500)
+        >>> rebuilt = vae.decode(vae.encode(images))
+    """
 
     def __init__(self, shape: Sequence[int], latent: int, width: int = 32) -> None:
         super().__init__()
@@ -260,15 +360,47 @@ class VAE(nn.Module):
         self.decoder = Decoder(latent, shape, width)
 
     def encode(self, images: Tensor) -> Tensor:
-        """The posterior mean, `[N, latent]`."""
+        """Turn images into codes, without sampling.
+
+        Args:
+            images: `[N, C, H, W]` pixels in [0, 1].
+
+        Returns:
+            The posterior's mean, `[N, latent]`.
+
+        Example:
+            >>> codes = vae.encode(images)
+        """
         return self.encoder(images).chunk(2, 1)[0]
 
     def decode(self, codes: Tensor) -> Tensor:
-        """Images in [0, 1]."""
+        """Turn codes into images.
+
+        Args:
+            codes: `[N, latent]`.
+
+        Returns:
+            float32 `[N, C, H, W]` pixels in [0, 1].
+
+        Example:
+            >>> samples = vae.decode(torch.randn_like(codes))
+        """
         return self.decoder(codes).float().sigmoid()
 
     def fit(self, data: Images, steps: int, kl_weight: float = 1.0) -> Self:
-        """Train on batches of 64, on the data's device."""
+        """Move to the data's device, and train on batches of 64.
+
+        Args:
+            data: The training images.
+            steps: The number of batches.
+            kl_weight: The weight of the KL divergence, which is reached after a third of the steps.
+
+        Returns:
+            The VAE itself.
+
+        Example:
+            >>> state = VAE(task.shape, 16).fit(task.train, 500).state_dict()
+        """
         self.to(data.labels.device)
         optimizer = Optimizer(self, rate=3e-3, steps=steps)
         for step, (images, _) in enumerate(data.batches(steps, 64)):
@@ -290,20 +422,33 @@ class VAE(nn.Module):
 
 
 def lost_detail(images: Tensor, rebuilt: Tensor, keep: bool | None = None) -> Tensor:
-    """The detail that an autoencoder fails to draw. Added to a decoded counterfactual, it keeps
-    that sharp.
+    """Return the detail that an autoencoder fails to draw.
 
-    It is zero for grey images of at most 32 pixels a side. `keep` overrides that rule.
+    Added to a decoded counterfactual, it keeps that sharp.
+
+    Args:
+        images: `[N, C, H, W]` pixels.
+        rebuilt: What the autoencoder makes of them.
+        keep: Whether to keep the detail. By default it is kept, except in grey images of at most 32
+            pixels a side.
+
+    Returns:
+        `images - rebuilt` without a gradient, or zeros if the detail is not kept.
+
+    Example:
+        >>> detail = lost_detail(images, vae.decode(vae.encode(images)))
+        >>> counterfactuals = (vae.decode(moved_codes) + detail).clamp(0, 1)
     """
     is_photograph = images.shape[1] > 1 or max(images.shape[2:]) > 32
     return (images - rebuilt).detach() * (is_photograph if keep is None else keep)
 
 
+# How many images of the target `usual_log_odds` looks at, and how many of them at once.
 SAMPLE, BATCH = 256, 32
 
 
 class Task(Protocol):
-    """What is needed here of a `cfreg.Task`."""
+    """The parts of a `cfreg.Task` that the functions below need."""
 
     @property
     def classifier(self) -> Classifier: ...
@@ -314,7 +459,19 @@ class Task(Protocol):
 
 
 def log_odds(task: Task, images: Tensor) -> Tensor:
-    """Of the target against all other classes. Unlike a probability, it does not saturate."""
+    """Compute how far inside the target class the classifier puts each image.
+
+    Args:
+        task: The task, whose classifier and target are used.
+        images: `[N, C, H, W]` pixels.
+
+    Returns:
+        `[N]` log-odds of the target against all other classes. Unlike a probability, they do not
+        saturate.
+
+    Example:
+        >>> loss = -log_odds(self.task, images + change).sum()
+    """
     logits, target = task.classifier(images), task.target
     return logits[:, target] - torch.cat(
         [logits[:, :target], logits[:, target + 1 :]], 1
@@ -322,10 +479,20 @@ def log_odds(task: Task, images: Tensor) -> Tensor:
 
 
 def usual_log_odds(task: Task) -> Tensor:
-    """The median for training images of the target, and at least 1. Call it in `fit`.
+    """Compute the median log-odds of the target's training images. Call it in `fit`.
 
-    It is a better goal than a fixed probability. Between two classes that are easy to tell apart
-    lies a wide gap, in which a classifier is already 99.9% sure of blurs.
+    A share of it is a better goal than a fixed probability. Between two classes that are easy to
+    tell apart lies a wide gap, in which a classifier is already 99.9% sure of blurs.
+
+    Args:
+        task: The task, whose training split must be readable.
+
+    Returns:
+        One number: the median over up to 256 of those images, and at least 1.
+
+    Example:
+        >>> def fit(self):
+        ...     return {"goal": 0.5 * usual_log_odds(self.task)}
     """
     targets = task.train.of_class(task.target)
     rows = torch.linspace(0, len(targets) - 1, min(SAMPLE, len(targets))).long()
@@ -338,7 +505,7 @@ def usual_log_odds(task: Task) -> Tensor:
 
 
 def inpainted(images: Tensor, holes: Tensor, subject: Tensor | None = None) -> Tensor:
-    """The images with their holes filled smoothly from the pixels around them.
+    """Fill the holes in images smoothly from the pixels around them.
 
     Args:
         images: `[N, C, H, W]` pixels.

@@ -1,5 +1,6 @@
-"""How a step tells the run, which may be on another machine, how far it is: through a small
-file.
+"""Lets a step report its progress, and keeps a process going when nobody reads its messages.
+
+A step may run on another machine than the command, so it reports through a small file.
 """
 
 import io
@@ -12,11 +13,14 @@ from pathlib import Path
 from typing import Any
 
 progress_file: ContextVar[Path | None] = ContextVar("progress_file", default=None)
+"""The file to which the running step reports, if it has one."""
 _last_write: ContextVar[float] = ContextVar("last_write", default=0.0)
 
 
 def report_progress(fraction: float) -> None:
-    path, now = progress_file.get(), time.monotonic()
+    """Report what share of the running step is done. At most two reports a second are written."""
+    path = progress_file.get()
+    now = time.monotonic()
     if path and now - _last_write.get() > 0.5:
         _last_write.set(now)
         with suppress(OSError):
@@ -24,13 +28,16 @@ def report_progress(fraction: float) -> None:
 
 
 def read_progress(path: Path) -> float:
+    """Read the share that a step last reported, or 0 if there is none to read."""
     try:
         return float(path.read_text())
     except (OSError, ValueError):  # not started, or caught mid-write
         return 0.0
 
 
-class _Forgiving(io.FileIO):
+class _PipeThatMayClose(io.FileIO):
+    """A file that sends its output to the null device once its reader has left."""
+
     def write(self, data: Any) -> int:
         try:
             return super().write(data)
@@ -41,9 +48,10 @@ class _Forgiving(io.FileIO):
 
 
 def outlive_reader_of_messages() -> None:
+    """Keep going if the reader of stderr leaves, as in `cfreg bench 2>&1 | head -1`."""
     original = sys.__stderr__
     if original is not None and sys.stderr is original and not original.isatty():
-        file = io.BufferedWriter(_Forgiving(original.fileno(), "w", closefd=False))
+        file = io.BufferedWriter(_PipeThatMayClose(original.fileno(), "w", closefd=False))
         sys.stderr = io.TextIOWrapper(
             file, original.encoding, "backslashreplace", line_buffering=True
         )

@@ -1,4 +1,4 @@
-"""Plain text for a terminal."""
+"""Lays out plain text and tables for the width of a terminal."""
 
 import os
 import shutil
@@ -8,13 +8,14 @@ from collections.abc import Sequence
 
 from tabulate import tabulate
 
-_WIDEST, _NARROWEST = 120, 40
+_WIDEST = 120
+_NARROWEST = 40
 GAP = 2
 """Spaces between two columns."""
 
 
 def width() -> int:
-    """That of the terminal, or of `COLUMNS`.
+    """Return the width for text, which follows `COLUMNS` or the terminal, within limits.
 
     Text for a file or a pipe does not depend on the window.
     """
@@ -24,13 +25,14 @@ def width() -> int:
 
 
 def printable(text: str) -> str:
-    """Users' text, with nothing in it that a terminal would obey."""
+    """Escape every character of a user's text that a terminal would obey, except newlines."""
     return "".join(
         c if c.isprintable() or c == "\n" else c.encode("unicode_escape").decode() for c in text
     )
 
 
 def column_widths(rows: Sequence[Sequence[str]]) -> list[int]:
+    """Measure the longest line in each column."""
     return [
         max(len(line) for text in column for line in text.split("\n"))
         for column in zip(*rows, strict=True)
@@ -44,10 +46,11 @@ def _wrapped(text: str, room: int) -> str:
 
 
 def plain_table(headers: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
-    """The widest columns wrap until the table fits."""
+    """Lay out a table. Its widest columns wrap until it fits the terminal."""
     widths = column_widths([headers, *rows])
     for _ in range(sum(widths) + GAP * (len(widths) - 1) - width()):
         widths[widths.index(max(widths))] -= 1
+
     cells = [list(map(_wrapped, row, widths)) for row in (headers, *rows)]
     # The header goes in as a row: tabulate would pad it, and the headline table has no room for
     # that.
@@ -57,4 +60,5 @@ def plain_table(headers: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
 
 
 def paragraph(text: str, indent: str = "") -> str:
+    """Wrap a text to the terminal, with `indent` before all lines but the first."""
     return textwrap.fill(printable(text), width(), subsequent_indent=indent)

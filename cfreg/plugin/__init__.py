@@ -1,4 +1,9 @@
-"""What a plugin is, and how plugins are found. Only `contracts` imports torch."""
+"""What a plugin is, and how plugins are found and put together.
+
+This file defines the hooks. A module in the `cfreg` entry-point group implements any of them, and
+returns the specs of `specs.py`. `contracts.py` has the classes that plugins extend. Only that file
+and `building.py` import torch, so plugins can be listed without it.
+"""
 
 from collections.abc import Sequence
 
@@ -18,6 +23,18 @@ from cfreg.plugin.specs import (
 
 hookspec = pluggy.HookspecMarker("cfreg")
 hookimpl = pluggy.HookimplMarker("cfreg")
+"""The decorator that marks a function as a hook, through which a distribution offers plugins.
+
+The function's name says which kind of spec it returns: `cfreg_explainers`, `cfreg_perturbations`,
+`cfreg_metrics`, `cfreg_priors`, `cfreg_datasets`, `cfreg_cues`, `cfreg_suites`, `cfreg_presets` or
+`cfreg_commands`. Its module must be named by an entry point in the group `cfreg`. Every command
+imports that module, so it should not import torch.
+
+Example:
+    >>> @cfreg.hookimpl
+    ... def cfreg_explainers():
+    ...     return [cfreg.ExplainerSpec("shift", "cfreg_shift.explainer:ShiftExplainer")]
+"""
 
 
 @hookspec

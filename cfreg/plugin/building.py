@@ -1,4 +1,9 @@
-"""From a spec to a plugin object with its settings."""
+"""Turns a spec and its given settings into a plugin object, and a plain function into a plugin.
+
+`build` is the one place where a plugin is put together: for a step, a check or a loaded explainer.
+A plain function asks for things by the names of its parameters, and its other keywords are its
+settings.
+"""
 
 import inspect
 import math
@@ -27,6 +32,9 @@ from cfreg.plugin.settings import (
 )
 from cfreg.plugin.specs import MetricSpec, Spec
 
+STATES = ("pretrained", "state")
+"""The attributes that hold what `pretrain` and `fit` returned."""
+
 _BASES = {
     "explainer": Explainer,
     "perturbation": Perturbation,
@@ -35,13 +43,30 @@ _BASES = {
     "cue": Cue,
 }
 
+# What a plain function may ask for by the names of its parameters.
+_FOR_EXPLAINERS = ("classifier", "target", "seeds", "task", "train")
+_FOR_METRICS = (*(field.name for field in fields(Record)), "record", "classifier", "target", "task")
+
+_SPEC_DEFAULTS: dict[str, Any] = {"better": "lower", "sites": ("none",)}
+"""The keywords by which a metric function describes itself, and what holds without them."""
+
+_FIRST_THAT_FITS = Field(union_mode="left_to_right")
+_SETTING_TYPES: dict[type, Any] = {
+    bool: bool,
+    int: Annotated[int | float, _FIRST_THAT_FITS],  # `weight=1` may well be swept over 0.5
+    float: float,
+    str: str,
+    type(None): Annotated[int | float | str | None, _FIRST_THAT_FITS],
+}
+"""The type of a function's setting, by the type of its default. A sweep's values arrive as text."""
+
 
 def plugin_class(spec: Spec) -> type[Plugin]:
-    found = (
-        spec.implementation
-        if isinstance(spec.implementation, type)
-        else resolve_name(spec.implementation)
-    )
+    """Import the class that a spec names, and raise `TypeError` if it does not suit the kind."""
+    found = spec.implementation
+    if not isinstance(found, type):
+        found = resolve_name(found)
+
     base = _BASES[spec.kind]
     if not (isinstance(found, type) and issubclass(found, base)):
         raise TypeError(
@@ -60,6 +85,7 @@ def plugin_class(spec: Spec) -> type[Plugin]:
 
 
 def settings_models(plugin: type[Plugin]) -> dict[str, type[Settings]]:
+    """Return the plugin's model of settings for each stage. No two may share a setting's name."""
     hints = get_type_hints(plugin)
     models = {stage: hints[stage] for stage in STAGES}
     for stage, model in models.items():
@@ -67,6 +93,7 @@ def settings_models(plugin: type[Plugin]) -> dict[str, type[Settings]]:
             raise TypeError(
                 f"{plugin.__name__}.{stage} must be annotated with a subclass of cfreg.Settings"
             )
+
     names = [name for model in models.values() for name in model.model_fields]
     if twice := next((name for name in names if names.count(name) > 1), None):
         raise TypeError(
@@ -82,9 +109,9 @@ def _as_paths(value: Any, annotation: str, folder: Path) -> Path | list[Path] | 
 
 
 def _handed_over(given: GivenSettings) -> dict[str, Any]:
-    """The settings that this plugin's user gives it.
+    """Return the settings that another plugin gives this one through `uses`, with a secret.
 
-    They hold a secret, so only the user's own code can tell them.
+    No secret is stored, so only the code of that other plugin can tell them.
     """
     if given.handed_by is None:
         return {}
@@ -94,42 +121,40 @@ def _handed_over(given: GivenSettings) -> dict[str, Any]:
 
 
 def resolve_settings(given: GivenSettings) -> dict[str, Settings]:
-    """By stage: the defaults, then the presets, then what was given."""
-    plugin, name = plugin_class(given.spec), given.name
+    """Validate the settings of each stage: given values over presets, and those over defaults."""
+    plugin = plugin_class(given.spec)
     models = settings_models(plugin)
-    fields = {key: field for model in models.values() for key, field in model.model_fields.items()}
+    known = {key: field for model in models.values() for key, field in model.model_fields.items()}
     for label, preset in plugin.presets.items():
-        if wrong := next((key for key in preset if key not in fields), None):
+        if wrong := next((key for key in preset if key not in known), None):
             raise TypeError(
-                f"{plugin.__name__}.presets[{label!r}]: {unknown('setting', wrong, fields)}"
+                f"{plugin.__name__}.presets[{label!r}]: {unknown('setting', wrong, known)}"
             )
-    values = {
-        key: value
-        for label in given.presets
-        for key, value in plugin.presets.get(label, {}).items()
-    }
+
+    values: dict[str, Any] = {}
+    for label in given.presets:
+        values.update(plugin.presets.get(label, {}))
+
+    prefix = f"{given.name}."
     for key, value in (without_masks(given.values) | _handed_over(given)).items():
-        if key not in fields:
-            raise UsageError(
-                unknown("setting", f"{name}.{key}", (f"{name}.{known}" for known in fields))
-            )
-        if value is not None and "Path" in (annotation := repr(fields[key].annotation)):
+        if key not in known:
+            raise UsageError(unknown("setting", f"{prefix}{key}", (prefix + one for one in known)))
+        if value is not None and "Path" in (annotation := repr(known[key].annotation)):
             value = _as_paths(value, annotation, Path(given.folders.get(key, "")))
         values[key] = value
+
     return {
         stage: validate(
             model,
             {key: value for key, value in values.items() if key in model.model_fields},
-            f"{name}.",
+            prefix,
         )
         for stage, model in models.items()
     }
 
 
 def secrets_of(given: GivenSettings) -> set[str]:
-    """All that the plugin holds, wherever they come from: a default may read one from the
-    environment.
-    """
+    """Collect all of a plugin's secrets, also those that a default reads from the environment."""
     own = {
         secret for model in resolve_settings(given).values() for secret in secrets_in(dict(model))
     }
@@ -137,18 +162,23 @@ def secrets_of(given: GivenSettings) -> set[str]:
 
 
 def instantiate(plugin: type[Plugin], **attributes: object) -> Any:
+    """Make a plugin object that has only these attributes."""
     instance = plugin()
     vars(instance).update(attributes)
     return instance
 
 
 def uses_of(plugin: Plugin) -> dict[str, tuple[str, dict[str, Any]]]:
-    """Each role's name and settings. A setting of None is left to the plugin that is used."""
-    uses: dict[str, tuple[str, dict[str, Any]]] = {}
+    """Check a plugin's `uses`, and return the name and the settings for each role.
+
+    A setting of None is dropped, which leaves it to the plugin that is used.
+    """
     if not isinstance(plugin.uses, Mapping):
         raise TypeError(
             f"uses must be a dict of roles and plugins' names, not a {type(plugin.uses).__name__}"
         )
+
+    uses = {}
     for role, use in plugin.uses.items():
         name, settings = (use, {}) if isinstance(use, str) else use
         if not (isinstance(name, str) and re.fullmatch(r"[\w-]+", role)):
@@ -161,7 +191,7 @@ def uses_of(plugin: Plugin) -> dict[str, tuple[str, dict[str, Any]]]:
 
 
 def checked_state(state: object, method: str) -> dict[str, Tensor]:
-    """What `pretrain` or `fit` returned, in the form that is stored."""
+    """Check what `pretrain` or `fit` returned, and copy it into the form that is stored."""
     if not isinstance(state, Mapping):
         raise TypeError(f"{method}() must return a dict of tensors, not a {type(state).__name__}")
     for key, value in state.items():
@@ -173,52 +203,31 @@ def checked_state(state: object, method: str) -> dict[str, Tensor]:
 
 
 class FunctionExplainer(Explainer):
-    """It has no `fit`, so it may read the training images while it explains."""
+    """An explainer that is made of a plain function.
 
-
-STATES = ("pretrained", "state")
-"""The attributes that hold what `pretrain` and `fit` returned."""
+    It has no `fit`, so it may read the training images while it explains.
+    """
 
 
 @dataclass(frozen=True)
 class PluginParts:
-    """All that a plugin object may read, but for its task.
-
-    What is left out here, it cannot read.
-    """
+    """All that a plugin object may read, except its task. What is left out here, it cannot read."""
 
     spec: Spec
     settings: Mapping[str, Settings] = field(default_factory=dict)
-    """By stage."""
+    """The validated settings of each of the `STAGES`."""
     states: Mapping[str, Mapping[str, Tensor]] = field(default_factory=dict)
-    """By the names of `STATES`."""
+    """What training returned, under the names in `STATES`."""
     used: Mapping[str, "PluginParts"] = field(default_factory=dict)
-    """By role."""
+    """The parts of each plugin that it uses, by role."""
 
 
-def build(blueprint: PluginParts, task: Task) -> Any:
-    """A new object, and new objects for all that it uses. They share `task`."""
-    used = {role: build(one, task) for role, one in blueprint.used.items()}
+def build(parts: PluginParts, task: Task) -> Any:
+    """Make a new plugin object, and new objects for all that it uses. They share `task`."""
+    used = {role: build(one, task) for role, one in parts.used.items()}
     return instantiate(
-        plugin_class(blueprint.spec), task=task, used=used, **blueprint.settings, **blueprint.states
+        plugin_class(parts.spec), task=task, used=used, **parts.settings, **parts.states
     )
-
-
-_FOR_EXPLAINERS = ("classifier", "target", "seeds", "task", "train")
-_OF_A_RECORD = tuple(field.name for field in fields(Record))
-_FOR_METRICS = (*_OF_A_RECORD, "record", "classifier", "target", "task")
-_OF_A_SPEC: dict[str, Any] = {"better": "lower", "sites": ("none",)}
-"""The keywords by which a metric describes itself, and what holds without them."""
-
-_FIRST_THAT_FITS = Field(union_mode="left_to_right")
-_TYPES: dict[type, Any] = {
-    bool: bool,
-    int: Annotated[int | float, _FIRST_THAT_FITS],  # `weight=1` may well be swept over 0.5
-    float: float,
-    str: str,
-    type(None): Annotated[int | float | str | None, _FIRST_THAT_FITS],
-}
-"""For the type of a default, that of its setting. A sweep's values arrive as text."""
 
 
 def _named_parameters(parameters: Iterable[Parameter]) -> list[Parameter]:
@@ -230,6 +239,7 @@ def _named_parameters(parameters: Iterable[Parameter]) -> list[Parameter]:
 
 
 def _asked_for(parameters: Iterable[Parameter], offered: Collection[str], kind: str) -> list[str]:
+    """List the `offered` names that a function asks for. It may require no others."""
     wanted = []
     for parameter in parameters:
         is_required = parameter.default is Parameter.empty
@@ -242,29 +252,31 @@ def _asked_for(parameters: Iterable[Parameter], offered: Collection[str], kind: 
 
 
 def _can_be_a_setting(parameter: Parameter) -> bool:
-    """Any other default, such as a network, stays as it is: a run's log could not hold it."""
-    name, default = parameter.name, parameter.default
-    is_plain = type(default) in _TYPES and not (
-        isinstance(default, float) and not math.isfinite(default)
-    )
+    """Whether a keyword can become a setting, which takes a default that a run's log can hold.
+
+    Any other default, such as a network, stays as it is.
+    """
+    default = parameter.default
     return (
-        is_plain
+        type(default) in _SETTING_TYPES
+        and (not isinstance(default, float) or math.isfinite(default))
         and parameter.kind != Parameter.POSITIONAL_ONLY
-        and name[0] != "_"
-        and not hasattr(Settings, name)
+        and parameter.name[0] != "_"
+        and not hasattr(Settings, parameter.name)
     )
 
 
 def _settings_model(parameters: Iterable[Parameter], taken: Collection[str]) -> type[Settings]:
-    own = [one for one in parameters if one.name not in taken and _can_be_a_setting(one)]
     definitions: dict[str, Any] = {
-        one.name: (_TYPES[type(one.default)], one.default) for one in own
+        one.name: (_SETTING_TYPES[type(one.default)], one.default)
+        for one in parameters
+        if one.name not in taken and _can_be_a_setting(one)
     }
     return create_model("Keywords", __base__=Settings, **definitions)
 
 
 def explainer_from_function(function: Callable[..., Any]) -> type[Explainer]:
-    """Wrap `function(images, ...)`."""
+    """Make an explainer class of a function whose first parameter takes the images."""
     parameters = _named_parameters(list(inspect.signature(function).parameters.values())[1:])
     wanted = _asked_for(parameters, _FOR_EXPLAINERS, "an explainer")
 
@@ -281,7 +293,7 @@ def explainer_from_function(function: Callable[..., Any]) -> type[Explainer]:
 
 
 def metric_from_function(name: str, function: Callable[..., Any]) -> MetricSpec:
-    """Wrap a function such as `function(factuals, counterfactuals, better="higher")`."""
+    """Make a metric's spec of a function such as `function(factuals, better="higher")`."""
     parameters = _named_parameters(inspect.signature(function).parameters.values())
     wanted = _asked_for(parameters, _FOR_METRICS, "a metric")
 
@@ -293,9 +305,10 @@ def metric_from_function(name: str, function: Callable[..., Any]) -> MetricSpec:
             }
             return function(**given, **dict(self.settings))
 
-    Function.__annotations__ = {"settings": _settings_model(parameters, [*wanted, *_OF_A_SPEC])}
-    described = _OF_A_SPEC | {one.name: one.default for one in parameters if one.name in _OF_A_SPEC}
+    Function.__annotations__ = {"settings": _settings_model(parameters, [*wanted, *_SPEC_DEFAULTS])}
+
+    described = {one.name: one.default for one in parameters if one.name in _SPEC_DEFAULTS}
     try:
-        return MetricSpec(name, Function, **described)
+        return MetricSpec(name, Function, **(_SPEC_DEFAULTS | described))
     except ValueError as error:
         raise UsageError(f"the metric {name}: {error}") from None

@@ -1,4 +1,4 @@
-"""Digests of the core's code and of a plugin's package, read without importing them."""
+"""Reads code without importing it, for the digests in cache keys and to find missing imports."""
 
 import ast
 import re
@@ -13,20 +13,25 @@ from cfreg.files import digest, known_file_digest
 
 _CORE = Path(__file__).parent.parent
 _NOT_COMPUTING = {
-    *(
-        "__main__.py",
-        "api.py",
-        "cli",
-        "commands",
-        "engine",
-        "privacy.py",
-        "report",
-        "results",
-        "run",
-    ),
-    *("settings.py", "stored", "suites", "terminal.py", "testing"),
+    "__main__.py",
+    "api.py",
+    "cli",
+    "commands",
+    "engine",
+    "privacy.py",
+    "report",
+    "results",
+    "run",
+    "settings.py",
+    "stored",
+    "suites",
+    "terminal.py",
+    "testing",
 }
-"""What no step runs. All else is in every key, and so is any module that is added later."""
+"""The parts of the core that no step runs.
+
+All else is in every cache key, and so is any module that is added later.
+"""
 _IMPORT_STATEMENT = re.compile(r"^[ \t]*(?:from|import)\s(?:\([^)]*\)|\\\n|.)*", re.MULTILINE)
 
 
@@ -35,16 +40,11 @@ def _files(path: Path) -> Iterator[Path]:
         yield path
     elif path.is_dir():
         for child in sorted(path.iterdir()):
-            if (
-                child.name != "__pycache__"
-                and not child.name.startswith(".")
-                and not _is_linked_folder(child)
-            ):
+            if child.name == "__pycache__" or child.name.startswith("."):
+                continue
+            # A linked folder may lead in a circle, or to a whole data set.
+            if not (child.is_symlink() and child.is_dir()):
                 yield from _files(child)
-
-
-def _is_linked_folder(path: Path) -> bool:
-    return path.is_symlink() and path.is_dir()  # it may lead in a circle, or to a whole data set
 
 
 def _digest(files: Iterable[Path], root: Path) -> str:
@@ -52,7 +52,7 @@ def _digest(files: Iterable[Path], root: Path) -> str:
 
 
 def core_digest(*parts: str) -> str:
-    """A digest of some files and folders of the core; by default, of all that computes."""
+    """Digest these files and folders of the core; by default, all that a step can run."""
     computing = (
         path.name
         for path in _CORE.iterdir()
@@ -63,7 +63,7 @@ def core_digest(*parts: str) -> str:
 
 
 def _package(module: str) -> Path | None:
-    """The folder of the module's top-level package, or the module's file if it stands alone."""
+    """Find the folder of the module's top-level package, or its file if it stands alone."""
     try:
         spec = find_spec(module.partition(".")[0])
     except ValueError:  # `__main__`, and modules made at run time
@@ -77,9 +77,8 @@ def _module_file(module: str, package: Path | None) -> Path | None:
     if package is None or package.is_file():
         return package
     path = package.joinpath(*module.split(".")[1:])
-    return next(
-        (file for file in (path / "__init__.py", path.with_suffix(".py")) if file.is_file()), None
-    )
+    candidates = (path / "__init__.py", path.with_suffix(".py"))
+    return next(filter(Path.is_file, candidates), None)
 
 
 def _is_missing(package: str) -> bool:
@@ -88,8 +87,10 @@ def _is_missing(package: str) -> bool:
 
 @cache
 def _maybe_imported(file: Path, content: bytes) -> set[str]:
-    """Every command asks this of every plugin, so Python's bytecode checks the syntax, and nothing
-    is parsed.
+    """Guess the packages that a file imports at its top level, or raise `SyntaxError`.
+
+    Every command asks this of every plugin, so nothing is parsed, and Python's cached bytecode
+    vouches for the syntax.
     """
     SourceFileLoader(file.stem, str(file)).get_code(file.stem)
     source = content.decode(errors="replace")
@@ -100,14 +101,14 @@ def _maybe_imported(file: Path, content: bytes) -> set[str]:
 
 
 def missing_import(module: str) -> str | None:
-    """The first package that `module` imports at its top level and that is not installed."""
+    """Find the first package that `module` imports at its top level and that is not installed."""
     package = _package(module)
     file = _module_file(module, package)
     if file is None or file.suffix != ".py":
         return None if package else module
-    suspects = _maybe_imported(file, file.read_bytes())
-    if not any(map(_is_missing, suspects)):
+    if not any(map(_is_missing, _maybe_imported(file, file.read_bytes()))):
         return None
+
     for node in ast.parse(file.read_bytes()).body:
         names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
         if isinstance(node, ast.ImportFrom) and node.module and not node.level:
@@ -125,16 +126,19 @@ def _imported_words(content: bytes) -> set[str]:
 
 
 def plugin_digest(module: str, siblings: Iterable[str]) -> str:
-    """A digest of every file in the module's package, except other plugins' modules that it does
-    not use.
+    """Digest every file in the module's package, except the `siblings` that it does not import.
 
-    What the plugin imports from elsewhere is recorded as it runs, by `cfreg.sources`.
+    `siblings` are the modules of other plugins. What the plugin imports from outside its package is
+    recorded as it runs, by `cfreg.sources`.
     """
-    package, top = _package(module), module.partition(".")[0]
+    package = _package(module)
     if package is None:
         return "missing"
+
+    top = module.partition(".")[0]
     others = {_module_file(name, package) for name in siblings if name.partition(".")[0] == top}
     others.discard(_module_file(module, package))
+
     files = list(_files(package))
     used = [file for file in files if file not in others or file.stem == "__init__"]
     for file in used:  # grows as imports are followed

@@ -1,4 +1,4 @@
-"""Finds the installed plugins.
+"""Finds the installed plugins, and decides which of them a name means.
 
 Each entry point loads by itself, so a broken one spoils no other.
 """
@@ -25,13 +25,16 @@ from cfreg.plugin.specs import Spec
 KINDS: dict[str, type[Spec]] = {
     spec.kind: spec for spec in Spec.__subclasses__() if spec.__module__ == Spec.__module__
 }
+"""The class of spec for each kind of plugin."""
 SELECTED_KINDS = ("explainer", "perturbation", "metric")
-"""Those of which a user chooses. A prior comes with the plugin that uses it."""
+"""The kinds among which a user chooses. A prior comes with the plugin that uses it."""
 
-GROUP, BUILT_IN_GROUP = "cfreg", "cfreg_builtin"
-"""Groups of entry points. The second is for the plugins that are released with cfreg."""
+GROUP = "cfreg"
+"""The group of entry points in which any distribution offers plugins."""
+BUILT_IN_GROUP = "cfreg_builtin"
+"""The group of entry points for the plugins that are released with cfreg."""
 QUALIFIER = "cfreg-"
-"""Before the name of a built-in plugin, it reaches that plugin whoever else has the name."""
+"""The prefix that reaches a built-in plugin, whichever other plugin has its name."""
 T = TypeVar("T")
 
 HOW_TO_GET_PLUGINS = (
@@ -41,22 +44,28 @@ HOW_TO_GET_PLUGINS = (
 
 @dataclass
 class Offer:
-    """A spec and where it comes from."""
+    """A spec together with the installed distribution that it comes from.
+
+    The distribution is empty for a spec that was passed in from Python.
+    """
 
     spec: Spec
     distribution: str = ""
     version: str = ""
     entry_module: str = ""
+    """The module that holds the hook which returned the spec."""
     unmet_requirement: str | None = None
     requirements: dict[str, str] = field(default_factory=dict)
+    """The installed version of each package that the distribution requires."""
     siblings: tuple[str, ...] = ()
+    """The modules of the distribution's other plugins."""
     built_in: bool = False
     outranked: bool = False
     """Whether its spec's name means another plugin."""
 
     @cached_property
     def problem(self) -> str | None:
-        """Why it cannot be used. Its source is read for that, so only when someone asks."""
+        """Why the plugin cannot be used, or None. It is lazy, since it reads the source."""
         if self.unmet_requirement or not self.distribution:
             return self.unmet_requirement
         try:
@@ -67,7 +76,7 @@ class Offer:
 
     @property
     def name(self) -> str:
-        """What users call it."""
+        """The name by which users reach the plugin."""
         return QUALIFIER + self.spec.name if self.built_in and self.outranked else self.spec.name
 
     @property
@@ -96,16 +105,14 @@ class Offer:
         return found
 
     def code_digest(self) -> str:
-        """Changes with the plugin's files and with the versions of the packages that it
-        requires.
-        """
+        """Digest the plugin's files and the versions of the packages that it requires."""
         others = {name: version for name, version in self.requirements.items() if name != "cfreg"}
         return digest(self.spec.implementation, plugin_digest(self.module, self.siblings), others)
 
 
 @dataclass(frozen=True)
 class Broken:
-    """An entry point that gave no specs."""
+    """An entry point that gave no specs, or a plugin that cannot be used, with the reason."""
 
     name: str
     distribution: str
@@ -118,6 +125,7 @@ class Broken:
 
 @cache
 def installed_version(name: str) -> str | None:
+    """Look up a distribution's version, which is None if it is not installed."""
     try:
         return metadata.version(name)
     except metadata.PackageNotFoundError:
@@ -127,8 +135,8 @@ def installed_version(name: str) -> str | None:
 _requirement = cache(Requirement)
 
 
-def _requirements(required: Iterable[str]) -> tuple[dict[str, str], str | None]:
-    """The installed versions of what a distribution requires, and what is wrong with them."""
+def _check_requirements(required: Iterable[str]) -> tuple[dict[str, str], str | None]:
+    """Return the installed versions of these requirements, and the first problem with them."""
     versions = {}
     for requirement in map(_requirement, required):
         if requirement.marker and not requirement.marker.evaluate({"extra": ""}):
@@ -145,12 +153,15 @@ def _requirements(required: Iterable[str]) -> tuple[dict[str, str], str | None]:
 
 
 class _Manager(pluggy.PluginManager):
+    """A pluggy manager that looks for no hooks among special attributes."""
+
     def parse_hookimpl_opts(self, plugin: object, name: str) -> pluggy.HookimplOpts | None:
-        """Inspecting what every object inherits would be half the work of finding the plugins."""
+        """Skip what every object inherits, which would be half the work of finding the plugins."""
         return None if name.startswith("__") else super().parse_hookimpl_opts(plugin, name)
 
 
 def _specs(entry_point: metadata.EntryPoint, manager: _Manager) -> list[Spec]:
+    """Import an entry point, and collect the specs that its hooks return."""
     for earlier in manager.get_plugins():  # each entry point answers alone
         manager.unregister(earlier)
     manager.register(entry_point.load(), entry_point.name)
@@ -159,6 +170,7 @@ def _specs(entry_point: metadata.EntryPoint, manager: _Manager) -> list[Spec]:
     except pluggy.PluginValidationError as error:
         hook = str(error).split("'")[1]
         raise UsageError(unknown("hook", hook, (f"cfreg_{kind}s" for kind in KINDS))) from None
+
     specs = []
     for kind, spec_type in KINDS.items():
         for answer in getattr(manager.hook, f"cfreg_{kind}s")():
@@ -174,24 +186,30 @@ def _specs(entry_point: metadata.EntryPoint, manager: _Manager) -> list[Spec]:
 
 
 class Registry:
-    """A name means the plugin to which it is pinned, else a stranger's, else the built-in one."""
+    """The installed plugins, and the entry points that are broken.
+
+    A name means the plugin to which it is pinned, else a third party's, else the built-in one. As a
+    `kind`, `"plugin"` stands for any explainer, perturbation, metric, prior or suite.
+    """
 
     def __init__(self) -> None:
         self.offers: list[Offer] = []
         self.broken: list[Broken] = []
         self._pinned: dict[str, dict[str, str]] = defaultdict(dict)  # by namespace
-        by_distribution = defaultdict(list)
-        installed, manager = metadata.entry_points(), _Manager("cfreg")
+
+        manager = _Manager("cfreg")
         manager.add_hookspecs(cfreg.plugin)
-        for entry_point in (
-            *installed.select(group=GROUP),
-            *installed.select(group=BUILT_IN_GROUP),
-        ):
-            by_distribution[entry_point.dist].append(entry_point)
+        installed = metadata.entry_points()
+        by_distribution = defaultdict(list)
+        for group in (GROUP, BUILT_IN_GROUP):
+            for entry_point in installed.select(group=group):
+                by_distribution[entry_point.dist].append(entry_point)
+
         with redirect_stdout(sys.stderr):
             for distribution, entry_points in by_distribution.items():
                 assert distribution is not None
                 self._load(distribution, entry_points, manager)
+
         self.offers.sort(key=lambda offer: (offer.spec.name, offer.distribution))
         self._mark_duplicates()
         self._mark_outranked()
@@ -203,15 +221,18 @@ class Registry:
         manager: _Manager,
     ) -> None:
         fields = distribution.metadata  # each use of that property parses the file again
-        name, version, offers = fields["Name"], fields["Version"], []
-        for_all = None
+        name = fields["Name"]
+        version = fields["Version"]
+        offers = []
+        checked = None  # the requirements are the same for all of its entry points
         for entry_point in entry_points:
-            problem, built_in = None, entry_point.group == BUILT_IN_GROUP
+            problem = None
+            built_in = entry_point.group == BUILT_IN_GROUP
             try:
-                for_all = for_all or _requirements(
+                checked = checked or _check_requirements(
                     fields.get_all("Requires-Dist") or distribution.requires or ()
                 )
-                requirements, problem = for_all
+                requirements, problem = checked
                 for spec in _specs(entry_point, manager):
                     offers.append(
                         Offer(
@@ -227,6 +248,7 @@ class Registry:
             except (Exception, SystemExit) as error:
                 cause = str(error) if isinstance(error, UsageError) else one_line(error)
                 self.broken.append(Broken(entry_point.name, name, problem or cause, built_in))
+
         for offer in offers:
             offer.siblings = tuple(sorted({other.module for other in offers} - {offer.module}))
         self.offers += offers
@@ -258,7 +280,7 @@ class Registry:
     def pin(self, distributions: Mapping[str, str], kind: str = "plugin") -> None:
         """Give each name to the plugin of a distribution, as a run or a suite had it.
 
-        An earlier pin holds.
+        A name that is pinned already stays as it is.
         """
         self._pins(kind).update({**distributions, **self._pins(kind)})
         self._mark_outranked()
@@ -267,15 +289,17 @@ class Registry:
         return [offer for offer in self.offers if offer.spec.kind == kind]
 
     def in_namespace(self, kind: str) -> list[Offer]:
+        """List the offers that share one set of names with `kind`."""
         namespace = KINDS.get(kind, Spec).namespace
         return [offer for offer in self.offers if offer.spec.namespace == namespace]
 
     def lookup(self, name: str, kind: str = "plugin") -> Offer | None:
-        """What a name means in the namespace of `kind`.
+        """Return the offer that a name means in the namespace of `kind`, usable or not.
 
         Of several plugins with the name, one of that kind wins.
         """
-        name, offers = name.lower(), self.in_namespace(kind)
+        name = name.lower()
+        offers = self.in_namespace(kind)
         named = [offer for offer in offers if name in offer.spec_names]
         if not named and name.startswith(QUALIFIER):
             named = [
@@ -294,18 +318,23 @@ class Registry:
         return max(named, key=precedence, default=None)
 
     def name_for(self, user: Offer, name: str) -> str:
-        """What a name in a plugin's `uses` is called here.
+        """Translate a name in the `uses` of the plugin `user` into its name in this registry.
 
-        A built-in plugin means a built-in one.
+        A built-in plugin means a built-in one, even if another has taken the name.
         """
         meant = self.lookup(QUALIFIER + name) if user.built_in else None
         return meant.name if meant and meant.built_in else name.lower()
 
     def find(self, name: str, kind: str = "plugin", also_known: Iterable[str] = ()) -> Offer:
-        """The usable plugin of this name, or an error that says why there is none."""
-        offer, pinned = self.lookup(name, kind), self._pins(kind).get(name.lower())
+        """Return the usable plugin of this name, or raise a `UsageError` that says why not.
+
+        `also_known` holds further names that the error may suggest.
+        """
+        offer = self.lookup(name, kind)
+        pinned = self._pins(kind).get(name.lower())
         broken = next((one for one in self.broken if one.name.lower() == name.lower()), None)
-        # A built-in plugin never stands in for a stranger's that is broken or missing.
+
+        # A built-in plugin never stands in for a third party's that is broken or missing.
         if broken and (
             offer is None
             or (offer.built_in and not broken.built_in and pinned != offer.distribution)
@@ -313,6 +342,7 @@ class Registry:
             raise UsageError(str(broken))
         if offer is None:
             raise UsageError(self._unknown(name, kind, also_known))
+
         if pinned:
             meant = self.lookup(name, offer.spec.namespace)
             if meant and meant.distribution != pinned:
@@ -326,12 +356,9 @@ class Registry:
         return offer
 
     def _unknown(self, name: str, kind: str, also_known: Iterable[str]) -> str:
-        known = [
-            offer.name
-            for offer in (self.in_namespace(kind) if kind == "plugin" else self.of_kind(kind))
-        ]
+        offers = self.in_namespace(kind) if kind == "plugin" else self.of_kind(kind)
+        known = [offer.name for offer in offers]
         if not known:
             return f"unknown {kind} {name!r}: no {kind} is installed; {HOW_TO_GET_PLUGINS}"
-        return unknown(
-            "installed plugin" if kind == "plugin" else kind, name.lower(), [*known, *also_known]
-        )
+        what = "installed plugin" if kind == "plugin" else kind
+        return unknown(what, name.lower(), [*known, *also_known])

@@ -1,4 +1,8 @@
-"""Which settings are secret, and the mask that stands for them in all that is written."""
+"""Models of settings, their validation, and the masking of the secrets among them.
+
+Validation names a mistake in one line. A plugin's settings travel to the workers whole, secrets
+included, but all that is written holds a mask in place of each secret.
+"""
 
 import re
 from collections.abc import Collection, Iterator, Mapping
@@ -13,7 +17,14 @@ from cfreg.errors import UsageError, unknown
 from cfreg.files import digest
 from cfreg.plugin.specs import Spec
 
+S = TypeVar("S", bound=BaseModel)
+
+STAGES = ("pretraining", "training", "settings")
+"""A plugin's three models of settings, in the order in which its steps come to read them."""
+LONGEST_SHOWN = 100
+"""The most characters of a bad value that an error message quotes."""
 MASK = "**********"
+"""The text that stands for a secret in all that is written."""
 SHORTEST_SOUGHT = 4
 """A shorter secret is not sought in other texts, where it would match by chance."""
 _SECRET_NAME = re.compile(
@@ -21,10 +32,73 @@ _SECRET_NAME = re.compile(
 )
 
 
-def _texts(name: str, value: object) -> Iterator[tuple[str, bool]]:
-    """Each text within a setting's value, and whether its type or its name says that it is
-    secret.
+class Trait(Enum):
+    """What the core must know of one of its own settings.
+
+    A setting gets a trait in its annotation, as in `seed: Annotated[int, Trait.PROTOCOL]`.
     """
+
+    PROTOCOL = auto()
+    """Runs that differ in it do not merge."""
+    FREE = auto()
+    """A suite leaves it to the user. It fixes every other setting."""
+    NO_EFFECT = auto()
+    """It changes no result, so the command that repeats a run leaves it out."""
+    DRAWN = auto()
+    """It changes the plots, so it is in their cache key."""
+    PATH = auto()
+    """It is always a path. In a settings file, it counts from that file's folder."""
+
+
+class Settings(BaseModel):
+    """The base class of a plugin's settings: a frozen pydantic model that refuses unknown keys.
+
+    Each field is a setting, which users give as `--set NAME.FIELD=VALUE`, and its docstring is its
+    help. The content of a file in a `Path` field is part of the cache key. A `SecretStr` field is
+    masked in all that cfreg writes.
+
+    Example:
+        >>> class Search(cfreg.Settings):
+        ...     steps: int = 30
+        >>> class Shift(cfreg.Explainer):
+        ...     settings: Search
+    """
+
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        allow_inf_nan=False,
+        coerce_numbers_to_str=True,
+        use_attribute_docstrings=True,
+        validate_default=True,
+    )
+
+
+class PerturbationSettings(Settings):
+    """The base class of a perturbation's settings.
+
+    Attributes:
+        levels: The strengths at which it is applied. They are sorted, and repeats are dropped.
+        draws: The number of perturbed copies at each level.
+
+    Example:
+        >>> class Shares(cfreg.PerturbationSettings):
+        ...     levels: tuple[float, ...] = (0.2, 0.4)
+    """
+
+    levels: tuple[float, ...] = Field((1.0,), min_length=1)
+    """Strengths, each of which gets its own rows."""
+    draws: PositiveInt = 1
+    """Perturbed copies at each level."""
+
+    @field_validator("levels")
+    @classmethod
+    def _in_order(cls, levels: tuple[float, ...]) -> tuple[float, ...]:
+        return tuple(sorted(set(levels)))
+
+
+def _texts(name: str, value: object) -> Iterator[tuple[str, bool]]:
+    """Yield each text in a setting's value, and whether its type or its name makes it secret."""
     if reveal := getattr(value, "get_secret_value", None):
         yield str(reveal()), True
     elif isinstance(value, str):
@@ -38,10 +112,12 @@ def _texts(name: str, value: object) -> Iterator[tuple[str, bool]]:
 
 
 def secrets_in(settings: Mapping[str, object]) -> set[str]:
+    """Collect the texts in these settings that are secret by their type or their name."""
     return {text for text, is_secret in _texts("", settings) if is_secret and text}
 
 
 def scrubbed(text: str, secrets: Collection[str]) -> str:
+    """Put the mask in place of each secret that a text quotes."""
     for secret in sorted(secrets, key=len, reverse=True):  # one may hold another
         if len(secret) >= SHORTEST_SOUGHT:
             text = text.replace(secret, MASK).replace(repr(secret)[1:-1], MASK)
@@ -49,8 +125,9 @@ def scrubbed(text: str, secrets: Collection[str]) -> str:
 
 
 def masks(settings: Mapping[str, object], secrets: Collection[str]) -> dict[str, str]:
-    """The mask for each setting that is secret, or that holds one of `secrets` as an address may
-    hold a token.
+    """Map each setting that must not be written to the mask.
+
+    Such a setting is secret itself, or holds one of `secrets`, as an address may hold a token.
     """
     return {
         name: MASK
@@ -63,66 +140,14 @@ def masks(settings: Mapping[str, object], secrets: Collection[str]) -> dict[str,
 
 
 def masked_names(settings: Mapping[str, object]) -> list[str]:
+    """List the settings whose value is the mask."""
     return [name for name, value in settings.items() if isinstance(value, str) and value == MASK]
 
 
 def without_masks(settings: Mapping[str, object]) -> dict[str, object]:
-    """Settings that were read back from a file. Where a secret stood, the default applies."""
+    """Drop the masks from settings that were read back from a file, so that defaults apply."""
     masked = masked_names(settings)
     return {name: value for name, value in settings.items() if name not in masked}
-
-
-LONGEST_SHOWN = 100
-
-STAGES = ("pretraining", "training", "settings")
-"""A plugin's three models of settings, in the order in which its steps come to read them."""
-
-
-class Trait(Enum):
-    """What the rest of the core must know of one of its settings, as in
-    `seed: Annotated[int, Trait.PROTOCOL]`.
-    """
-
-    PROTOCOL = auto()
-    """Runs that differ in it do not merge."""
-    FREE = auto()
-    """A suite leaves it to the user. It fixes every other setting."""
-    NO_EFFECT = auto()
-    """It changes no result, so the command that repeats a run leaves it out."""
-    DRAWN = auto()
-    """It changes the figures, so it is in their cache key."""
-    PATH = auto()
-    """It is always a path. In a settings file, it counts from that file's folder."""
-
-
-class Settings(BaseModel):
-    """Base of a plugin's settings: a frozen pydantic model in which unknown keys are errors."""
-
-    model_config = ConfigDict(
-        extra="forbid",
-        frozen=True,
-        allow_inf_nan=False,
-        coerce_numbers_to_str=True,
-        use_attribute_docstrings=True,
-        validate_default=True,
-    )
-
-
-class PerturbationSettings(Settings):
-    """Base of a perturbation's settings."""
-
-    levels: tuple[float, ...] = Field((1.0,), min_length=1)
-    """Strengths, each of which gets its own rows."""
-    draws: PositiveInt = 1
-    """Perturbed copies at each level."""
-
-    @field_validator("levels")
-    @classmethod
-    def _in_order(cls, levels: tuple[float, ...]) -> tuple[float, ...]:
-        return tuple(sorted(set(levels)))
-
-
-S = TypeVar("S", bound=BaseModel)
 
 
 def split_list(value: Any) -> Any:
@@ -133,38 +158,51 @@ def split_list(value: Any) -> Any:
 
 
 def validate(model: type[S], values: Mapping[str, Any], prefix: str = "") -> S:
+    """Fill a model with `values`, or raise a one-line `UsageError` that shows no secret.
+
+    `prefix` goes before a setting's name in that message, as in `revise.`.
+    """
     fields = model.model_fields
     for key in values:
         if key not in fields:
             raise UsageError(unknown("setting", prefix + key, (prefix + name for name in fields)))
-    listed = {key for key in values if get_origin(fields[key].annotation) in (tuple, list)}
+
+    values = {
+        key: split_list(value) if get_origin(fields[key].annotation) in (tuple, list) else value
+        for key, value in values.items()
+    }
     try:
-        return model.model_validate(
-            {k: split_list(v) if k in listed else v for k, v in values.items()}
-        )
+        return model.model_validate(values)
     except ValidationError as error:
         first = error.errors()[0]
         problem = first["msg"].removeprefix("Value error, ")
         if not first["loc"]:
             raise UsageError(f"{prefix.rstrip('.') or 'settings'}: {problem}") from None
-        name, shown = str(first["loc"][0]), str(first["input"])
+
+        name = str(first["loc"][0])
         if first["type"] == "missing":  # its input is all the other settings
             raise UsageError(f"{prefix}{name}: {problem}") from None
-        if "Secret" in repr(fields[name].annotation if name in fields else "") or secrets_in(
-            {name: first["input"]}
-        ):
+
+        shown = str(first["input"])
+        has_secret_type = name in fields and "Secret" in repr(fields[name].annotation)
+        if has_secret_type or secrets_in({name: first["input"]}):
             raise UsageError(f"{prefix}{name}: {scrubbed(problem, [shown])}") from None
-        shown = shown if len(shown) <= LONGEST_SHOWN else f"{shown[:LONGEST_SHOWN]}..."
+
+        if len(shown) > LONGEST_SHOWN:
+            shown = f"{shown[:LONGEST_SHOWN]}..."
         raise UsageError(f"{prefix}{name}={shown!r}: {problem}") from None
 
 
 @dataclass(frozen=True)
 class GivenSettings:
-    """All from which a plugin's settings follow."""
+    """A plugin's settings as they were given, before its own models validate them.
+
+    They hold the secrets, and so are never written.
+    """
 
     spec: Spec
     name: str
-    """Of its row."""
+    """The name of the plugin's row."""
     presets: tuple[str, ...]
     """The entries of the plugin's `presets` that apply. Later ones win."""
     values: Mapping[str, Any] = field(default_factory=dict, repr=False)
@@ -173,10 +211,10 @@ class GivenSettings:
     handed_by: tuple["GivenSettings", str] | None = None
     """The plugin that hands this one a secret through `uses`, and the role."""
     code: str = ""
-    """A digest of its code, which holds its defaults."""
+    """A digest of the plugin's code, which holds its defaults."""
 
     def fingerprint(self, only: Collection[str] | None = None) -> str:
-        """For a cache key. It changes with the values, or with those that `only` names."""
+        """Digest these settings for a cache key. Of the values, `only` names those that count."""
         values = {
             name: value for name, value in self.values.items() if only is None or name in only
         }

@@ -1,13 +1,13 @@
-"""Light descriptions of plugins: what can be listed and planned without importing an
-implementation.
-"""
+"""Specs: the descriptions from which plugins are listed and planned without importing them."""
 
 import re
 from dataclasses import KW_ONLY, dataclass
 from typing import ClassVar, Literal, get_args
 
 Site = Literal["none", "input", "model", "counterfactual"]
+"""What a perturbation changes. At the site `none` nothing changes."""
 Counts = Literal["all", "valid", "valid-pairs"]
+"""A metric's failure policy: which counterfactuals count toward its value."""
 Origin = Literal["", "authors", "follows", "adapted", "own"]
 Budget = Literal["smoke", "quick", "paper"]
 Role = Literal[
@@ -38,14 +38,18 @@ COMMANDS = (
     "new",
     "check",
 )
-"""Those of the core."""
+"""The core's own commands, whose names no plugin's command may have."""
 SITES: tuple[Site, ...] = get_args(Site)
 BUDGETS: tuple[Budget, ...] = get_args(Budget)
 SCORE_ROLES: tuple[Role, ...] = ("confirmed", "closeness", "steadiness")
+"""The roles of the metrics that the score multiplies."""
 
 
 def check_name(name: str) -> None:
-    # Names become file names, CSV cells and the part of `--set` before the dot.
+    """Raise `ValueError` unless a plugin or a row may have this name.
+
+    Names become file names, CSV cells and the part of `--set` before the dot.
+    """
     if (
         not re.fullmatch(r"[a-z][a-z0-9_-]*", name)
         or len(name) > LONGEST_NAME
@@ -66,21 +70,33 @@ def _check_choice(field: str, value: object, choices: tuple[object, ...]) -> Non
 
 @dataclass(frozen=True)
 class Spec:
+    """The fields that the specs of all kinds of plugin share.
+
+    Only `name` and `implementation` may be given by position. A bad name, or a value that is not
+    among a field's choices, raises `ValueError`.
+
+    Attributes:
+        name: What users call the plugin: up to 40 letters, digits, `-` and `_`, starting with a
+            letter. It is kept in lower case. `all`, `none` and `cnn` are taken.
+        implementation: `module:Class`, which is imported on first use. A spec that is passed
+            straight to `cfreg.bench` may hold the class itself.
+        summary: One line that says what the plugin does.
+        citation: Its source in short, as in `Joshi et al. 2019`.
+        bibtex: Whole BibTeX entries for a run's .bib file. Without them, one is made from
+            `citation`.
+        aliases: Other names that mean the same plugin.
+    """
+
     kind: ClassVar[str]
     namespace: ClassVar[str] = "plugin"
-    """Names differ within a namespace. Kinds whose settings may meet in one run share the first."""
+    """The set within which names must differ. Kinds whose settings meet in a run share one."""
 
     name: str
     implementation: str | type
-    """`module:Class`, imported on first use. A spec passed straight to `bench` may hold the
-    class.
-    """
     _: KW_ONLY
     summary: str = ""
     citation: str = ""
-    """Short, as in `Joshi et al. 2019`."""
     bibtex: str = ""
-    """Whole BibTeX entries for a run's .bib file. Without them, one is made from `citation`."""
     aliases: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
@@ -95,22 +111,32 @@ class Spec:
 
 @dataclass(frozen=True, kw_only=True)
 class ExplainerSpec(Spec):
-    """An explainer, and its family in the taxonomy."""
+    """Describes an explainer. The hook `cfreg_explainers` returns a list of these.
+
+    Like every spec, it takes a `name` and an `implementation`, and the keywords `summary`,
+    `citation`, `bibtex` and `aliases`.
+
+    Attributes:
+        family: The label under its name on the leaderboard. A `control` is never ranked.
+        origin: Whether the code is the `authors`' own, `follows` their method, is `adapted` from
+            it, or is its publisher's `own` method.
+        departure: For an adapted method, the defining step in which it departs from its paper.
+        paper_url: A link to the paper.
+        code_url: Where the code that runs is published.
+        needs_cues: Whether it applies only to a run with cues.
+
+    Example:
+        >>> cfreg.ExplainerSpec("shift", "cfreg_shift.explainer:ShiftExplainer", origin="own")
+    """
 
     kind = "explainer"
 
     family: str = "other"
     origin: Origin = ""
-    """Whether it is the `authors`' code, `follows` their method, is `adapted` from it, or is its
-    publisher's `own`.
-    """
     departure: str = ""
-    """For an adapted method, the defining step in which it departs from its paper."""
     paper_url: str = ""
     code_url: str = ""
-    """Where the code that runs is published."""
     needs_cues: bool = False
-    """Whether it applies only to a run with cues."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -119,15 +145,36 @@ class ExplainerSpec(Spec):
 
 @dataclass(frozen=True, kw_only=True)
 class PriorSpec(Spec):
-    """A model of the data that other plugins use. It has no row of its own."""
+    """Describes a prior: a model of the data that other plugins use. It has no row of its own.
+
+    The hook `cfreg_priors` returns a list of these. It has only the fields of every spec: `name`,
+    `implementation`, `summary`, `citation`, `bibtex` and `aliases`.
+
+    Example:
+        >>> cfreg.PriorSpec("mean-prior", "cfreg_mean.prior:MeanImage", summary="The mean image")
+    """
 
     kind = "prior"
 
 
 @dataclass(frozen=True, kw_only=True)
 class PerturbationSpec(Spec):
-    """A perturbation. With `headline`, it is preferred for its site's column of the headline
-    table.
+    """Describes a perturbation. The hook `cfreg_perturbations` returns a list of these.
+
+    Like every spec, it takes a `name` and an `implementation`, and the keywords `summary`,
+    `citation`, `bibtex` and `aliases`.
+
+    Attributes:
+        site: What it changes: the `input`, the `model` or the `counterfactual`.
+        headline: Whether it is preferred for its site's column of the headline table.
+        scored: 0 keeps it out of the score. Any other number is its place in line: a site is scored
+            by the perturbations with the lowest number that can run.
+        stronger: Whether `higher` or `lower` levels change more.
+        adaptive: Whether it queries the explainer under test, which it finds in
+            `self.used["explainer"]`. Its site must then be `input`.
+
+    Example:
+        >>> cfreg.PerturbationSpec("prune", "cfreg_prune.perturbation:Prune", site="model")
     """
 
     kind = "perturbation"
@@ -135,13 +182,8 @@ class PerturbationSpec(Spec):
     site: Site
     headline: bool = False
     scored: int = 0
-    """0 keeps it out of the score. Otherwise its place in line: a site is scored by the lowest that
-    can run.
-    """
     stronger: Literal["higher", "lower"] = "higher"
-    """Which levels change more."""
     adaptive: bool = False
-    """Whether it queries the explainer under test, which it finds in `self.used["explainer"]`."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -155,8 +197,25 @@ class PerturbationSpec(Spec):
 
 @dataclass(frozen=True, kw_only=True)
 class MetricSpec(Spec):
-    """A metric. `counts` is its failure policy, which the core applies; `bounds` limit its
-    intervals.
+    """Describes a metric. The hook `cfreg_metrics` returns a list of these.
+
+    Like every spec, it takes a `name` and an `implementation`, and the keywords `summary`,
+    `citation`, `bibtex` and `aliases`.
+
+    Attributes:
+        sites: Where it applies. It is paired with every perturbation at these sites, and at `none`
+            it measures the unperturbed counterfactuals.
+        better: Whether `lower` or `higher` values are better.
+        unit: The unit of its values.
+        counts: Its failure policy, which the core applies. `all` counts every factual, `valid`
+            those whose unperturbed counterfactual is valid, and `valid-pairs` the draws in which
+            the counterfactuals before and after are both valid.
+        bounds: The least and the greatest possible value, or None. They limit its intervals.
+        role: Its part in the score or the ranking. Most metrics have none, and leave it out.
+        needs_cues: Whether it applies only to a run with cues.
+
+    Example:
+        >>> cfreg.MetricSpec("worst", "cfreg_worst:WorstPixel", sites=("input",), better="lower")
     """
 
     kind = "metric"
@@ -168,7 +227,6 @@ class MetricSpec(Spec):
     bounds: tuple[float | None, float | None] = (None, None)
     role: Role = "other"
     needs_cues: bool = False
-    """Whether it applies only to a run with cues."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -183,38 +241,71 @@ class MetricSpec(Spec):
 
 @dataclass(frozen=True, kw_only=True)
 class DatasetSpec(Spec):
-    """A data set that `--data` can name."""
+    """Describes a data set that `--data` can name. The hook `cfreg_datasets` returns these.
+
+    Like every spec, it takes a `name` and an `implementation`, and the keywords `summary`,
+    `citation`, `bibtex` and `aliases`.
+
+    Attributes:
+        public: Whether anyone can get its images, so that a file for others may hold some.
+
+    Example:
+        >>> cfreg.DatasetSpec("bars", "cfreg_bars.dataset:Bars", public=True)
+    """
 
     kind = namespace = "dataset"
 
     public: bool = False
-    """Whether anyone can get its images, so that a file for others may hold some."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class CueSpec(Spec):
-    """A mark that is planted in images, so that it is known what a classifier looks at."""
+    """Describes a cue: a mark that is planted in images, so that what a classifier reads is known.
+
+    The hook `cfreg_cues` returns a list of these. It has only the fields of every spec: `name`,
+    `implementation`, `summary`, `citation`, `bibtex` and `aliases`.
+
+    Example:
+        >>> cfreg.CueSpec("vignette", "cfreg_vignette.cue:Vignette", summary="Darkens the corners")
+    """
 
     kind = namespace = "cue"
 
 
 @dataclass(frozen=True, kw_only=True)
 class SuiteSpec(Spec):
-    """A frozen benchmark. Its `implementation` is `package:folder`, the folder that `cfreg freeze`
-    wrote.
+    """Describes a suite: a frozen benchmark. The hook `cfreg_suites` returns a list of these.
+
+    Like every spec, it takes a `name`, and the keywords `summary`, `citation`, `bibtex` and
+    `aliases`.
+
+    Attributes:
+        implementation: `package:folder`, which names the folder that `cfreg freeze` wrote.
+        checksum: What `cfreg freeze` printed. A suite that has changed since is refused.
+        caveat: What a reader must know beside its scores. Every board shows it.
+
+    Example:
+        >>> cfreg.SuiteSpec("clothes-1", "cfreg_clothes:clothes-1", checksum=printed_checksum)
     """
 
     kind = "suite"
 
     checksum: str
-    """As `cfreg freeze` printed it. A suite that has changed since is refused."""
     caveat: str = ""
-    """What a reader must know beside its scores. Every board shows it."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class CommandSpec(Spec):
-    """A subcommand of `cfreg`. Its `implementation` is `module:name` of a `click.Command`."""
+    """Describes a subcommand of `cfreg`. The hook `cfreg_commands` returns a list of these.
+
+    Attributes:
+        name: The subcommand, which cannot be one of the core's.
+        implementation: `module:name` of a `click.Command`. It is imported only when it runs.
+        summary: Its line in `cfreg --help`.
+
+    Example:
+        >>> cfreg.CommandSpec("tally", "cfreg_tally.command:command", summary="Counts results")
+    """
 
     kind = namespace = "command"
 
@@ -228,12 +319,21 @@ class CommandSpec(Spec):
 
 @dataclass(frozen=True, kw_only=True)
 class PresetSpec(Spec):
-    """A value for `--preset`. Its `implementation` is `module:NAME` of a dict of settings."""
+    """Describes a value for `--preset`. The hook `cfreg_presets` returns a list of these.
+
+    Attributes:
+        name: The preset's name, which cannot be `smoke`, `quick`, `paper` or `check`.
+        implementation: `module:NAME` of a dict of settings, with the keys that `--set` takes.
+        budget: The core's preset on which it builds, in the core and in every plugin: `smoke`,
+            `quick` or `paper`.
+
+    Example:
+        >>> cfreg.PresetSpec("brief", "cfreg_brief:BRIEF", budget="smoke")
+    """
 
     kind = namespace = "preset"
 
     budget: Budget = "quick"
-    """The core's preset on which it builds, in the core and in every plugin."""
 
     def __post_init__(self) -> None:
         super().__post_init__()

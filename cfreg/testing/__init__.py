@@ -1,4 +1,8 @@
-"""The check of a plugin that has no rows to answer: it passes if it loads."""
+"""The checks of `cfreg check`, and help for a plugin's own tests.
+
+A check is a function that returns what the plugin's author should change, or None if it passes. It
+raises `Skip` if it does not apply. Users see the function's name as the name of the check.
+"""
 
 import subprocess
 import sys
@@ -22,35 +26,23 @@ from cfreg.plugin.registry import Offer, Registry
 from cfreg.plugin.settings import GivenSettings
 from cfreg.plugin.specs import BUDGETS, Spec
 from cfreg.settings import resolve_config
-from cfreg.testing.toy import COLOUR, ROWS, ToyRun
+from cfreg.testing.toy import COLOUR, ROWS, SEEDS, ToyRun
 
+__all__ = ["check_plugin", "fitted"]
 
-def _dataset(offer: Offer) -> None:
-    open_data(DataSettings(data=offer.name)).load()
-
-
-def _command(offer: Offer) -> None:
-    offer.load(click.Command)
-
-
-def _preset(offer: Offer) -> None:
-    resolve_config(None, {"preset": offer.name})
-
-
-LOADERS: dict[str, Callable[[Offer], None]] = {
-    "dataset": _dataset,
-    "command": _command,
-    "preset": _preset,
-}
-
-
-# Kernels round differently at other batch sizes, and a search amplifies that.
 ROUNDING = 0.02
+"""The share by which an answer may differ in another batch.
+
+Kernels round differently at other batch sizes, and a search amplifies that.
+"""
+
 Check = Callable[[ToyRun], str | None]
 
 
 @dataclass(frozen=True)
 class CheckResult:
+    """How one check ended, with what to change or why it was skipped."""
+
     name: str
     status: Literal["passed", "failed", "skipped"]
     message: str = ""
@@ -66,6 +58,7 @@ def _differ(first: Tensor, second: Tensor, tolerance: float = 1e-6) -> bool:
 
 
 def _require_rows(toy_run: ToyRun, independent: bool = False) -> None:
+    """Skip a check that needs an answer for each image, or one that is `independent` of others."""
     if toy_run.changes_model or toy_run.answer.ndim == 0:
         raise Skip("its answer has no rows")
     if independent and toy_run.site == "none":
@@ -87,12 +80,21 @@ def light_import(offer: Offer) -> str | None:
     return None
 
 
+def loads(offer: Offer) -> None:
+    """Load a data set, a command or a preset. These answer no images, so that is their check."""
+    if offer.spec.kind == "dataset":
+        open_data(DataSettings(data=offer.name)).load()
+    elif offer.spec.kind == "command":
+        offer.load(click.Command)
+    else:
+        resolve_config(None, {"preset": offer.name})
+
+
 def settings(toy_run: ToyRun) -> str | None:
     _ = toy_run.settings
-    spec, known = (
-        toy_run.spec,
-        ["check", *BUDGETS, *(offer.spec.name for offer in Registry().of_kind("preset"))],
-    )
+
+    spec = toy_run.spec
+    known = ["check", *BUDGETS, *(offer.spec.name for offer in Registry().of_kind("preset"))]
     labels = plugin_class(spec).presets
     for label in labels:
         # Any other name may be that of a preset which is not installed here.
@@ -118,15 +120,14 @@ def prior_state(toy_run: ToyRun) -> str | None:
     state = toy_run.states.get("pretrained")
     if not state:
         return "a prior must define pretrain(), and return what it has learnt"
-    return (
-        None
-        if all(tensor.isfinite().all() for tensor in state.values())
-        else "pretrain() returned NaN or infinity"
-    )
+    if not all(tensor.isfinite().all() for tensor in state.values()):
+        return "pretrain() returned NaN or infinity"
+    return None
 
 
 def same_training(toy_run: ToyRun) -> str | None:
-    first, second = (one.states["pretrained"] for one in (toy_run, toy_run.again()))
+    first = toy_run.states["pretrained"]
+    second = ToyRun(toy_run.spec, toy_run.given, toy_run.shape).states["pretrained"]
     if first.keys() == second.keys() and all(
         torch.equal(first[name], second[name]) for name in first
     ):
@@ -138,8 +139,8 @@ def same_training(toy_run: ToyRun) -> str | None:
 
 
 def unanswered_rows(toy_run: ToyRun) -> str | None:
-    """A wrapper must bear an inner explainer that has no answer for some rows."""
-    plugin, images, seeds = toy_run.ready(), toy_run.factuals[ROWS], (100 + ROWS).tolist()
+    """Check that a wrapper copes with an inner explainer that has no answer for some rows."""
+    plugin = toy_run.ready()
     inner = [
         plugin.used[role] for role, used in toy_run.used.items() if used.spec.kind == "explainer"
     ]
@@ -149,13 +150,14 @@ def unanswered_rows(toy_run: ToyRun) -> str | None:
     def without_first(
         explain: Callable[..., Tensor], images: Tensor, asked: Sequence[int]
     ) -> Tensor:
-        return explain(images, asked).index_fill(
-            0, (torch.tensor(asked) == seeds[0]).nonzero()[:, 0], torch.nan
-        )
+        first_rows = (torch.tensor(asked) == SEEDS[0]).nonzero()[:, 0]
+        return explain(images, asked).index_fill(0, first_rows, torch.nan)
 
     for explainer in inner:
         explainer.explain = partial(without_first, explainer.explain)
-    if _differ(toy_run.answer[1:], plugin.explain(images, seeds).detach()[1:], ROUNDING):
+
+    answer = plugin.explain(toy_run.factuals[ROWS], SEEDS.tolist()).detach()
+    if _differ(toy_run.answer[1:], answer[1:], ROUNDING):
         return (
             "a row of NaN from the explainer that it wraps spoils other rows; keep such a row to "
             "itself"
@@ -164,10 +166,8 @@ def unanswered_rows(toy_run: ToyRun) -> str | None:
 
 
 def shape(toy_run: ToyRun, rows: Tensor = ROWS) -> str | None:
-    answer, allowed = (
-        toy_run.answer if rows is ROWS else toy_run.call(rows),
-        toy_run.allowed_shapes(len(rows)),
-    )
+    answer = toy_run.answer if rows is ROWS else toy_run.call(rows)
+    allowed = toy_run.allowed_shapes(len(rows))
     if not isinstance(answer, Tensor):
         return f"return a torch.Tensor, not a {type(answer).__name__}"
     if answer.shape not in allowed:
@@ -179,16 +179,10 @@ def shape(toy_run: ToyRun, rows: Tensor = ROWS) -> str | None:
 
 
 def dtype(toy_run: ToyRun) -> str | None:
-    fine = (
-        toy_run.answer.is_floating_point()
-        if toy_run.spec.kind == "metric"
-        else toy_run.answer.dtype == torch.float32
-    )
-    return (
-        None
-        if fine
-        else f"return float32, not {toy_run.answer.dtype}: call .float(), with pixels in [0, 1]"
-    )
+    found = toy_run.answer.dtype
+    if found == torch.float32 or (toy_run.spec.kind == "metric" and found.is_floating_point):
+        return None
+    return f"return float32, not {found}: call .float(), with pixels in [0, 1]"
 
 
 def same_seed(toy_run: ToyRun) -> str | None:
@@ -230,19 +224,15 @@ def batch_of_one(toy_run: ToyRun) -> str | None:
 
 
 def inputs_unchanged(toy_run: ToyRun) -> str | None:
-    return (
-        "it writes to the tensors that it is given; clone() them first"
-        if toy_run.changed_inputs
-        else None
-    )
+    if toy_run.changed_inputs:
+        return "it writes to the tensors that it is given; clone() them first"
+    return None
 
 
 def classifier_unchanged(toy_run: ToyRun) -> str | None:
-    return (
-        "it changes the classifier's weights or mode; work on a copy.deepcopy()"
-        if toy_run.changed_classifier
-        else None
-    )
+    if toy_run.changed_classifier:
+        return "it changes the classifier's weights or mode; work on a copy.deepcopy()"
+    return None
 
 
 def stored_fit(toy_run: ToyRun) -> str | None:
@@ -256,12 +246,12 @@ def stored_fit(toy_run: ToyRun) -> str | None:
 
 
 def _place_in_plugin(error: BaseException) -> str:
+    """Name the innermost line of a traceback that is the plugin's, and not torch's or cfreg's."""
     libraries = (Path(torch.__file__).parent, Path(__file__).parents[1])
     for frame in reversed(traceback.extract_tb(error.__traceback__)):
         file = Path(frame.filename)
-        if file.parent != Path(traceback.__file__).parent and not any(
-            map(file.is_relative_to, libraries)
-        ):
+        in_standard_library = file.parent == Path(traceback.__file__).parent
+        if not in_standard_library and not any(map(file.is_relative_to, libraries)):
             return f" ({file.name}, line {frame.lineno})"
     return ""
 
@@ -279,44 +269,45 @@ def _result(name: str, check: Callable[[], str | None]) -> CheckResult:
 
 
 def run_checks(offer: Offer, given: Mapping[str, Any]) -> Iterator[CheckResult]:
-    """A check is skipped if the one that it builds on did not pass, so one fault gives one
-    failure.
+    """Run the checks that suit a plugin's kind, with the `given` settings, and yield each result.
+
+    A check is skipped if the one that it builds on did not pass, so one fault gives one failure.
     """
     yield _result("light-import", lambda: light_import(offer))
-    if load := LOADERS.get(offer.spec.kind):
-        yield _result("loads", lambda: load(offer))
+    if offer.spec.kind in ("dataset", "command", "preset"):
+        yield _result("loads", lambda: loads(offer))
         return
-    toy_run, is_prior = ToyRun(offer.spec, given), offer.spec.kind == "prior"
+
+    toy_run = ToyRun(offer.spec, given)
+    is_prior = offer.spec.kind == "prior"
 
     def colour(_: ToyRun) -> str | None:
         advice = "on 3×18×36 images: {}; size networks from self.task.shape, or raise cfreg.Skip"
-        result = _result(
-            "", lambda: (prior_state if is_prior else shape)(ToyRun(offer.spec, given, COLOUR))
-        )
+        check = prior_state if is_prior else shape
+        result = _result("", lambda: check(ToyRun(offer.spec, given, COLOUR)))
         if result.status == "skipped":
             raise Skip(result.message)
         return advice.format(result.message) if result.message else None
 
+    # Each check, in order, with the one that it builds on.
     checks: dict[Check, Check | None] = {settings: None, uses: settings, fit: uses}
-    of_priors: dict[Check, Check | None] = {
-        prior_state: fit,
-        same_training: prior_state,
-        colour: prior_state,
-    }
-    of_others: dict[Check, Check | None] = {
-        shape: fit,
-        dtype: shape,
-        same_seed: shape,
-        row_order: same_seed,
-        batch_independence: row_order,
-        batch_of_one: shape,
-        inputs_unchanged: shape,
-        classifier_unchanged: shape,
-        stored_fit: same_seed,
-        unanswered_rows: batch_independence,
-        colour: shape,
-    }
-    checks |= of_priors if is_prior else of_others
+    if is_prior:
+        checks |= {prior_state: fit, same_training: prior_state, colour: prior_state}
+    else:
+        checks |= {
+            shape: fit,
+            dtype: shape,
+            same_seed: shape,
+            row_order: same_seed,
+            batch_independence: row_order,
+            batch_of_one: shape,
+            inputs_unchanged: shape,
+            classifier_unchanged: shape,
+            stored_fit: same_seed,
+            unanswered_rows: batch_independence,
+            colour: shape,
+        }
+
     results: dict[object, CheckResult] = {}
     for check, needs in checks.items():
         name = check.__name__.replace("_", "-")
@@ -327,20 +318,26 @@ def run_checks(offer: Offer, given: Mapping[str, Any]) -> Iterator[CheckResult]:
         yield results[check]
 
 
-__all__ = ["check_plugin", "fitted"]
-
-
-def _offer(plugin: str | Spec, kind: str = "plugin") -> Offer:
+def _offer(plugin: str | Spec, kind: str) -> Offer:
     return Registry().find(plugin, kind) if isinstance(plugin, str) else Offer(plugin)
 
 
 def check_plugin(
     plugin: str | Spec, settings: Mapping[str, Any] = {}, *, kind: str = "plugin"
 ) -> None:
-    """Run every check on an installed plugin, or on a spec. An AssertionError says what to change.
+    """Run the checks of `cfreg check`, and raise an `AssertionError` that says what to change.
 
-    A cue, a data set, a command or a preset needs its `kind`, for each of those has names of its
-    own.
+    They run on a toy task, and test the contract, not whether a counterfactual is valid.
+
+    Args:
+        plugin: The name of an installed plugin, or a spec.
+        settings: Settings of the plugin, which win over its `smoke` and `check` presets.
+        kind: `"cue"`, `"dataset"`, `"command"` or `"preset"` for the name of such a plugin, since
+            each of those kinds has names of its own.
+
+    Example:
+        >>> check_plugin("revise", {"steps": 5})
+        >>> check_plugin("bars", kind="dataset")
     """
     results = run_checks(_offer(plugin, kind), settings)
     failures = [
@@ -351,8 +348,20 @@ def check_plugin(
 
 
 def fitted(plugin: str | Spec, settings: Mapping[str, Any] = {}, *, kind: str = "plugin") -> Any:
-    """The plugin, trained at its `check` budget on a toy task of 1×28×28 images.
+    """Train a plugin on a toy task of 1×28×28 images, and return it for tests of your own.
 
-    Its `task` has `train`.
+    In that task, horizontal and vertical bars (classes 0 and 1) are to become discs (class 2).
+
+    Args:
+        plugin: The name of an installed plugin, or a spec.
+        settings: Settings of the plugin, which win over its `smoke` and `check` presets.
+        kind: `"cue"` for the name of a cue, since cues have names of their own.
+
+    Returns:
+        The plugin object, ready to call. Unlike in a run, its `task` always has `train`.
+
+    Example:
+        >>> explainer = fitted("nearest")
+        >>> counterfactuals = explainer.explain(explainer.task.train[:2], seeds=[0, 1])
     """
     return ToyRun(_offer(plugin, kind).spec, settings).ready(with_train=True)

@@ -1,4 +1,7 @@
-"""A task that trains in a moment: horizontal bars and vertical bars are to become discs."""
+"""The toy task of the checks, and the calls of a plugin on it.
+
+The task trains in a moment: horizontal bars and vertical bars are to become discs.
+"""
 
 import copy
 from collections.abc import Mapping, Sequence
@@ -32,20 +35,32 @@ from cfreg.plugin.specs import ExplainerSpec, Spec
 from cfreg.steps.scoring import select_rows
 
 Shape = tuple[int, int, int]
+States = dict[str, dict[str, Tensor]]
+
 GREY: Shape = (1, 28, 28)
 COLOUR: Shape = (3, 18, 36)
-CLASSES, SOURCES, TARGET = ("horizontal", "vertical", "disc"), (0, 1), 2
+CLASSES = ("horizontal", "vertical", "disc")
+SOURCES = (0, 1)
+TARGET = 2
 CPU = torch.device("cpu")
+ROWS = torch.arange(8)
+"""The positions of the toy task's factuals."""
+SEEDS = 100 + ROWS
+_SET_BY_THE_CORE = (*STAGES, *STATES, "task", "used")
 
 
 def toy_images(shape: Shape, count: int, seed: int) -> Images:
+    """Draw images whose classes take turns, each with a random place, size and tint."""
     generator = torch.Generator().manual_seed(seed)
     labels = torch.arange(count) % 3
     down, across, size = torch.rand(3, count, 1, 1, generator=generator) - 0.5
-    y, x = torch.linspace(-1, 1, shape[1])[:, None] - down, torch.linspace(-1, 1, shape[2]) - across
-    distance = torch.stack([y.abs() + 0 * x, x.abs() + 0 * y, (x**2 + y**2).sqrt() / 2.5])[
-        labels, torch.arange(count)
-    ]
+
+    # Each pixel's distance from the middle of a horizontal bar, a vertical bar and a disc.
+    y = torch.linspace(-1, 1, shape[1])[:, None] - down
+    x = torch.linspace(-1, 1, shape[2]) - across
+    by_class = torch.stack([y.abs() + 0 * x, x.abs() + 0 * y, (x**2 + y**2).sqrt() / 2.5])
+    distance = by_class[labels, torch.arange(count)]
+
     tint = 0.6 + 0.4 * torch.rand(count, shape[0], 1, 1, generator=generator)
     pixels = tint * torch.sigmoid(30 * (0.2 + 0.1 * size - distance))[:, None]
     return Images((pixels * 255).round().byte(), labels, CPU)
@@ -53,11 +68,8 @@ def toy_images(shape: Shape, count: int, seed: int) -> Images:
 
 def _train(data: Images, seed: int, steps: int) -> Classifier:
     with known_state(seed):
-        return Classifier(
-            train_cnn(data, 3, Recipe(1, steps, 1e-2, "one-cycle")),
-            data[0].shape,
-            channels_last=True,
-        )
+        network = train_cnn(data, 3, Recipe(1, steps, 1e-2, "one-cycle"))
+        return Classifier(network, data[0].shape, channels_last=True)
 
 
 @cache
@@ -66,9 +78,9 @@ def toy_classifier(shape: Shape) -> Classifier:
 
 
 def toy_task(shape: Shape, step: str) -> Task:
-    """With just the parts that the core gives to `step`."""
+    """Make the toy task, with just the parts that the core gives to the method `step`."""
 
-    def load(path: Path) -> Classifier:
+    def load_classifier(path: Path) -> Classifier:
         network = StudyCNN(shape, 3)
         load_weights(network, Path(path))
         return Classifier(network, shape)
@@ -87,14 +99,9 @@ def toy_task(shape: Shape, step: str) -> Task:
     if step == "change":
         parts |= {
             "train_classifier": lambda data, seed: _train(data, seed, 3),
-            "load_classifier": load,
+            "load_classifier": load_classifier,
         }
     return Task(shape, CLASSES, CPU, parts)
-
-
-ROWS = torch.arange(8)
-States = dict[str, dict[str, Tensor]]
-_SET_BY_THE_CORE = (*STAGES, *STATES, "task", "used")
 
 
 def _weights(classifier: Classifier) -> Tensor:
@@ -102,25 +109,28 @@ def _weights(classifier: Classifier) -> Tensor:
 
 
 class _Fade(Explainer):
-    """Stands in for the explainer that an adaptive perturbation queries."""
+    """A stand-in for the explainer that an adaptive perturbation queries."""
 
     def explain(self, images: Tensor, seeds: Sequence[int]) -> Tensor:
         return (images.square() + images.flip(3)) / 2
 
 
 class ToyRun:
+    """Trains a plugin of any kind on the toy task, and calls it as the core would.
+
+    `changed_inputs` and `changed_classifier` say whether any call so far changed those in place.
+    """
+
     def __init__(self, spec: Spec, settings: Mapping[str, Any], shape: Shape = GREY) -> None:
         self.spec: Any = spec
-        self.shape, self.given = shape, settings
+        self.shape = shape
+        self.given = settings
         sites = getattr(spec, "sites", [getattr(spec, "site", "input")])
         self.site = next((site for site in sites if site != "none"), "none")
         self.changes_model = spec.kind == "perturbation" and self.site == "model"
         self.changed_inputs = self.changed_classifier = False
-        self._kept: dict[str, Any] = {}
+        self._left_by_training: dict[str, Any] = {}
         self.factuals = toy_images(shape, 12, 1).of_class(*SOURCES)
-
-    def again(self) -> "ToyRun":
-        return ToyRun(self.spec, self.given, self.shape)
 
     @cached_property
     def settings(self) -> dict[str, Any]:
@@ -130,9 +140,11 @@ class ToyRun:
 
     @cached_property
     def used(self) -> dict[str, "ToyRun"]:
+        """A toy run for each plugin that this one uses, by role."""
         uses = uses_of(instantiate(plugin_class(self.spec), **self.settings))
         if not uses:
             return {}
+
         registry = Registry()
         user = next(
             (offer for offer in registry.offers if offer.spec == self.spec), Offer(self.spec)
@@ -142,44 +154,46 @@ class ToyRun:
             for role, (name, given) in uses.items()
         }
 
-    def _blueprint(self, last_stage: str, states: States) -> PluginParts:
-        stages = STAGES[: STAGES.index(last_stage) + 1]
+    def _parts(self, last_stage: str, states: States) -> PluginParts:
+        """Gather what the plugin may read in a step whose last stage of settings is this one."""
+        settings = {stage: self.settings[stage] for stage in STAGES[: STAGES.index(last_stage) + 1]}
         used = {
-            role: one._blueprint("settings", one.states)
+            role: one._parts("settings", one.states)
             for role, one in self.used.items()
             if last_stage != "pretraining" or one.spec.kind == "prior"
         }
         if last_stage == "settings" and getattr(self.spec, "adaptive", False):
             used["explainer"] = PluginParts(ExplainerSpec("fade", _Fade))
+        # The states go through the file format, as they do between the steps of a run.
         stored = {name: load(save(state)) for name, state in states.items()}
-        return PluginParts(
-            self.spec, {stage: self.settings[stage] for stage in stages}, stored, used
-        )
+        return PluginParts(self.spec, settings, stored, used)
 
     @cached_property
     def states(self) -> States:
-        """What `pretrain` and `fit` returned, each in an object of its own."""
+        """What `pretrain` and `fit` return, when each is called on a new object."""
         states: States = {}
         for method, stage, name in zip(("pretrain", "fit"), STAGES, STATES, strict=False):
             if getattr(plugin_class(self.spec), method) is getattr(Plugin, method):
                 continue
-            plugin = build(self._blueprint(stage, states), toy_task(self.shape, method))
+            plugin = build(self._parts(stage, states), toy_task(self.shape, method))
             with known_state(0):
                 states[name] = checked_state(getattr(plugin, method)(), method)
             self._watch_classifier(plugin)
-            self._kept |= {
+            self._left_by_training |= {
                 key: value for key, value in vars(plugin).items() if key not in _SET_BY_THE_CORE
             }
         return states
 
     def ready(self, reloaded: bool = False, with_train: bool = False) -> Any:
-        """Unless `reloaded`, it has what training left on `self`, so that only one check fails for
-        that slip.
+        """Build the trained plugin.
+
+        Unless it is `reloaded`, it keeps the attributes that training left on `self`. A plugin that
+        wrongly relies on those then fails only the check `stored-fit`.
         """
         task = toy_task(self.shape, "change" if self.changes_model or with_train else "explain")
-        plugin = build(self._blueprint("settings", self.states), task)
+        plugin = build(self._parts("settings", self.states), task)
         if not reloaded:
-            vars(plugin).update(self._kept)
+            vars(plugin).update(self._left_by_training)
         return plugin
 
     def _watch_classifier(self, plugin: Any) -> None:
@@ -190,23 +204,22 @@ class ToyRun:
             )
 
     def _record(self) -> Record:
-        factuals, counterfactuals = (
-            self.factuals[:],
-            toy_images(self.shape, 24, 2).of_class(TARGET)[:],
-        )
-        draws = 1 if self.site == "none" else 2
-        noise = 0.05 * torch.randn(
-            8, draws, *self.shape, generator=torch.Generator().manual_seed(0)
-        )
-        valid_after = (
-            (ROWS[:, None] + torch.arange(draws)) % 4 != 3
-            if draws > 1
-            else torch.ones(8, 1, dtype=torch.bool)
-        )
+        """Make up a record at the metric's site, in which some perturbed answers are invalid."""
+        factuals = self.factuals[:]
+        counterfactuals = toy_images(self.shape, 24, 2).of_class(TARGET)[:]
+        if self.site == "none":
+            draws = 1
+            valid_after = torch.ones(8, 1, dtype=torch.bool)
+        else:
+            draws = 2
+            valid_after = (ROWS[:, None] + torch.arange(draws)) % 4 != 3
+
+        generator = torch.Generator().manual_seed(0)
+        noise = 0.05 * torch.randn(8, draws, *self.shape, generator=generator)
         return Record(
             site=self.site,  # type: ignore[arg-type]
             level=None if self.site == "none" else 0.05,
-            seeds=(100 + ROWS).tolist(),
+            seeds=SEEDS.tolist(),
             labels=self.factuals.labels,
             factuals=factuals,
             counterfactuals=counterfactuals,
@@ -230,15 +243,16 @@ class ToyRun:
         return [(rows, *self.shape)]
 
     def call(self, rows: Tensor = ROWS, global_seed: int = 0, reloaded: bool = False) -> Any:
-        """The plugin's answer for these rows; for a changed model, its weights."""
-        plugin, images, seeds = self.ready(reloaded), self.factuals[rows], (100 + rows).tolist()
+        """Return the plugin's answer for these factuals; for a changed model, its weights."""
+        plugin = self.ready(reloaded)
+        images = self.factuals[rows]
+        seeds = SEEDS[rows].tolist()
         record = select_rows(self._record(), rows) if self.spec.kind == "metric" else None
-        given = (
-            [value for value in vars(record).values() if isinstance(value, Tensor)]
-            if record
-            else [images]
-        )
+        given = [images]
+        if record:
+            given = [value for value in vars(record).values() if isinstance(value, Tensor)]
         originals = [tensor.clone() for tensor in given]
+
         with known_state(global_seed):
             if record:
                 answer = plugin.score(record)
@@ -255,10 +269,12 @@ class ToyRun:
                 answer = _weights(answer)
             else:
                 answer = plugin.perturb(images, plugin.settings.levels[-1], seeds)
+
         self.changed_inputs |= not all(map(torch.equal, given, originals))
         self._watch_classifier(plugin)
         return answer.detach() if isinstance(answer, Tensor) else answer
 
     @cached_property
     def answer(self) -> Any:
+        """The plugin's answer for all factuals, with which the checks compare other calls."""
         return self.call()
