@@ -79,7 +79,7 @@ def _settings_and_objects(settings: Mapping[str, Any]) -> tuple[dict[str, Any], 
             unpackaged += offers
 
     live = {}
-    for name in ("classifier", "train", "scheduler"):
+    for name in ("data", "classifier", "train", "scheduler"):
         if not isinstance(settings.get(name, ""), str | PathLike):
             live[name] = settings[name]
             settings[name] = f"<{type(live[name]).__name__}>"
@@ -115,8 +115,8 @@ def bench(*, config: File | None = None, quiet: bool = False, **settings: Any) -
             in a dict, as in `revise={"steps": 300}`. `explainers`, `perturbations` and `metrics`
             may hold specs beside names. `explainers` may also hold functions and classes, `metrics`
             functions, and both may hold dicts that name them. A function's keywords are its
-            settings. `classifier` may be an `nn.Module`, `train` a function, and `scheduler` a Dask
-            `Client`.
+            settings. `classifier` may be an `nn.Module` or a function from images to scores, `data`
+            a torch `Dataset` or a dict of two, `train` a function, and `scheduler` a Dask `Client`.
 
     Returns:
         The finished run.

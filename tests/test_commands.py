@@ -86,7 +86,7 @@ def test_the_main_job_on_real_digits():
         (["--target=11"], ["no class of the data", "0, 1, 2, 3, 4, 5, 6, 7, 8, 9"]),
         (["--tasks=binary", "--source=1,2"], ["one class"]),
         (["--factuals=20000"], ["factuals", "10000"]),
-        (["--size=512"], ["size", "16 to 256"]),
+        (["--size=513"], ["size", "16 to 512"]),
         (["--weights=best.pt"], ["needs --classifier"]),
         (["--classifier=model.py"], ["FILE.py:name"]),
         (["--sort=validty"], ["did you mean 'validity'"]),

@@ -264,13 +264,13 @@ def test_a_set_past_the_limit_is_refused_under_a_memory_cap():
                 )
     cap = lambda: resource.setrlimit(resource.RLIMIT_AS, (2**32, 2**32))  # noqa: E731
     assert refused(
-        finish(start("bench", "--data=huge.npz", "--target=1", preexec_fn=cap)), "GiB", "--size"
+        finish(start("bench", "--data=huge.npz", "--target=1", preexec_fn=cap)), "GiB", "a folder"
     )
 
 
 def test_large_images_need_a_size():
-    root = write_folder("set", images=np.zeros((30, 300, 400), np.uint8))
-    with pytest.raises(UsageError, match=r"300×400.*--size"):
+    root = write_folder("set", images=np.zeros((30, 300, 600), np.uint8))
+    with pytest.raises(UsageError, match=r"300×600.*--size"):
         open_data(DataSettings(data=root))
     assert load(root, size=32)["test_images"].shape == (6, 1, 32, 32)
 

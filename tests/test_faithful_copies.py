@@ -184,9 +184,9 @@ def fixed_at(side):
 
 
 def test_the_line_that_enlarges_the_images_for_a_large_network_works():
-    network = fixed_at(384)
-    expected = network(nn.functional.interpolate(BATCH, 384, mode="bilinear"))
-    torch.testing.assert_close(followed_advice(network, "works at 384×384"), expected)
+    network = fixed_at(518)
+    expected = network(nn.functional.interpolate(BATCH, 518, mode="bilinear"))
+    torch.testing.assert_close(followed_advice(network, "works at 518×518"), expected)
 
 
 def test_a_size_that_the_option_allows_is_named():

@@ -196,8 +196,8 @@ def edit_config(**changes):
             "cannot follow the preprocessing",
         ),
         (
-            lambda: transformers.ViTImageProcessor(size=384).save_pretrained("model"),
-            "384×384.*--size",
+            lambda: transformers.ViTImageProcessor(size=518).save_pretrained("model"),
+            "518×518.*--size",
         ),
         (
             lambda: tiny_transformers(

@@ -15,7 +15,7 @@ from safetensors.numpy import load_file
 
 import cfreg
 from cfreg.data import open_data
-from cfreg.data.dataset import test_rows
+from cfreg.data.dataset import test_rows as held_out
 from support import bench, cli, toy_arrays
 from toy_networks import FACTORY, trained
 
@@ -134,7 +134,7 @@ def test_what_the_terminal_says_of_the_data_is_in_the_log_and_the_reports():
 
 def training_images_in(folder):
     images, labels = toy_arrays()
-    private = {image.tobytes() for image in images[~test_rows(labels)]}
+    private = {image.tobytes() for image in images[~held_out(labels)]}
     arrays = [
         array for file in Path(folder).rglob("*.safetensors") for array in load_file(file).values()
     ]

@@ -11,7 +11,7 @@ import torch
 from safetensors.numpy import load_file
 
 import cfreg
-from cfreg.data.dataset import test_rows
+from cfreg.data.dataset import test_rows as held_out
 from support import (
     SCORED,
     bench,
@@ -51,7 +51,7 @@ def test_the_score_is_the_formula_worked_out_from_the_images():
 
     x, c = evidence("factuals")[:, 0] / 255, evidence("explain/nearest/none/0")[:, 0, 0, 0]
     images, labels = toy_arrays()
-    real = images[~test_rows(labels) & (labels == 2)] / 255
+    real = images[~held_out(labels) & (labels == 2)] / 255
     closeness = [
         1 - abs(c[i] - x[i]).sum() / np.mean([abs(one - x[i]).sum() for one in real])
         for i in range(10)

@@ -22,7 +22,7 @@ from torch.nn.functional import interpolate
 
 from cfreg.classifier.classifier import Classifier, agree, scores_of, settle_outputs, tensor_of
 from cfreg.classifier.images import Images
-from cfreg.classifier.user_code import private_copy, tensor_attributes
+from cfreg.classifier.user_code import FunctionNetwork, private_copy, tensor_attributes
 from cfreg.errors import UsageError, one_line
 
 _GENERATORS = (torch.Generator, np.random.Generator, np.random.RandomState, random.Random)
@@ -267,11 +267,23 @@ class Probe:
         return given._version != version
 
     @torch.no_grad()
-    def _is_random(self) -> bool:
-        if not agree(self.scores, scores_of(self._output(self._images), self._images)):
-            return True
+    def _refuse_chance(self) -> None:
+        repeats = agree(self.scores, scores_of(self._output(self._images), self._images))
         wrapped = self._wrapped()
-        return _draws_random_numbers(wrapped.network, lambda: wrapped._raw(self._images[:2]))
+        if isinstance(self._network, FunctionNetwork):  # it may draw numbers for a request's id
+            if not repeats:
+                raise UsageError(
+                    "the classifier answers differently each time for the same images. Look for "
+                    "dropout, an augmentation or noise in it"
+                )
+        elif not repeats or _draws_random_numbers(
+            wrapped.network, lambda: wrapped._raw(self._images[:2])
+        ):
+            raise UsageError(
+                "the classifier is random even in eval mode: its forward() draws random numbers. "
+                "Look for an augmentation or noise that ignores self.training, or for dropout "
+                "called with training=True"
+            )
 
     def wrapping(self, outputs: str) -> dict[str, Any]:
         """Finds the keyword arguments that wrap the network as a `Classifier`.
@@ -283,12 +295,7 @@ class Probe:
             raise UsageError(
                 "the classifier returns NaN or infinite scores; check its weights and --normalize"
             )
-        if self._is_random():
-            raise UsageError(
-                "the classifier is random even in eval mode: its forward() draws random numbers. "
-                "Look for an augmentation or noise that ignores self.training, or for dropout "
-                "called with training=True"
-            )
+        self._refuse_chance()
 
         reordered = self._output_if_any(images, channels_last=True)  # `view` refuses that layout
         with torch.no_grad():

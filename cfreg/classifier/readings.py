@@ -18,6 +18,7 @@ from torch import Tensor, nn
 from cfreg.classifier import NORMALIZATIONS
 from cfreg.classifier.classifier import Classifier, scores_of
 from cfreg.classifier.images import Images, batch_rows
+from cfreg.errors import UsageError
 
 # A reading is clearly better if it adds this much balanced accuracy, and so many right images.
 LEAST_GAIN = 0.05
@@ -196,7 +197,7 @@ def _other_inputs(
     for name, (code, turn) in TURNS.items():
         hook = f"network.register_forward_pre_hook(lambda _, x: x[0].{code}.contiguous())"
         # The network may refuse images whose height and width are exchanged.
-        with suppress(RuntimeError, AssertionError, ValueError):
+        with suppress(RuntimeError, AssertionError, ValueError, UsageError):
             remedy = f". Turn them in your function with:\n    {hook}"
             yield Reading(f"With the images {name}", labels, before, right_with({}, turn), remedy)
 

@@ -1,18 +1,21 @@
 """Builds the user's network, and turns it into one that can be copied, stored and changed.
 
-Start with `call_for_network`. The user gives a network, a function, the name of one as
-`FILE.py:name` or `module:name`, or `hub:NAME`. A hub model is built from its folder by timm or
-transformers, and only the library's own code runs.
+Start with `call_for_network`. The user gives a network, a function that builds one, a function from
+images to scores, the name of any of those as `FILE.py:name` or `module:name`, or `hub:NAME`. A hub
+model is built from its folder by timm or transformers, and only the library's own code runs.
 """
 
 import copy
+import inspect
 import sys
 import types
 from collections.abc import Callable, Mapping
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -20,6 +23,54 @@ from cfreg.classifier.hub import HUB_PREFIX, is_hub_name, model_folder, read_con
 from cfreg.classifier.torch_state import precision_restored
 from cfreg.errors import UsageError, one_line, unknown
 from cfreg.sources.recording import recorder
+
+
+class FunctionNetwork(nn.Module):
+    """A user's function from images to scores, as a network without weights or a gradient."""
+
+    def __init__(self, function: Callable[[Tensor], Any]) -> None:
+        super().__init__()
+        # A copy of a network shares its functions, and a session or a connection cannot be copied.
+        self._call = lambda images: function(images)
+
+    @torch.no_grad()
+    def forward(self, images: Tensor) -> Tensor:
+        given = images.detach().cpu().contiguous()
+        try:
+            answer = self._call(given)
+        except Exception as error:
+            raise UsageError(
+                f"the classifier, a function, raised {one_line(error)}. It was given images as a "
+                f"float32 tensor of {list(given.shape)}"
+            ) from error
+        if isinstance(answer, nn.Module):
+            raise UsageError("a function that builds a network must need no arguments")
+
+        try:
+            scores = answer if isinstance(answer, Tensor) else torch.tensor(np.asarray(answer))
+        except (TypeError, ValueError):
+            raise UsageError(
+                f"the classifier returns a {type(answer).__name__} that is no array of scores"
+            ) from None
+        if scores.shape[:1] != given.shape[:1] or scores.ndim > 2:
+            raise UsageError(
+                f"for {len(given)} images the classifier returns scores of shape "
+                f"{list(scores.shape)}, which is not a row for each"
+            )
+        return scores.to(images.device, torch.float32, copy=True)
+
+
+def takes_images(given: Any) -> bool:
+    """Whether the user gave a function from images to scores, and not a network or its builder."""
+    if isinstance(given, nn.Module | type) or not callable(given):
+        return False
+    if not (inspect.isroutine(given) or isinstance(given, partial)):
+        return True  # an object such as a Keras model, whose arguments are `*args`
+    try:
+        inspect.signature(given).bind()
+    except TypeError:
+        return True
+    return False
 
 
 def _unwrapped(network: nn.Module) -> nn.Module:
@@ -199,8 +250,9 @@ def _load_module(place: str) -> types.ModuleType:
     return module
 
 
-def _load_named(text: str) -> Any:
+def load_named(text: str) -> Any:
     """Loads what `hub:NAME`, `FILE.py:name` or `module:name` stands for."""
+    depend_on(text)
     if is_hub_name(text):
         return _load_hub_network(text.removeprefix(HUB_PREFIX))
     place, _, name = text.rpartition(":")
@@ -215,22 +267,31 @@ def call_for_network(
 ) -> nn.Module:
     """Calls the user's function, and returns a private copy of the network that it builds.
 
-    `function` may also be the text that names one, or a network, which is only copied.
+    `function` may also be the text that names one, or a network, which is only copied. A function
+    from images to scores may stand wherever a network does.
     `after_import` runs between loading the function and calling it.
     """
     label = function if isinstance(function, str) else getattr(function, "__name__", "the function")
     try:
         with recorder.watching():
-            depend_on(function)
             with precision_restored():
-                function = _load_named(function) if isinstance(function, str) else function
+                function = load_named(function) if isinstance(function, str) else function
             after_import()
-            with precision_restored():
-                network = function if isinstance(function, nn.Module) else function(*arguments)
+            is_built = not callable(function) or isinstance(function, nn.Module)
+            if is_built or (not arguments and takes_images(function)):
+                network = function
+            else:
+                with precision_restored():
+                    network = function(*arguments)
     except UsageError:
         raise
     except (Exception, SystemExit) as error:
         raise UsageError(f"{label} raised {one_line(error)}") from error
+    if not arguments and takes_images(network):
+        return FunctionNetwork(network)
     if not isinstance(network, nn.Module):
-        raise UsageError(f"{label} must return a torch.nn.Module, not a {type(network).__name__}")
+        raise UsageError(
+            f"{label} must return a torch.nn.Module, not a {type(network).__name__}. For other "
+            "models see 'Any other model' in docs/your-model.md"
+        )
     return private_copy(network)

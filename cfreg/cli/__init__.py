@@ -1,13 +1,18 @@
 """The `cfreg` command, which turns flags into the call of a command and errors into a status.
 
-A subcommand's module is imported only when it is used, so that `list` starts fast.
+A subcommand's module is imported only when it is used, so that `list` starts fast. The option
+`--set` is here for the same reason: `options.py` needs numpy.
 """
 
 import gc
 import io
 import signal
 import sys
+import tomllib
+from collections.abc import Iterable
+from functools import partial
 from pkgutil import resolve_name
+from typing import Any
 
 import click
 
@@ -24,6 +29,34 @@ _MODULES = {
     "explain": "explain",
 }
 """The module of each command that is not in `runs.py`. Only `explain.py` needs torch."""
+
+
+set_option = partial(click.option, "--set", "assignments", multiple=True, metavar="KEY=VALUE")
+"""Makes the option `--set`, with the `help` that it is given."""
+
+
+def pair(text: str, option: str, form: str) -> tuple[str, str]:
+    """Split `KEY=VALUE`. An error says that `option` takes `form`."""
+    key, equals, value = text.partition("=")
+    if not equals or not key.strip():
+        raise UsageError(f"{option} takes {form}, not {text!r}")
+    return key.strip(), value.strip()
+
+
+def _parsed_value(text: str) -> Any:
+    """Parse a list in brackets. Any other value stays text, which the setting's type converts."""
+    try:
+        return tomllib.loads(f"value = {text}")["value"] if text.startswith("[") else text
+    except tomllib.TOMLDecodeError:
+        return text.strip("[]")
+
+
+def assignments_of(texts: Iterable[str]) -> dict[str, Any]:
+    """Turn the values of `--set` into a dict of settings."""
+    return {
+        key: _parsed_value(value)
+        for key, value in (pair(text, "--set", "KEY=VALUE") for text in texts)
+    }
 
 
 class _Commands(click.Group):

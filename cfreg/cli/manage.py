@@ -9,13 +9,11 @@ from typing import Any
 
 import click
 
-from cfreg.cli.options import assignments_of, set_option
-from cfreg.engine.store import Store
+from cfreg.cli import assignments_of, set_option
 from cfreg.errors import UsageError, unknown
 from cfreg.files import cache_folder
 from cfreg.plugin.registry import HOW_TO_GET_PLUGINS, KINDS, Offer, Registry, installed_version
 from cfreg.plugin.specs import COMMANDS, check_name
-from cfreg.steps.actions import ACTION_KINDS
 from cfreg.terminal import paragraph, plain_table, printable
 
 _TEMPLATES = Path(__file__).parent / "templates"
@@ -227,6 +225,8 @@ def cache_command(context: click.Context) -> None:
     """Show where the cache is, and its size by kind."""
     if context.invoked_subcommand:
         return
+    from cfreg.engine.store import Store  # here, since it needs numpy and `list` does not
+
     sizes: Counter[str] = Counter()
     entries: Counter[str] = Counter()
     for file in Store(cache_folder()).files():
@@ -252,6 +252,9 @@ def cache_command(context: click.Context) -> None:
 @click.option("--kind", "kinds", multiple=True, metavar="KIND", help="Only entries of this kind.")
 def prune(older_than: float, everything: bool, kinds: tuple[str, ...]) -> None:
     """Delete cache entries. Run folders do not depend on them."""
+    from cfreg.engine.store import Store
+    from cfreg.steps.actions import ACTION_KINDS
+
     # Only an earlier release wrote entries of the kind "judge".
     known = (*ACTION_KINDS, "data", "figures", "suite", "judge")
     for kind in kinds:

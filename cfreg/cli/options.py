@@ -1,13 +1,12 @@
 """Options that several commands share. Their help comes from the settings that they set."""
 
-import tomllib
-from collections.abc import Callable, Iterable, Mapping
-from functools import partial, wraps
+from collections.abc import Callable, Mapping
+from functools import wraps
 from typing import Any, TypeVar
 
 import click
 
-from cfreg.errors import UsageError
+from cfreg.cli import assignments_of, set_option
 from cfreg.files import user_path
 from cfreg.settings import Config, RunSettings, resolve_config
 
@@ -55,8 +54,6 @@ _LISTS = ("explainers", "perturbations", "metrics", "cues", "tasks", "source")
 empty_folder_option = click.option(
     "--out", "folder", required=True, type=user_path, metavar="DIR", help="A new or empty folder."
 )
-set_option = partial(click.option, "--set", "assignments", multiple=True, metavar="KEY=VALUE")
-"""Makes the option `--set`, with the `help` that it is given."""
 
 
 def setting_options(helps: Mapping[str, str] = {}, /, **metavars: str) -> Callable[[F], F]:
@@ -91,30 +88,6 @@ def setting_options(helps: Mapping[str, str] = {}, /, **metavars: str) -> Callab
         return command
 
     return decorate
-
-
-def pair(text: str, option: str, form: str) -> tuple[str, str]:
-    """Split `KEY=VALUE`. An error says that `option` takes `form`."""
-    key, equals, value = text.partition("=")
-    if not equals or not key.strip():
-        raise UsageError(f"{option} takes {form}, not {text!r}")
-    return key.strip(), value.strip()
-
-
-def _parsed_value(text: str) -> Any:
-    """Parse a list in brackets. Any other value stays text, which the setting's type converts."""
-    try:
-        return tomllib.loads(f"value = {text}")["value"] if text.startswith("[") else text
-    except tomllib.TOMLDecodeError:
-        return text.strip("[]")
-
-
-def assignments_of(texts: Iterable[str]) -> dict[str, Any]:
-    """Turn the values of `--set` into a dict of settings."""
-    return {
-        key: _parsed_value(value)
-        for key, value in (pair(text, "--set", "KEY=VALUE") for text in texts)
-    }
 
 
 def _given_settings(options: Mapping[str, Any]) -> dict[str, Any]:

@@ -8,15 +8,8 @@ from typing import Any
 
 import click
 
-from cfreg.cli.options import (
-    SUITE,
-    assignments_of,
-    configure,
-    empty_folder_option,
-    pair,
-    set_option,
-    setting_options,
-)
+from cfreg.cli import assignments_of, pair, set_option
+from cfreg.cli.options import SUITE, configure, empty_folder_option, setting_options
 from cfreg.commands.bench import check_request, preview, run_bench
 from cfreg.commands.export import EXPORT_SETTINGS, run_export
 from cfreg.commands.freeze import FREEZE_SETTINGS, run_freeze

@@ -27,18 +27,11 @@ from cfreg.data.images import (
     read_header,
     read_image,
     resized,
-    to_bytes,
 )
+from cfreg.data.in_memory import array_pixels
 from cfreg.errors import UsageError
 from cfreg.files import user_path
 from cfreg.steps.actions import Shape
-
-MOST_CHANNELS = 4
-"""An axis that is no longer than this holds channels, and a longer one is a side."""
-ROUNDING = 1e-3
-"""How far resampling or half precision may carry a value beyond [0, 1]."""
-MOST_NORMALISED = 16
-"""Standardised pixels stay well below this, and those from 0 to 255 rise above it."""
 
 LEAST_PANEL_PIXELS = 288
 """The least width of a panel of the picture."""
@@ -105,73 +98,18 @@ def _image_files(path: Path) -> list[Path]:
 
 
 def _from_array(given: NDArray[Any] | torch.Tensor, shape: Shape, settings: DataSettings) -> Pixels:
-    if isinstance(given, torch.Tensor):
-        values = (given.float() if given.is_floating_point() else given).numpy(force=True)
-    else:
-        values = np.asarray(given)
-    pixels = _in_bytes(_channels_first(values, shape[0], isinstance(given, torch.Tensor)), settings)
+    pixels = array_pixels(given, settings)
+    if len(pixels) != shape[0]:
+        advice = "; a batch of grey images is [N, 1, H, W]" if shape[0] == 1 else ""
+        raise UsageError(
+            f"the image has the shape {list(given.shape)}, so its channels number {len(pixels)}, "
+            f"but the classifier takes {shape[0]}{advice}"
+        )
 
     # An image of this shape is the classifier's input already, and must not be cropped again.
     if pixels.shape == shape:
         return pixels.copy()
     return resized(as_image(pixels), shape[0], shape[1:], settings, "the image")
-
-
-def _channels_first(values: NDArray[Any], channels: int, is_tensor: bool) -> NDArray[Any]:
-    """Return an image as `[C, H, W]`. Torch has one order of axes, and numpy's users have two."""
-    has = f"the image has the shape {list(values.shape)}"
-    if values.ndim == 2:
-        values = values[None]
-    if values.ndim == 3 and values.shape[2] <= MOST_CHANNELS < min(values.shape[:2]):
-        if is_tensor:
-            raise UsageError(
-                f"{has}, which is [H, W, C]; a tensor has its channels first, so use "
-                ".permute(2, 0, 1)"
-            )
-        values = values.transpose(2, 0, 1)
-
-    if values.ndim != 3 or min(values.shape[1:]) <= MOST_CHANNELS:
-        raise UsageError(f"{has}; one image is [C, H, W], and a batch is [N, C, H, W]")
-    if len(values) != channels:
-        advice = "; a batch of grey images is [N, 1, H, W]" if channels == 1 else ""
-        raise UsageError(
-            f"{has}, so its channels number {len(values)}, but the classifier takes "
-            f"{channels}{advice}"
-        )
-    return values
-
-
-def _in_bytes(values: NDArray[Any], settings: DataSettings) -> Pixels:
-    """Return an image as `uint8`, and refuse values that lie in an unexpected range."""
-    if values.dtype == np.uint8:
-        return values
-    if values.dtype.kind not in "fiu" or (values.dtype.kind != "f" and not settings.pixel_range):
-        raise UsageError(
-            f"the image's type is {values.dtype}; give uint8 from 0 to 255, or floats from 0 to 1"
-        )
-    if not np.isfinite(values).all():
-        raise UsageError("the image holds values that are NaN or infinite")
-
-    low, high = float(values.min()), float(values.max())
-    has = f"the image's values run from {low:.3g} to {high:.3g}"
-    in_unit_range = low >= -ROUNDING and high <= 1 + ROUNDING
-
-    if settings.pixel_range:
-        black, white = settings.pixel_range
-        if in_unit_range and white - black > MOST_NORMALISED:
-            raise UsageError(
-                f"{has}, but pixel_range puts black at {black:g} and white at {white:g}"
-            )
-        return to_bytes(values, black, white)
-
-    if in_unit_range:
-        return to_bytes(values, 0, 1)
-    if low >= 0 and MOST_NORMALISED < high <= 255:
-        raise UsageError(f"{has}, but floats must lie in [0, 1]; divide it by 255")
-    raise UsageError(
-        f"{has}, but floats must lie in [0, 1]. If it is normalised, give it as it was before, "
-        "and load the explainer with normalize='imagenet' or normalize=(mean, std)"
-    )
 
 
 @dataclass(frozen=True)

@@ -48,7 +48,7 @@ IMAGENET_CLASSES = 1000
 
 
 def find_single_task(
-    settings: RunSettings, registry: Registry | None = None
+    settings: RunSettings, registry: Registry | None = None, given: Any = None
 ) -> tuple[DataSet, Sequence[Goal]]:
     """Return the data, and the one goal that decides which classifier is explained."""
     if settings.cues:
@@ -61,7 +61,7 @@ def find_single_task(
         classes = tuple(range(len(data.classes)))
         return data, [Goal("multiclass", classes, (0,), 1, outputs=data.outputs)]
 
-    data = open_data(settings, registry)
+    data = open_data(settings, registry, given)
     if names_a_target(settings):
         return data, [_goal_for(settings.target, settings, data)]
     return data, [default_goal(settings, data) or _any_goal(settings, data)]
@@ -429,6 +429,8 @@ class LoadedTask:
         Example:
             >>> task.files("test")[0].name
         """
+        if split not in ("train", "test"):
+            raise UsageError(f"the split must be 'train' or 'test', and not {split!r}")
         data = self._task.request.data
         images = {"train": self.train, "test": self.test}[split]
         files = (

@@ -1,11 +1,12 @@
 """Opens the data that `--data` names. Start with `open_data`.
 
 This file reads the data sets that plugins offer by name, and hands the other forms to `folder.py`,
-`labels_table.py` and `npz.py`. Each reader returns a `DataSet`, whose images are bytes. Nothing in
-this package imports torch, so a set past the limits is refused at once.
+`labels_table.py`, `npz.py` and `in_memory.py`. Each reader returns a `DataSet`, whose images are
+bytes. Only the last imports torch, so a file past the limits is refused at once.
 """
 
 import inspect
+import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, redirect_stdout
@@ -155,6 +156,8 @@ def _open_plugin(offer: Offer, settings: DataSettings) -> DataSet:
 
 
 def _not_found(data: str, registry: Registry) -> UsageError:
+    if data.startswith("<"):
+        return UsageError("this takes no Dataset as an object; give it as data='FILE.py:name'")
     names = [offer.name for offer in registry.of_kind("dataset")]
     if broken := [entry for entry in registry.broken if entry.name.lower() == data.lower()]:
         as_a_name = f"the {broken[0]}"
@@ -184,9 +187,20 @@ def _open_stored(settings: DataSettings, registry: Registry | None) -> DataSet:
     return open_npz(path, settings)
 
 
-def open_data(settings: DataSettings, registry: Registry | None = None) -> DataSet:
-    """Opens a data set without decoding its images, and numbers its classes as the outputs are."""
+def open_data(
+    settings: DataSettings, registry: Registry | None = None, given: Any = None
+) -> DataSet:
+    """Opens a data set, and numbers its classes as the outputs are.
+
+    `given` is a torch `Dataset`, or a dict of them, that the user gave in place of a name.
+    """
     if settings.crop != "none" and not settings.size:
         raise UsageError("--crop needs the size to crop to, as in --size 224")
-    data = with_outputs(_open_stored(settings, registry), settings)
-    return replace(data, settings=settings)
+    if given is None and not re.fullmatch(r".+\.py:\w+", settings.data):
+        data = _open_stored(settings, registry)
+    else:
+        from cfreg.data.in_memory import open_datasets
+
+        with redirect_stdout(sys.stderr):
+            data = open_datasets(settings.data if given is None else given, settings)
+    return replace(with_outputs(data, settings), settings=settings)

@@ -5,6 +5,7 @@ whether it opens a plugin, a folder, a table or an `.npz` file. This file also m
 that the data has with the outputs of the network, and names the files that cfreg does not read.
 """
 
+import math
 import re
 import unicodedata
 from collections import Counter
@@ -21,9 +22,11 @@ from pydantic import Field, field_validator
 from cfreg.errors import UsageError
 from cfreg.plugin.settings import Settings, split_list
 
-MIN_SIDE, MAX_SIDE = 16, 256
+MIN_SIDE, MAX_SIDE = 16, 512
 MAX_IMAGES = 1_000_000
 MAX_BYTES = 2**31
+SAMPLE_BYTES, LEAST_SAMPLED = 2**29, 2000
+"""A set of over `MAX_BYTES` is sampled down to this many bytes, but not below this many images."""
 MAX_OUTPUTS = 100_000
 TEST_SHARE = 0.2
 HELD_OUT = "the data has no test split, so a fifth of each class is held out"
@@ -35,12 +38,15 @@ _SPLIT_WORDS = {
     "val": "val|valid|validation|dev|eval|evaluation|holdout",
 }
 _LFS_POINTER = b"version https://git-lfs"
+_USE_A_LOADER = (
+    "read it in a torch Dataset, and give that as --data FILE.py:name. 'Your own loader' in "
+    "docs/data.md has the lines"
+)
 _FOREIGN_KINDS = {
     ".xlsx .xls .ods .numbers": "a workbook; save its sheet of labels as 'CSV UTF-8'",
     ".zip .tar .gz .tgz .bz2 .xz .7z .rar": "an archive; unpack it, and give --data its content",
-    ".parquet .arrow": (
-        "a Parquet or Arrow table; save its images in class folders, or as an .npz file"
-    ),
+    ".parquet .arrow": f"a Parquet or Arrow table; {_USE_A_LOADER}",
+    ".dcm .dicom": f"a DICOM file; {_USE_A_LOADER}",
     ".jsonl .json": "JSON; save it as a CSV file with a column of image files and one of labels",
     ".npy": (
         "a single array; save it with its labels, as numpy.savez('set.npz', images=..., labels=...)"
@@ -115,8 +121,8 @@ class DataSettings(Settings):
     """
 
     data: str = "mnist-5k"
-    """A folder of images, a CSV file of labels, an .npz file, or the name of an installed data
-    set.
+    """A folder of images, a CSV file of labels, an .npz file, the name of an installed data set, or
+    `FILE.py:name` of a torch `Dataset`.
     """
     classes: tuple[str, ...] = ()
     """The classifier's outputs: all names in order, a .txt file of them, `imagenet`, or some as in
@@ -133,7 +139,7 @@ class DataSettings(Settings):
     split_column: str | None = None
     """The CSV column that says train or test, if its heading is not a usual one; or `none`."""
     size: tuple[int, int] | None = None
-    """Resize images to SIDE or HEIGHTxWIDTH, from 16 to 256."""
+    """Resize images to SIDE or HEIGHTxWIDTH, from 16 to 512."""
     crop: Literal["none", "center", "center-floor"] = "none"
     """`center` keeps proportions and cuts off what overhangs `size`. `center-floor` rounds as
     transformers does.
@@ -152,6 +158,8 @@ class DataSettings(Settings):
     """LOW,HIGH: the values of black and white, in images that are not 8-bit."""
     background: Literal["black", "white"] | None = None
     """What shows through transparent pixels: black or white."""
+    seed: int = 0
+    """The seed by which a set that is too large is sampled."""
 
     @field_validator("crop", "interpolation", mode="before")
     @classmethod
@@ -248,7 +256,10 @@ class DataSet:
 
 
 def check_limits(where: Path | str, count: int, channels: int, size: Sequence[int]) -> None:
-    """Refuses a data set whose images are too small, too large or too many."""
+    """Refuses a data set whose images are too small, too large or too many.
+
+    With 0 `channels` their bytes are not counted, which suits a set that can still be sampled.
+    """
     if not all(MIN_SIDE <= side <= MAX_SIDE for side in size):
         raise UsageError(
             f"the images of {where} are {size[0]}×{size[1]}, but a side must be from {MIN_SIDE} "
@@ -275,6 +286,42 @@ def test_rows(labels: Labels) -> NDArray[np.bool_]:
         count = min(len(rows) - 1, max(1, round(TEST_SHARE * len(rows))))
         is_test[np.random.RandomState(0).permutation(rows)[:count]] = True
     return is_test
+
+
+def sample_rows(
+    where: Path | str,
+    labels: Labels,
+    is_test: NDArray[np.bool_],
+    shape: Sequence[int],
+    settings: DataSettings,
+) -> tuple[NDArray[np.bool_], tuple[str, ...]]:
+    """Marks the images to keep, which are all unless their pixels would pass `MAX_BYTES`.
+
+    A sample comes with a note. Its classes keep their shares of each split, except that a rare
+    class keeps enough images to be asked about.
+    """
+    check_limits(where, len(labels), 0, shape[1:])
+    image_bytes = math.prod(shape)
+    if len(labels) * image_bytes <= MAX_BYTES:
+        return np.ones(len(labels), bool), ()
+
+    total = max(LEAST_SAMPLED, SAMPLE_BYTES // image_bytes)
+    tests = min(is_test.sum(), max(total * 2 // 5, total - (~is_test).sum()))
+    order = np.random.default_rng(settings.seed).permutation(len(labels))
+    is_kept = np.zeros(len(labels), bool)
+    for in_split, count in ((is_test, tests), (~is_test, total - tests)):
+        rows = order[in_split[order]]
+        classes = np.unique(labels[rows])
+        for label in classes:
+            members = rows[labels[rows] == label]
+            share = max(len(members) / len(rows), 1 / (4 * len(classes)))
+            is_kept[members[: max(1, round(share * count))]] = True
+
+    check_limits(where, is_kept.sum(), shape[0], shape[1:])
+    return is_kept, (
+        f"the data is too large to use whole, so {is_kept.sum():,} of its {len(labels):,} images "
+        f"are a sample by class, drawn with seed {settings.seed}",
+    )
 
 
 def split_named(name: str) -> str | None:
@@ -454,13 +501,14 @@ def with_outputs(data: DataSet, settings: DataSettings) -> DataSet:
         }
 
     keeps_defaults = classes == data.classes
+    with_images = {number for at, number in enumerate(numbers) if at not in data.without_images}
     return replace(
         data,
         classes=classes,
         fingerprint=lambda: (data.fingerprint(), numbers),
         read=read,
         outputs=outputs,
-        without_images=frozenset(range(len(classes))) - set(numbers),
+        without_images=frozenset(range(len(classes))) - with_images,
         target=data.target if keeps_defaults else None,
         sources=data.sources if keeps_defaults else {},
     )

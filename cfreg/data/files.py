@@ -23,6 +23,7 @@ from cfreg.data.dataset import (
     Splits,
     check_limits,
     listed,
+    sample_rows,
     test_rows,
 )
 from cfreg.data.images import (
@@ -117,15 +118,9 @@ def _common_shape(
     return settings.channels or (1 if all(header.grey for header in headers) else 3), *size
 
 
-def _test_mask(files: Sequence[Listed]) -> NDArray[np.bool_]:
-    """Marks the test files: those of the test split, or else a fifth of each class."""
-    stated = np.array([file.is_test for file in files])
-    if stated.any():
-        return stated
-    return test_rows(np.array([file.label for file in files], np.int64))
-
-
-def _read_splits(where: Path, files: Sequence[Listed], settings: DataSettings) -> Splits:
+def _read_splits(
+    where: Path, files: Sequence[Listed], is_test: NDArray[np.bool_], settings: DataSettings
+) -> Splits:
     """Checks every file's header, and returns splits that decode their images on demand."""
     headers = [read_header(file.path) for file in files]
     channels, *size = _common_shape(where, headers, settings)
@@ -135,7 +130,6 @@ def _read_splits(where: Path, files: Sequence[Listed], settings: DataSettings) -
     )
 
     labels = np.array([file.label for file in files], np.int64)
-    is_test = _test_mask(files)
 
     def decoded(rows: Iterable[int], kept_channels: int) -> Iterator[Pixels]:
         return (decode(files[row].path, channels, size, settings)[:kept_channels] for row in rows)
@@ -162,10 +156,9 @@ def open_files(
     settings: DataSettings,
 ) -> DataSet:
     """Makes a data set of labelled image files. `where` is the folder or table that named them."""
-    # A spread-out sample is enough to refuse a set that is too large, and takes no time.
+    # A spread-out sample is enough to tell how large the set is, and takes no time.
     headers = [read_header(file.path) for file in files[:: len(files) // _SURVEYED_HEADERS + 1]]
     channels, *size = _common_shape(where, headers, settings)
-    check_limits(where, len(files), channels, size)
 
     sizes = sorted({header.size for header in headers})
     notes = list(notes)
@@ -174,19 +167,25 @@ def open_files(
             f"images differ in size; all become {size[0]}×{size[1]}, the commonest (see --size)"
         )
     notes += squash_notes(sizes, size, settings)
-    if not any(file.is_test for file in files):
+
+    labels = np.array([file.label for file in files], np.int64)
+    is_test = np.array([file.is_test for file in files])
+    if not is_test.any():
+        is_test = test_rows(labels)
         notes.append(HELD_OUT)
+    is_kept, sample_notes = sample_rows(where, labels, is_test, (channels, *size), settings)
+    files, is_test = list(compress(files, is_kept)), is_test[is_kept]
 
     def fingerprint() -> object:
-        return [(file.is_test, file.label, known_file_digest(file.path)) for file in files]
+        digests = (known_file_digest(file.path) for file in files)
+        return list(zip(is_test.tolist(), labels[is_kept].tolist(), digests, strict=True))
 
-    is_test = _test_mask(files)
     paths = [file.path for file in files]
     by_split = {"train": list(compress(paths, ~is_test)), "test": list(compress(paths, is_test))}
     return DataSet(
         tuple(classes),
         fingerprint,
-        partial(_read_splits, where, files, settings),
-        tuple(notes),
+        partial(_read_splits, where, files, is_test, settings),
+        (*notes, *sample_notes),
         files=by_split,
     )

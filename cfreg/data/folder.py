@@ -269,5 +269,7 @@ def open_folder(root: Path, settings: DataSettings) -> DataSet:
                 if len(files) > MAX_IMAGES:
                     check_limits(root, len(files), 1, (28, 28))
             if not is_test and len(files) == before:
+                for path in filter(foreign_kind, children(folders[name])):
+                    raise UsageError(f"{path} is {foreign_kind(path)}")
                 raise UsageError(f"{folders[name]} holds no images ({', '.join(sorted(SUFFIXES))})")
     return open_files(root, list(layout.train), files, layout.notes, settings)

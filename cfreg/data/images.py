@@ -18,7 +18,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageFile, ImageOps, TiffImagePlugin, UnidentifiedImageError
 
-from cfreg.data.dataset import DataSettings, Pixels, refuse_lfs_pointer
+from cfreg.data.dataset import DataSettings, Pixels, foreign_kind, refuse_lfs_pointer
 from cfreg.errors import UsageError
 
 SUFFIXES = {
@@ -188,6 +188,8 @@ def _opened(path: Path) -> Iterator[ImageFile.ImageFile]:
         raise UsageError(too_large) from None
     except UnidentifiedImageError:
         refuse_lfs_pointer(path)
+        if kind := foreign_kind(path):
+            raise UsageError(f"{path} is {kind}") from None
         with path.open("rb") as file:
             if file.read(4) in TiffImagePlugin.PREFIXES:
                 raise UsageError(

@@ -33,6 +33,7 @@ from cfreg.data.dataset import (
     check_limits,
     label_output,
     refuse_lfs_pointer,
+    sample_rows,
     test_rows,
 )
 from cfreg.data.images import (
@@ -329,9 +330,8 @@ def open_npz(path: Path, settings: DataSettings) -> DataSet:
             f"{list(file.shapes[names[-1]])}"
         )
 
-    count = sum(file.shapes[name][0] for name in names)
     channels, *size = converted_shape(stored_shape, settings)
-    check_limits(path, count, channels, size)
+    check_limits(path, sum(file.shapes[name][0] for name in names), 0, size)
     if (stored := file.unpacked_bytes(*names)) > MAX_STORED_BYTES:
         raise UsageError(
             f"{path} unpacks to {stored / 2**30:.0f} GiB, and the limit is "
@@ -363,20 +363,21 @@ def open_npz(path: Path, settings: DataSettings) -> DataSet:
     elif "val_images" in file.shapes and test != "val_":
         notes += ("val_images is not used; the test images are test_images",)
 
+    labels = numbers.astype(np.int64)
+    is_test = test_rows(labels) if len(names) == 1 else np.arange(len(labels)) >= shape[0]
+    is_kept, sample_notes = sample_rows(path, labels, is_test, (channels, *size), settings)
+
     def read() -> Splits:
         ends = _pixel_range(file, names, settings)
-        labels = numbers.astype(np.int64)
         # With one array of images, both splits read it, and each keeps its own rows.
         train, test = (_images(file, name, ends, settings) for name in (names[0], names[-1]))
-        if len(names) > 1:
-            return {
-                "train": Split(train, labels[: shape[0]]),
-                "test": Split(test, labels[shape[0] :]),
-            }
-        is_test = test_rows(labels)
+        in_train, in_test = is_kept & ~is_test, is_kept & is_test
         return {
-            "train": Split(compress(train, ~is_test), labels[~is_test]),
-            "test": Split(compress(test, is_test), labels[is_test]),
+            "train": Split(compress(train, in_train), labels[in_train]),
+            "test": Split(compress(test, in_test[-file.shapes[names[-1]][0] :]), labels[in_test]),
         }
 
-    return DataSet(classes, lambda: known_file_digest(path), read, notes, outputs)
+    def fingerprint() -> object:
+        return known_file_digest(path), sample_notes
+
+    return DataSet(classes, fingerprint, read, (*notes, *sample_notes), outputs)

@@ -143,7 +143,7 @@ def _table_cell(values: ColumnValues, row: str, is_brief: bool) -> TableCell:
         return TableCell("–")
     if values.column in FROM_LOG:
         return TableCell(
-            "<0.0001" if estimate.mean < 1e-4 else f"{estimate.mean:.4f}", value=estimate.mean
+            "<0.0001" if 0 < estimate.mean < 1e-4 else f"{estimate.mean:.4f}", value=estimate.mean
         )
 
     digits = 1 if values.column in (SCORE, STANDARD_SCORE) else 2

@@ -176,7 +176,9 @@ def command_gaps(log: RunLog) -> Iterator[str]:
         if not plugin.distribution and plugin.family != "imported"
     ]
     objects += [
-        f"--{name}" for name in ("classifier", "train") if str(log.settings[name]).startswith("<")
+        f"--{name}"
+        for name in ("data", "classifier", "train")
+        if str(log.settings[name]).startswith("<")
     ]
     if objects:
         yield (

@@ -150,7 +150,7 @@ def _data_entry(data: DataSet, store: Store) -> Entry:
     # A public set stays as it was published, so that results on it compare with everyone's.
     keep_duplicates = data.public or data.settings.as_frozen
     reading = data.settings.model_dump(
-        include=DataSettings.model_fields.keys() - {"data", "classes"}
+        include=DataSettings.model_fields.keys() - {"data", "classes", "seed"}
     )
     label = data.outputs and data.outputs.label
     code = core_digest("data", "run/loading.py")

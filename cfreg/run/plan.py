@@ -16,6 +16,7 @@ from cfreg.engine.job import Action, Cost, Outcome, Step
 from cfreg.errors import UsageError
 from cfreg.files import digest
 from cfreg.log import Series, StepId, weight_id
+from cfreg.plugin.specs import PerturbationSpec
 from cfreg.run.plugins import ChosenPlugin, require_something_to_score
 from cfreg.run.prepare import Prepared, prepare, with_factuals
 from cfreg.run.request import Request
@@ -71,9 +72,13 @@ class Plan:
     def problem(self, plugin: ChosenPlugin) -> Outcome | None:
         """Return why the plugin can have no steps in this trial, or None if it can."""
         classifier = self.trial.classifier
-        needs_gradients = any(one.facts.needs_gradients for one in plugin.with_all_used())
-        if needs_gradients and classifier and not classifier.has_gradient:
-            reason = "it needs a gradient, and the classifier has none"
+        needy = next((one for one in plugin.with_all_used() if one.facts.needs_gradients), None)
+        changes_model = isinstance(plugin.spec, PerturbationSpec) and plugin.site == "model"
+        if needy and classifier and not classifier.has_gradient:
+            who = "it" if needy is plugin else f"it uses {needy.spec.name}, which"
+            reason = f"{who} needs a gradient, and the classifier has none"
+        elif changes_model and classifier and classifier.is_function:
+            reason = "it needs weights, and the classifier is a function"
         elif plugin.facts.needs_recipe and not self.trial.recipe:
             reason = "it needs a way to train your classifier (--train FILE.py:name)"
         else:

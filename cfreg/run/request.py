@@ -80,6 +80,15 @@ class Request:
             )
 
 
+def _refuse_foreign_model(name: str) -> None:
+    if Path(name).suffix.lower() in (".onnx", ".keras", ".h5", ".tflite"):
+        raise UsageError(
+            f"{name} is no torch network. Call it in a function from images to scores, and give "
+            "that as --classifier FILE.py:name. 'Any other model' in docs/your-model.md has the "
+            "lines"
+        )
+
+
 def user_code_digest(function: Any, option: str) -> str:
     """Return a digest of the file that holds a user's function, or "" if there is none to read.
 
@@ -88,6 +97,7 @@ def user_code_digest(function: Any, option: str) -> str:
     """
     if not isinstance(function, str) or (is_hub_name(function) and option == "--classifier"):
         return ""
+    _refuse_foreign_model(function)
     place, _, name = function.rpartition(":")
     if not place or not name.isidentifier():
         raise UsageError(
@@ -115,8 +125,10 @@ def _output_names(classes: tuple[str, ...]) -> tuple[str, ...]:
     return classes
 
 
-def _data_and_goals(settings: RunSettings, registry: Registry) -> tuple[DataSet, Sequence[Goal]]:
-    data = open_data(settings, registry)
+def _data_and_goals(
+    settings: RunSettings, registry: Registry, given: Any
+) -> tuple[DataSet, Sequence[Goal]]:
+    data = open_data(settings, registry, given)
     return data, resolve_goals(settings, data)
 
 
@@ -127,7 +139,7 @@ def new_request(
     live: Mapping[str, Any] = {},
     unpackaged: Sequence[Offer] = (),
     quiet: bool = False,
-    find_task: Callable[[RunSettings, Registry], tuple[DataSet, Sequence[Goal]]] = _data_and_goals,
+    find_task: Callable[..., tuple[DataSet, Sequence[Goal]]] = _data_and_goals,
 ) -> Request:
     """Check the settings, choose the plugins, open the data, and return all that as a request.
 
@@ -140,6 +152,7 @@ def new_request(
 
     given = {name: live.get(name, getattr(settings, name)) for name in ("classifier", "train")}
     digests = {name: user_code_digest(function, f"--{name}") for name, function in given.items()}
+    _refuse_foreign_model(settings.weights or "")
     if settings.weights and not Path(settings.weights).is_file():
         raise UsageError(f"--weights: there is no file {settings.weights}")
     if settings.outputs == "multilabel" and settings.label is None:
@@ -155,7 +168,14 @@ def new_request(
         given["classifier"] = f"{HUB_PREFIX}{folder}"
         digests["classifier"] = version
 
-    data, goals = find_task(settings.model_copy(update={"classes": names}), registry)
+    elif "classifier" in live and settings.workers is None:
+        from cfreg.classifier.user_code import takes_images
+
+        if takes_images(live["classifier"]):  # a session or a connection cannot go to a worker
+            config = replace(config, run=settings.model_copy(update={"workers": 0}))
+
+    named = settings.model_copy(update={"classes": names})
+    data, goals = find_task(named, registry, live.get("data"))
     scheduler = live.get("scheduler", settings.scheduler)
     return Request(
         config, registry, plugins, UserCode(given, digests), data, goals, scheduler, quiet

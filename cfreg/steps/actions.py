@@ -86,6 +86,8 @@ class ClassifierFacts(BaseModel):
     """Whether the built-in network is the variant that runs of format 1 used."""
     reads_cue: bool = False
     """Whether the built-in network is that of a run with cues."""
+    is_function: bool = False
+    """Whether it is a user's function from images to scores, which shows no weights."""
     wrapping: dict[str, Any]
     """The keyword arguments of `Classifier`."""
     accuracy: float

@@ -8,6 +8,7 @@ import hashlib
 import io
 import math
 import time
+import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
@@ -24,7 +25,7 @@ from cfreg.classifier.classifier import MULTILABEL_ADVICE, Classifier, agree, fi
 from cfreg.classifier.images import Images, batch_rows
 from cfreg.classifier.probe import Probe, accuracies, has_gradient, predictions
 from cfreg.classifier.readings import better_reading
-from cfreg.classifier.user_code import call_for_network, with_weights
+from cfreg.classifier.user_code import FunctionNetwork, call_for_network, with_weights
 from cfreg.classifier.weights import load_weights
 from cfreg.data.dataset import MAX_SIDE
 from cfreg.engine.job import SHIPPED
@@ -94,16 +95,24 @@ def _tested(
         if name == "label" or (name == "bgr" and value)
     ]
     weights_digest = hashlib.sha256(save(weights)).hexdigest()
+    behaviour = digest(probabilities.tolist(), load and load.code)
+    is_function = isinstance(network, FunctionNetwork)
+    if is_function:
+        # It is known only by its answers, and may have changed on other images than these. So no
+        # step that has asked it is ever taken from the cache.
+        weights_digest = digest(predicted.tolist(), probabilities.round(decimals=3).tolist())
+        behaviour = uuid.uuid4().hex
     facts = ClassifierFacts(
         built_in=load is None,
         reads_cue=isinstance(network, CueNetwork),
+        is_function=is_function,
         wrapping=wrapping,
         accuracy=accuracy,
         balanced_accuracy=balanced,
         tested_on=len(test),
         has_gradient=has_gradient(wrapped, test[:4]),
         identity=digest(weights_digest, wrapping.get("normalize"), *meaning)[:16],
-        behaviour=digest(probabilities.tolist(), load and load.code),
+        behaviour=behaviour,
         outputs=probabilities.shape[1],
         advice=str(better or ""),
         advises_preprocessing=better is not None and better.is_preprocessing,

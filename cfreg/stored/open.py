@@ -44,7 +44,7 @@ from cfreg.results.per_image import (
     chosen_cases,
 )
 from cfreg.results.score import CUE, STANDARD
-from cfreg.settings import settings_with
+from cfreg.settings import RunSettings, settings_with
 from cfreg.stored.old_formats import log_from_format_1
 
 MOST_JSON_BYTES = 2**28
@@ -324,8 +324,10 @@ def _merge_task(first: TaskLog, second: TaskLog) -> TaskLog:
 
 def _merge_logs(first: RunLog, second: RunLog) -> RunLog:
     # The data and the classifier are compared by content instead, so their paths may differ.
-    protocol = {name: first.settings.get(name) for name in settings_with(Trait.PROTOCOL)}
-    _require_same(protocol, second.settings)
+    # A setting that is newer than a run had its default there.
+    defaults = RunSettings().model_dump(mode="json", include=set(settings_with(Trait.PROTOCOL)))
+    protocol = {name: first.settings.get(name, default) for name, default in defaults.items()}
+    _require_same(protocol, defaults | second.settings)
     _require_same(first.settings["cnn"], second.settings["cnn"], "cnn.")
     if first.tasks[0].data != second.tasks[0].data:
         raise UsageError(

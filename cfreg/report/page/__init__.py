@@ -23,7 +23,7 @@ from cfreg.report.documents import (
 )
 from cfreg.report.headline import headline
 from cfreg.report.notes import not_run
-from cfreg.report.page.gallery import Album, chart_uri, data_uri, gallery, text_uri
+from cfreg.report.page.gallery import Album, chart_uri, data_uri, galleries, text_uri
 from cfreg.report.page.texts import (
     SiteLinks,
     describe_lead,
@@ -139,7 +139,7 @@ def _script_data(report: Report, album: Album) -> dict[str, Any]:
     return {
         "leaderboards": leaderboards,
         "labels": row_labels(report.log),
-        "tasks": gallery(report, album),
+        "tasks": galleries(report, album),
         "pictures": album.uris,
     }
 

@@ -309,7 +309,7 @@ def _task_gallery(report: Report, board: Leaderboard, album: Album) -> Json | No
     return task
 
 
-def gallery(report: Report, album: Album) -> dict[str, Json]:
+def galleries(report: Report, album: Album) -> dict[str, Json]:
     """Describe the cases of each task that has pictures, and add the pictures to `album`.
 
     A task's explainers are in the order of its leaderboard.

@@ -160,6 +160,9 @@ def _changes(
     # With a target, one source would otherwise mean another, binary classifier.
     if len(task.classes) > 2:
         settings = {**settings, "target": task.classes[target], "tasks": "multiclass"}
+    if explainer == "pinpoint" and not [*task.classifier.parameters()]:
+        # A function has no gradient, which the usual fallback needs.
+        settings = {"pinpoint.fallback": "sedc", **settings}
     rows = sample.drawn()[interview.predicted[sample.drawn()] != target][:MOST_EXPLAINED]
     name = (
         explainer

@@ -12,6 +12,16 @@ WACHTER_2017 = r"""
   year = {2017},
 }
 """  # noqa: E501
+VERMEIRE_2022 = r"""
+@article{vermeire2022explainable,
+  author = {Vermeire, Tom and Brughmans, Dieter and Goethals, Sofie and de Oliveira, Raphael Mazzine Barbossa and Martens, David},
+  title = {Explainable Image Classification with Evidence Counterfactual},
+  journal = {Pattern Analysis and Applications},
+  volume = {25},
+  pages = {315--335},
+  year = {2022},
+}
+"""  # noqa: E501
 
 
 class _Offer:
@@ -45,6 +55,22 @@ WACHTER = _Offer(
             "until a squared error is small enough."
         ),
         paper_url="https://arxiv.org/abs/1711.00399",
+    )
+)
+SEDC = _Offer(
+    cfreg.ExplainerSpec(
+        "sedc",
+        "cfreg_baselines.sedc:Sedc",
+        family="baseline",
+        summary="Removes the fewest segments that change the class",
+        citation="Vermeire et al. 2022",
+        bibtex=VERMEIRE_2022,
+        origin="adapted",
+        departure=(
+            "After the first round it tries only the four most promising segments for each "
+            "removal, where the paper tries all."
+        ),
+        paper_url="https://arxiv.org/abs/2004.07511",
     )
 )
 NEAREST = _own(

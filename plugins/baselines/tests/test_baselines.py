@@ -5,11 +5,12 @@ import torch
 
 from cfreg.testing import check_plugin, fitted
 from cfreg_baselines.nearest import Nearest
+from cfreg_baselines.sedc import Sedc
 from cfreg_baselines.wachter import Wachter
 from known_cases import after_fit, by_hand, flat, image, seeds
 
 
-@pytest.mark.parametrize("name", ["wachter", "nearest", "identity", "constant", "random"])
+@pytest.mark.parametrize("name", ["wachter", "sedc", "nearest", "identity", "constant", "random"])
 def test_it_keeps_the_contract(name):
     check_plugin(name)
 
@@ -49,3 +50,27 @@ def explained(name):
 def test_constant_gives_one_image_and_random_one_for_each_seed():
     assert len(explained("constant").unique(dim=0)) == 1
     assert len(explained("random").unique(dim=0)) == 6
+
+
+def with_spots(*corners):
+    image = torch.full((1, 1, 56, 56), 0.5)
+    for top, left in corners:
+        image[..., top : top + 6, left : left + 6] = 1
+    return image
+
+
+@pytest.mark.parametrize("limit", [0.55, 0.4])
+def test_sedc_removes_what_is_read_and_no_more_within_its_passes(limit):
+    passes = []
+
+    def odds(pixels):  # the target leads once the upper half has no spot
+        passes.append(len(pixels))
+        upper = pixels[:, : 28 * 56]
+        return limit - 0.5 - (upper - 0.5).relu().sum(1)
+
+    result = by_hand(Sedc, odds).explain(with_spots((9, 9), (17, 41), (41, 25)), seeds())
+    assert sum(passes) < 200
+    if limit < 0.5:
+        assert result.isnan().all()
+    else:
+        torch.testing.assert_close(result, with_spots((41, 25)), atol=0.01, rtol=0)

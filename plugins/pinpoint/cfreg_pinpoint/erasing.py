@@ -75,9 +75,10 @@ class Erase(Edit):
         for share in PATH_POINTS:
             with torch.enable_grad():
                 point = (images + share * change).requires_grad_()
-                gains += (torch.autograd.grad(self._margin(point).sum(), point)[0] * change).sum(
-                    1, keepdim=True
-                )
+                margin = self._margin(point).sum()
+            if not margin.requires_grad:  # nothing then tells the patches apart
+                return torch.ones_like(gains)
+            gains += (torch.autograd.grad(margin, point)[0] * change).sum(1, keepdim=True)
         numbers = patches.flatten(1)
         totals = gains.new_zeros(len(images), numbers.shape[1] + 1).scatter_add(
             1, numbers, gains.flatten(1)

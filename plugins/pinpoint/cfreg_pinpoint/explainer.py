@@ -59,7 +59,6 @@ class Search(cfreg.Settings):
 class Pinpoint(cfreg.Explainer):
     training: Training
     settings: Search
-    needs_gradients = True
     presets = {"check": {"steps": 5}, "smoke": {"steps": 60}}
 
     @property

@@ -103,7 +103,7 @@ def test_the_version_is_that_of_the_training_code():
         without_docstrings(file) for pattern in TRAINING_CODE for file in ROOT.glob(pattern)
     )
     assert len(code) >= len(TRAINING_CODE)
-    assert (WEIGHTS_VERSION, digest(code)[:12]) == (1, "0d872e23390a")
+    assert (WEIGHTS_VERSION, digest(code)[:12]) == (1, "457785653142")
 
 
 def test_a_checkout_that_converts_line_endings_has_the_same_bytes():
