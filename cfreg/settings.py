@@ -56,8 +56,8 @@ class ClassifierSettings(Settings):
     """The settings that describe the user's own network."""
 
     classifier: str | None = None
-    """`FILE.py:name` or `module:name` of a function that builds your network, or that takes images to
-    scores; it runs as your code. Or `hub:NAME`.
+    """`FILE.py:name` or `module:name` of a function that builds your network, or that takes images
+    to scores; it runs as your code. Or `hub:NAME`.
     """
     weights: Annotated[str | None, Trait.PATH] = None
     """Its weights: safetensors, a state dict, or a checkpoint that holds one."""

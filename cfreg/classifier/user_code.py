@@ -31,7 +31,7 @@ class FunctionNetwork(nn.Module):
     def __init__(self, function: Callable[[Tensor], Any]) -> None:
         super().__init__()
         # A copy of a network shares its functions, and a session or a connection cannot be copied.
-        self._call = lambda images: function(images)
+        self._call: Callable[[Tensor], Any] = lambda images: function(images)
 
     @torch.no_grad()
     def forward(self, images: Tensor) -> Tensor:

@@ -51,7 +51,7 @@ class Sample:
         self.sizes[-1] = most
 
     def _of_each_class(self, round: int) -> int:
-        return max(1, min(FEWEST_OF_A_CLASS, 256 // len(self.labels.unique()))) * 2**round
+        return max(1, min(FEWEST_OF_A_CLASS, 256 // len(self.labels.unique()))) << round
 
     def drawn(self, round: int = -1) -> Tensor:
         """The images that are a random sample."""
@@ -124,7 +124,7 @@ class Tally:
 
     @property
     def classes(self) -> list[int]:
-        return self.predicted[self.asked].unique().tolist()
+        return sorted(set(self.predicted[self.asked].tolist()))
 
     def flips(self, label: int | None = None) -> Flips | None:
         rows, intervals = (

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
+from itertools import zip_longest
 from typing import Any
 
 import torch
@@ -62,7 +63,7 @@ class Groups:
         names = ("accuracy", "against_accuracy")[: len(self.worst(0).accuracies)]
         return [
             {"group": cell.group, "label": cell.label, "images": cell.images}
-            | dict(zip(names, cell.accuracies or [None] * len(names), strict=True))
+            | dict(zip_longest(names, cell.accuracies))
             for cell in self.cells
         ]
 

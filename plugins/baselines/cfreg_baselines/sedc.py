@@ -48,6 +48,14 @@ def segmented(image: Tensor, across: int) -> Tensor:
     return interpolate(masks, image.shape[1:], mode="bilinear") >= 0.5
 
 
+def without(image: Tensor, holes: Tensor) -> Tensor:
+    """A copy of the image for each mask of holes, filled in 8 bits so that saving changes
+    nothing.
+    """
+    filled = inpainted(image.expand(len(holes), -1, -1, -1), holes)
+    return ((filled * 255).round() / 255).where(holes, image)
+
+
 class Sedc(cfreg.Explainer):
     settings: Search
 
@@ -55,7 +63,7 @@ class Sedc(cfreg.Explainer):
         """How far the target's logit leads all others, once each of these holes is filled."""
         leads, target = [], self.task.target
         for batch in holes.split(8):
-            logits = self.task.classifier(inpainted(image.expand(len(batch), -1, -1, -1), batch))
+            logits = self.task.classifier(without(image, batch))
             others = torch.cat([logits[:, :target], logits[:, target + 1 :]], 1)
             leads.append(logits[:, target] - others.amax(1))
         return torch.cat(leads)
@@ -92,5 +100,5 @@ class Sedc(cfreg.Explainer):
         for row, image in enumerate(images):
             segments = segmented(image, self.settings.across)
             if (removed := self._fewest(image, segments)) is not None:
-                results[row] = inpainted(image[None], segments[removed].any(0, keepdim=True))[0]
+                results[row] = without(image, segments[removed].any(0, keepdim=True))[0]
         return results

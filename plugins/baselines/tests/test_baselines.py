@@ -53,7 +53,7 @@ def test_constant_gives_one_image_and_random_one_for_each_seed():
 
 
 def with_spots(*corners):
-    image = torch.full((1, 1, 56, 56), 0.5)
+    image = torch.full((1, 1, 56, 56), 127 / 255)
     for top, left in corners:
         image[..., top : top + 6, left : left + 6] = 1
     return image

@@ -61,7 +61,7 @@ class Regions(cfreg.Prior):
         )
         network = _network(self.pretraining.model, images.device)
         tokens = network((resized.clamp(0, 1) - mean) / std).last_hidden_state
-        return normalize(tokens[:, 1:], dim=2).unflatten(1, grid)
+        return torch.unflatten(normalize(tokens[:, 1:], dim=2), 1, grid)
 
     def _sample(self) -> cfreg.Images:
         train, most = self.task.train, self.pretraining.images
@@ -81,7 +81,8 @@ class Regions(cfreg.Prior):
         )
         # In scenes such as satellite images, a few patches pass for a subject by chance.
         has_subjects = subjects.flatten(1).any(1).float().mean() > 0.5
-        cover = adaptive_avg_pool2d((subjects & has_subjects).float(), features.shape[1:3])
+        grid = features.shape[1], features.shape[2]
+        cover = adaptive_avg_pool2d((subjects & has_subjects).float(), grid)
         kinds = learn_marks(
             features.flatten(1, 2), sample.labels, (avg_pool2d(cover, 3, 1, 1) > 0.8).flatten(1)
         )

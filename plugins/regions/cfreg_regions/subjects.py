@@ -65,7 +65,7 @@ def _sharpened(image: Tensor, chance: Tensor) -> np.ndarray:
         evidence = np.log(shares[0] / shares[1]).clip(-4, 4)[bins]
         inside = ndimage.gaussian_filter(evidence + 0.6 * odds - 0.5, smoothing) > 0
         outside = ~inside
-    return inside
+    return np.asarray(inside, bool)
 
 
 def subject_of(image: Tensor, features: Tensor, centres: Tensor, is_subject: Tensor) -> Tensor:
