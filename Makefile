@@ -5,9 +5,9 @@ MAIN_JOB := revise,countergan,c3lt,wachter,nearest,identity,constant,random
 CUE_JOB := pinpoint,revise,countergan,c3lt,retouch,nearest,wachter,truth,blind
 SUITES := digit-cues-1 hand-cues-1 mnist-1
 SCORED := gaussian,gradient,retrain,execution-noise,jpeg
-TIMED := jobs speed training growth photographs.timings audit.costs
+TIMED := jobs speed training growth photographs.timings repair.background
 STUDY := $(TIMED) boards judges digits junk cues false_marks audit.backgrounds audit.marks audit.subjects \
-	$(addprefix photographs.,repair unstained shortcut satellite textures)
+	repair.ruler repair.labs $(addprefix photographs.,leaves shortcut satellite textures)
 CODE = $(shell find cfreg plugins/*/cfreg_* examples -name '*.py' -o -name '*.toml')
 
 .PHONY: install bench bench-all bench-cues lint test speed study suite site weights docs

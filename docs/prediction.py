@@ -56,23 +56,16 @@ def ranks(run):
 
 
 def beside(cued, suite):
-    """The README's table: a cue suite's board, and the same rows' scores on a suite without
-    cues.
-    """
+    """The README's table: the top of a cue suite's board, beside a suite without cues."""
     (pool,) = cued.pools
     lines = []
-    for rank, label, *_ in headline(pool).rows:
+    for rank, label, *_ in headline(pool).rows[:5]:
         name = label.main
-        if cued.log.plugins[name].family != "control" or name in ("truth", "blind"):
-            cards = [board.cards.get(name) for board in suite.boards]
-            standard = [f"{card.score.mean:.1f}" if card else "–" for card in cards]
-            shares = [
-                f"{pool.mean_of_role(name, role):.2f}" for role in ("faithful", "false-alarm")
-            ]
-            score = _with_interval(pool.cards[name].score)
-            lines.append([rank.main, f"`{name}` {label.tag}".strip(), score, *shares, *standard])
+        standard = [f"{board.cards[name].score.mean:.1f}" for board in suite.boards]
+        score = _with_interval(pool.cards[name].score)
+        lines.append([rank.main, f"`{name}` {label.tag}".strip(), score, *standard])
     tasks = [f"`mnist-1`, {board.task.name}" for board in suite.boards]
-    return _table(["Rank", "Method", "Cue score", "Faithful", "False alarm", *tasks], lines)
+    return _table(["Rank", "Method", "Cue score", *tasks], lines)
 
 
 def _correlation(first, second):

@@ -2,6 +2,7 @@
 
 import ast
 import importlib
+import inspect
 import json
 import re
 import shutil
@@ -124,3 +125,15 @@ def test_no_distribution_allows_a_pillow_that_turns_images_wrongly():
         for file in (ROOT / "pyproject.toml", *ROOT.glob("plugins/*/pyproject.toml"))
     ]
     assert set(re.findall(r'"pillow(.*?)"', "".join(texts))) == {">=11.2.1"}
+
+
+@pytest.mark.parametrize("name", PUBLIC)
+def test_every_public_function_and_class_has_an_example_and_names_its_arguments(name):
+    module = importlib.import_module(name)
+    for public in (getattr(module, one) for one in module.__all__):
+        if inspect.isclass(public) or inspect.isfunction(public):
+            assert ">>>" in public.__doc__, public
+        if inspect.isfunction(public):
+            assert all(one in public.__doc__ for one in inspect.signature(public).parameters), (
+                public
+            )

@@ -460,6 +460,8 @@ class LoadedTask:
         Example:
             >>> hospitals = task.column("hospital", "test")
         """
+        if not heading:
+            raise UsageError("name the heading of a column")
         if (column := self._task.request.data.column) is None:
             raise UsageError(
                 f"the column {heading!r} needs a table; give --data a CSV file of images and labels"

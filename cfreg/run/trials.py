@@ -328,7 +328,8 @@ def _with_training_images(goal: Goal, config: Config, view: DataView, data: Data
     has_images = [data.train[label] > 0 for label in goal.keep]
     named_sources = [name for name in config.run.source if name.lower() != "all"]
     if not named_sources and len(goal.sources) > 1:
-        goal = replace(goal, sources=tuple(source for source in goal.sources if has_images[source]))
+        sources = tuple(source for source in goal.sources if has_images[source])
+        goal = replace(goal, sources=sources or goal.sources)
     needed = [goal.target] if goal.nearest else [goal.target, *goal.sources]
     for label in needed:
         if not has_images[label]:

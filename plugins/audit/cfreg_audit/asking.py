@@ -58,9 +58,9 @@ class Sample:
         return self.order[: self.sizes[round]]
 
     def asked(self, round: int) -> Tensor:
-        return torch.cat(
-            [self.drawn(round), first_of_each(self.order, self.labels, self._of_each_class(round))]
-        ).unique()
+        of_classes = first_of_each(self.order, self.labels, self._of_each_class(round))
+        rows: Tensor = torch.cat([self.drawn(round), of_classes]).unique()
+        return rows
 
     def donors(self, round: int) -> Tensor:
         """Test images, so that the page shows no training image.

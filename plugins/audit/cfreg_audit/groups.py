@@ -3,8 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import product
-from itertools import zip_longest
+from itertools import product, zip_longest
 from typing import Any
 
 import torch

@@ -131,7 +131,7 @@ def outline(image: Tensor, subject: Tensor, patches: Tensor) -> Tensor:
     grids = torch.stack([patches.float(), max_pool2d(patches[None].float(), 3, 1, 1)[0]])
     core, near = interpolate(grids[None], image.shape[1:], mode="bilinear")[0]
     core, near, reach = core > 0.4, near > 0.7, max(1, round(min(image.shape[1:]) / 100))
-    mask = near
+    mask: Tensor = near
     for _ in range(3):  # the smaller the hole, the better the surface under it is known
         surface = inpainted(image[None], mask[None, None], subject[None, None])[0]
         difference = (image - surface).abs().amax(0) * near
