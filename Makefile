@@ -58,7 +58,7 @@ runs/study/done/judges: benchmarks/junk.py runs/study/done/boards
 suite: install
 	for name in $(SUITES); do $(BIN)/cfreg freeze --config plugins/suites/$$name.toml --out runs/$$name || exit; done
 
-# Static pages of every installed suite, for a host such as GitHub Pages.
+# Static pages of every installed suite and of the manual, for a host such as GitHub Pages.
 site: install
 	$(BIN)/python website/build.py runs/site
 

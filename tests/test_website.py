@@ -45,9 +45,14 @@ def board(suite):  # noqa: F811
 
 
 @pytest.fixture
-def build(monkeypatch):
+def script(monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "website")
-    main = runpy.run_path(str(ROOT / "website/build.py"))["main"]
+    return runpy.run_path(str(ROOT / "website/build.py"))
+
+
+@pytest.fixture
+def build(script):
+    main = script["main"]
     return lambda *arguments: CliRunner().invoke(
         main, ["--suite=toy-1", *arguments], catch_exceptions=False
     )
@@ -74,6 +79,8 @@ def walk_from_the_front_page(page):
         page.locator("#case img").evaluate_all("all => all.map((one) => one.naturalWidth)")
         == [16] * 6
     )
+    assert page.evaluate("document.activeElement.id") == "cases"
+    assert is_on_screen(page.locator("#case img").first)
     assert cut_off(page) == too_small_to_touch(page) == broken_words(page, ".name") == []
 
     page.select_option("#cases [name=task]", "multiclass")
@@ -82,12 +89,13 @@ def walk_from_the_front_page(page):
         page.locator("[name=task]").evaluate_all("all => all.map((one) => one.value)")
         == ["multiclass"] * 3
     )
+    assert card.locator("h3 a").get_attribute("href") == "#cases?method=fade&task=multiclass"
     page.select_option("#cases [name=method]", "identity")
     assert card.locator(".paper, .code").count() == 0
     page.select_option("#cases [name=method]", "few")
     card.locator(".code").click()
     page.wait_for_load_state()
-    assert "class Nearest" in page.inner_text("main")
+    assert "class Nearest" in page.inner_text("[role=main]")
     for row, task in (
         ("few", "multiclass"),
         ("identity", "multiclass"),
@@ -104,23 +112,40 @@ def walk_from_the_front_page(page):
 
     page.click("text=Add your method")
     page.wait_for_load_state()
-    assert "cfreg verify" in page.inner_text("main")
+    assert "cfreg verify" in page.inner_text("[role=main]")
     page.goto(address)
     assert card.get_attribute("data-name") == "fade" and is_on_screen(card)
+
+
+def search_the_manual(page):
+    page.click(".menu >> text=Manual")
+    page.fill(".sidebar-search", "load_explainer")
+    page.press(".sidebar-search", "Enter")
+    page.locator("ul.search a").first.click()
+    page.wait_for_url("**/api.html#cfreg.load_explainer")
+    entry = page.inner_text("dt:target + dd")
+    assert "A TOML file of settings" in entry and ">>> explainer = cfreg.load_explainer(" in entry
+    assert page.locator("[id='cfreg.audit'], [id='cfreg.repair']").count() == 2
 
 
 def test_from_the_front_page_one_reaches_a_rows_pictures_paper_and_code_and_back(
     board, build, tmp_path
 ):
-    assert build("built", "--data", "toy-1", "toy.npz").exit_code == 0
+    repository = "--repository=https://me:secret@code.example/cfreg.git"
+    built = build("built", "--data", "toy-1", "toy.npz", repository)
+    assert built.exit_code == 0, built.output
     out = Path("built").rename(tmp_path / "under a path")
     with chromium() as browser:
         for width in (390, 1280):
             with opened(browser, out / "index.html", width, within=out) as page:
                 walk_from_the_front_page(page)
+        with opened(browser, out / "index.html", within=out) as page:
+            assert page.get_attribute(".repository", "href") == "https://code.example/cfreg"
+            search_the_manual(page)
+    assert "data:image" not in (out / "boards/toy-1.html").read_text()
     for file in out.rglob("*.html"):
         text = file.read_text(encoding="utf-8")
-        targets = re.findall(r'<\w+ [^>]*(?:href|src)="(?!https?:|data:|#)([^"#]+)', text)
+        targets = re.findall(r'<\w+ [^>]*(?:href|src)="(?!https?:|data:|#)([^"#?]+)', text)
         assert [target for target in targets if not (file.parent / target).is_file()] == []
         assert str(ROOT) not in text and str(tmp_path) not in text
 
@@ -131,6 +156,14 @@ def test_from_the_front_page_one_reaches_a_rows_pictures_paper_and_code_and_back
         and '"pictures":[]' in (out / "boards/toy-1.html").read_text()
     )
     assert "name another folder" in build("run").output and not Path("run/index.html").exists()
+
+
+def test_only_a_remote_on_a_host_gives_the_repositorys_address(script):
+    address = script["web_address"]
+    for remote in ("git@code.example:us/cfreg.git", "ssh://git@code.example:22/us/cfreg"):
+        assert address(remote) == "https://code.example/us/cfreg"
+    for remote in ("", "../cfreg.git", "file:///srv/cfreg.git", "javascript:alert(1)"):
+        assert address(remote) == ""
 
 
 def test_a_suites_page_shows_private_images_only_on_request_and_its_command_makes_the_row_again(

@@ -3,14 +3,17 @@ that they link to.
 """
 
 import io
-from collections.abc import Iterator, Mapping
+import re
+import subprocess
+from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from urllib.parse import quote
 
 import click
+from manual import ROOT, manual_address, manual_files
 from markupsafe import Markup
-from repository_pages import ROOT, RepositoryPages
+from media import with_media_apart
 
 from cfreg.commands.open_run import BoardImages
 from cfreg.errors import UsageError
@@ -72,6 +75,39 @@ def own_readme(row: str, plugin: PluginLog, registry: Registry) -> Path | None:
     return next(ROOT.glob(f"plugins/{offer.distribution.removeprefix('cfreg-')}/README.md"), None)
 
 
+def web_address(remote: str) -> str:
+    """Return a repository's page, without any user or password; or "" if it lies on no host."""
+    if found := re.fullmatch(r"(https?://)(?:[^/]*@)?([^\s/@]+/\S+)", remote):
+        address = found[1] + found[2]
+    elif found := re.fullmatch(r"(?:ssh://)?[\w.-]+@([\w.-]+)(?::\d+/|[:/])(\S+)", remote):
+        address = f"https://{found[1]}/{found[2]}"
+    else:
+        return ""
+    return address.rstrip("/").removesuffix(".git")
+
+
+def git_remote() -> str:
+    """Return the address of the clone's `origin`, or "" if there is none or git is missing."""
+    command = ["git", "-C", str(ROOT), "config", "--local", "remote.origin.url"]
+    try:
+        return subprocess.run(command, capture_output=True, text=True, check=False).stdout.strip()
+    except FileNotFoundError:
+        return ""
+
+
+def own_methods(report: Report, rows_from_here: Container[str]) -> str:
+    """Say which ranked rows are cfreg's own methods, the best first."""
+    ranked = (one.explainer for board in in_reading_order(report) for one in board.ranked)
+    own = [
+        row
+        for row in dict.fromkeys(ranked)
+        if row in rows_from_here and report.log.plugins[row].origin == "own"
+    ]
+    if not own:
+        return ""
+    return f"These are cfreg's own methods and baselines: {', '.join(own)}."
+
+
 def picture_of_cues(report: Report) -> str:
     """The best few rows, below the truth."""
     best = in_reading_order(report)[0].ranked[:MOST_PICTURED]
@@ -84,22 +120,19 @@ def picture_of_cues(report: Report) -> str:
 
 
 class Website:
-    def __init__(self, boards: list[Board], registry: Registry) -> None:
+    def __init__(self, boards: list[Board], registry: Registry, repository: str) -> None:
         # A board with cues knows the true answer, so it says most about a method.
         self._boards = sorted(
             boards, key=lambda one: (not one.has_cues, -len(one.suite.published), one.suite.name)
         )
-        self._registry, self._templates, self._repository = (
-            registry,
-            jinja_environment(HERE),
-            RepositoryPages(),
-        )
-        self._join = self._repository.address(ROOT / "CONTRIBUTING.md")
+        self._registry = registry
+        self._repository = repository
+        self._join = manual_address(ROOT / "CONTRIBUTING.md")
         self._menu = {
             "cfreg": "index.html",
             **{board.suite.name: board.page for board in self._boards},
         }
-        self._menu |= {"Join": self._join, "Manual": self._repository.address(ROOT / "README.md")}
+        self._menu |= {"Join": self._join, "Manual": manual_address(ROOT / "README.md")}
 
     def _site(self, board: Board, top: str) -> SiteLinks:
         """`top` leads from a page to the site's own folder."""
@@ -111,9 +144,9 @@ class Website:
         return SiteLinks(
             menu={text: top + address for text, address in self._menu.items()},
             how_to_join=top + self._join,
-            code={
-                row: top + self._repository.address(file) for row, file in readmes.items() if file
-            },
+            repository=self._repository,
+            own_methods=own_methods(board.report, [row for row in readmes if readmes[row]]),
+            code={row: top + manual_address(file) for row, file in readmes.items() if file},
             submissions={
                 row: quote(f"{board.suite.name}/{file.name}")
                 for row, file in board.submissions.items()
@@ -121,15 +154,18 @@ class Website:
         )
 
     def _on_the_front_page(self, board: Board) -> dict[str, object]:
-        """Its first leaderboard, cut down to the score."""
+        """Its verdicts, and its first leaderboard cut down to the score."""
         report = board.report
         source = in_reading_order(report)[0]
         name, table = source.name, headline(source)
-        described = row_descriptions(report, self._site(board, ""))
+        site = self._site(board, "")
+        described = row_descriptions(report, site)
         chart = report.figures.get(f"{name}-faithfulness.png")
         return {
             "board": board,
-            "verdict": next(one for one in verdicts(report) if one.task == name),
+            "task": name,
+            "verdicts": verdicts(report),
+            "own_methods": site.own_methods,
             "table": replace(
                 table, headers=table.headers[:3], rows=[row[:3] for row in table.rows]
             ),
@@ -142,35 +178,28 @@ class Website:
             "picture": picture_of_cues(report) if board.has_cues else "",
         }
 
-    def _page(self, template: str, path: str, **content: object) -> str:
-        style = Markup("".join(file.read_text("utf-8") for file in (STYLE, HERE / "site.css")))
-        top = "../" * path.count("/")
-        return self._templates.get_template(template).render(
-            content, menu=self._menu, top=top, style=style
+    def _front_page(self) -> str:
+        template = jinja_environment(HERE).get_template("front.html.jinja")
+        leading = [in_reading_order(board.report)[0] for board in self._boards]
+        return template.render(
+            boards=list(map(self._on_the_front_page, self._boards)),
+            menu=self._menu,
+            join=self._join,
+            repository=self._repository,
+            leaders=[first.explainer for one in leading for first in one.ranked[:1]],
+            style=Markup("".join(file.read_text("utf-8") for file in (STYLE, HERE / "site.css"))),
         )
 
     def files(self) -> Iterator[tuple[str, str | bytes]]:
         # Or GitHub Pages would leave out files whose names begin with an underscore.
         yield ".nojekyll", ""
         for board in self._boards:
-            yield (
-                board.page,
-                render_page(board.report, None, with_results=True, site=self._site(board, "../")),
-            )
+            page = render_page(board.report, None, with_results=True, site=self._site(board, "../"))
+            yield from with_media_apart(board.page, page).items()
             for file in board.submissions.values():
                 yield f"boards/{board.suite.name}/{file.name}", file.read_bytes()
-        shown = list(map(self._on_the_front_page, self._boards))
-        yield (
-            "index.html",
-            self._page("front.html.jinja", "index.html", boards=shown, join=self._join),
-        )
-        for path, content in self._repository.linked():
-            yield (
-                path,
-                content
-                if isinstance(content, bytes)
-                else self._page("text.html.jinja", path, page=content),
-            )
+        yield from with_media_apart("index.html", self._front_page()).items()
+        yield from manual_files().items()
 
 
 def write(files: Mapping[str, str | bytes], out: Path) -> None:
@@ -202,14 +231,27 @@ def write(files: Mapping[str, str | bytes], out: Path) -> None:
     multiple=True,
     help="Publish the images of a private suite.",
 )
-def main(out: Path, names: tuple[str, ...], data: tuple[tuple[str, str], ...]) -> None:
+@click.option(
+    "--repository",
+    metavar="URL",
+    envvar="CFREG_REPOSITORY",
+    show_envvar=True,
+    help="Where readers get cfreg and send submissions. By default it is git's remote `origin`.",
+)
+def main(
+    out: Path, names: tuple[str, ...], data: tuple[tuple[str, str], ...], repository: str | None
+) -> None:
+    if repository and not web_address(repository):
+        raise click.BadParameter("it is no repository's web address", param_hint="--repository")
+
+    address = web_address(repository or git_remote())
     registry = Registry()
     try:
         names = names or tuple(offer.name for offer in registry.of_kind("suite"))
         boards = [
             board for name in names if (board := open_board(name, registry, dict(data).get(name)))
         ]
-        write(dict(Website(boards, registry).files()), out)
+        write(dict(Website(boards, registry, address).files()), out)
     except UsageError as error:
         raise click.ClickException(str(error)) from None
     click.echo(f"Open {out / 'index.html'}")

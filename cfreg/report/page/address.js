@@ -15,6 +15,11 @@ function draw() {
   for (const section of sections) section(state);
   document.querySelector(".target")?.classList.remove("target");
   document.getElementById(place)?.classList.add("target");
+  // A link to a row keeps the task when it is copied, or opened in another tab.
+  for (const link of document.querySelectorAll("a[href^='#cases?method=']")) {
+    const [row] = link.hash.split("&");
+    link.setAttribute("href", state.task ? `${row}&${new URLSearchParams({ task: state.task })}` : row);
+  }
 }
 
 // An empty value takes its choice out of the address.
@@ -27,7 +32,14 @@ function go(place, changes) {
 }
 
 const placeOf = (control) => control.closest("section, div[id]").id;
-const scrollToPlace = () => document.querySelector(".target")?.scrollIntoView();
+
+function moveToPlace() {
+  const place = document.querySelector(".target");
+  if (!place) return;
+  place.tabIndex = -1;
+  place.focus({ preventScroll: true });
+  place.scrollIntoView();
+}
 
 addEventListener("change", ({ target }) => go(placeOf(target), { [target.name]: target.value }));
 addEventListener("click", (event) => {
@@ -36,13 +48,13 @@ addEventListener("click", (event) => {
   event.preventDefault();
   const { place, state } = parse(link.hash);
   go(place, state);
-  scrollToPlace();
+  moveToPlace();
 });
 
 // After Back the browser restores the scroll position. It knows none for an address that was typed or followed.
 function arrive() {
   draw();
-  if (!history.state) scrollToPlace();
+  if (!history.state) moveToPlace();
   history.replaceState("visited", "");
 }
 addEventListener("popstate", arrive);

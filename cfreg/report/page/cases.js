@@ -102,8 +102,12 @@ sections.push((state) => {
 
   const tasks = tasksOf(name);
   document.getElementById("no-pictures").hidden = tasks.length > 0;
-  document.getElementById("pictures").hidden = tasks.length === 0;
+  const pictures = document.getElementById("pictures");
+  pictures.hidden = tasks.length === 0;
   if (tasks.length === 0) return;
+  // The pictures stand right below the row's summary, so that a link to the row lands on them.
+  const card = rowCards.get(name);
+  if (pictures.parentElement !== card) card.querySelector("p").after(pictures);
   const controls = document.querySelector("#case form").elements;
   document.getElementById("truths").replaceChildren(...besideTruths(name));
   drawCase(controls, data.tasks[offer(controls.task, tasks, state.task)], name, state);

@@ -315,6 +315,9 @@ class SiteLinks:
 
     menu: Mapping[str, str] = field(default_factory=dict)
     how_to_join: str = ""
+    repository: str = ""
+    own_methods: str = ""
+    """A sentence that names the rows whose methods are cfreg's own."""
     code: Mapping[str, str] = field(default_factory=dict)
     """The address of each row's code, by the row's label."""
     submissions: Mapping[str, str] = field(default_factory=dict)
