@@ -292,13 +292,16 @@ def on_repair(
         if worst.accuracies[1] < EXPLAINED:
             sentences.append("So it is still wrong there, and the repair is not enough.")
     else:
-        lacking = f" None shows {cell(groups.missing[0])}." if groups and groups.missing else ""
+        advice = (
+            "Name the source of each image in a column of your table, and give that to --groups."
+        )
+        if groups and groups.missing:
+            advice = f"None shows {cell(groups.missing[0])}."
         sentences.append(
             "Nobody yet knows whether it is right for the right reasons, for a shortcut can also "
             "show where no edit reaches. Real test images would tell in which the shortcut and the "
-            "label part ways, such as each class photographed as another class usually is."
-            f"{lacking} Name the source of each image in a column of your table, and give that "
-            "to --groups."
+            "label part ways, such as each class photographed as another class usually is. "
+            f"{advice}"
         )
     sentences.append(
         f"It is right on {accuracies[1]:.1%} of the test images, "

@@ -9,14 +9,14 @@ import numpy as np
 import torch
 from scipy import ndimage
 from torch import Tensor
-from torch.nn.functional import interpolate, max_pool2d, normalize
+from torch.nn.functional import adaptive_avg_pool2d, interpolate, max_pool2d, normalize
 
 from cfreg.nn import inpainted
 
 MOST_KINDS = 6
 FEWEST_IMAGES, LEAST_SHARE = 3, 0.15
 """A mark is in at least so many images of its class, and in this share of them."""
-LEAST_GAP, LEAST_GAP_ON_SUBJECT = 0.3, 0.24
+LEAST_GAP, LEAST_GAP_ON_SUBJECT, LEAST_GAP_ON_EDGE = 0.3, 0.24, 0.4
 """By so much a mark's patches resemble each other more than anything in another class, in cosine
 similarity.
 
@@ -24,6 +24,8 @@ Fainter differences are found in every backdrop and outline, so they count only 
 subject, as spots are.
 """
 MOST_AREA = 0.15
+LEAST_COLOUR_GAP = 0.12
+"""A thing on the rim of the subject is told from it by a colour that differs this much."""
 CANDIDATES = 1 / 4
 """The share of each image's patches that may start a kind: those that are least like the rest of
 the image.
@@ -106,10 +108,24 @@ def _kinds_of_class(features: Tensor, labels: Tensor, label: int, inside: Tensor
             yield kind
 
 
-def learn_marks(features: Tensor, labels: Tensor, inside: Tensor) -> list[Kind]:
+def plain_edges(images: Tensor, subjects: Tensor, grid: tuple[int, int]) -> Tensor:
+    """`[N, P]`: the patches along the subject's outline, if both sides have their usual colours."""
+    subjects = subjects[:, None].float()
+    cover = adaptive_avg_pool2d(subjects, grid)
+    is_edge = (max_pool2d(cover, 3, 1, 1) > 0.2) & (max_pool2d(1 - cover, 3, 1, 1) > 0.2)
+    foreign = torch.zeros_like(cover)
+    for side in (subjects, 1 - subjects):
+        shares, sums = (adaptive_avg_pool2d(one, grid) * is_edge for one in (side, images * side))
+        usual = sums.sum((2, 3), keepdim=True) / shares.sum((2, 3), keepdim=True)
+        foreign += (sums - shares * usual).abs().amax(1, keepdim=True)
+    return (is_edge & (foreign < LEAST_COLOUR_GAP)).flatten(1)
+
+
+def learn_marks(features: Tensor, labels: Tensor, inside: Tensor, edges: Tensor) -> list[Kind]:
     """The clearest kinds first.
 
-    `features` are `[N, P, D]`, and `inside` marks the patches well inside the subject.
+    `features` are `[N, P, D]`, and `inside` marks the patches well inside the subject. A faint
+    kind that lies mostly on `edges` is the subject's shape, as a raised finger is, and no mark.
     """
     classes = [
         label for label in labels.unique().tolist() if (labels == label).sum() > FEWEST_IMAGES
@@ -117,6 +133,8 @@ def learn_marks(features: Tensor, labels: Tensor, inside: Tensor) -> list[Kind]:
     found = [kind for label in classes for kind in _kinds_of_class(features, labels, label, inside)]
     kinds: list[Kind] = []
     for kind in sorted(found, key=lambda kind: -kind.gap):
+        if kind.gap < LEAST_GAP_ON_EDGE and edges[kind.found].float().mean() > 0.5:
+            continue
         if all((kind.found & other.found).sum() < kind.found.sum() / 3 for other in kinds):
             kinds.append(kind)
     return kinds[:MOST_KINDS]

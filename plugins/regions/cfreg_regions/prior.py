@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn.functional import adaptive_avg_pool2d, avg_pool2d, interpolate, normalize
 
 import cfreg
-from cfreg_regions.marks import learn_marks, outline
+from cfreg_regions.marks import learn_marks, outline, plain_edges
 from cfreg_regions.subjects import learn_subject, subject_of
 
 PATCH, FEWEST_PATCHES, MOST_PATCHES = 14, 8, 16
@@ -83,9 +83,9 @@ class Regions(cfreg.Prior):
         has_subjects = subjects.flatten(1).any(1).float().mean() > 0.5
         grid = features.shape[1], features.shape[2]
         cover = adaptive_avg_pool2d((subjects & has_subjects).float(), grid)
-        kinds = learn_marks(
-            features.flatten(1, 2), sample.labels, (avg_pool2d(cover, 3, 1, 1) > 0.8).flatten(1)
-        )
+        inside = (avg_pool2d(cover, 3, 1, 1) > 0.8).flatten(1)
+        edges = plain_edges(sample[:], subjects & has_subjects, grid)
+        kinds = learn_marks(features.flatten(1, 2), sample.labels, inside, edges)
         return {
             "centres": state["centres"],
             "is_subject": state["is_subject"] & has_subjects,

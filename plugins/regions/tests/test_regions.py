@@ -7,7 +7,7 @@ from torch.nn.functional import normalize
 
 import cfreg
 from cfreg.nn import inpainted
-from cfreg_regions.marks import learn_marks
+from cfreg_regions.marks import learn_marks, plain_edges
 
 
 def test_it_finds_the_discs():
@@ -44,8 +44,17 @@ def test_only_what_is_small_and_belongs_to_one_class_is_a_mark():
     features[:, 5] = torch.eye(8)[2]  # both have a logo
     features[1:20:2, 30:33] = torch.eye(8)[3]  # and half of class 1 a ruler
     features = normalize(features + 0.05 * torch.randn(features.shape), dim=2)
-    (kind,) = learn_marks(features, labels, torch.zeros(40, 64, dtype=torch.bool))
+    (kind,) = learn_marks(features, labels, *torch.zeros(2, 40, 64, dtype=torch.bool))
     assert kind.label == 1 and kind.found.sum() == kind.found[1:20:2, 30:33].sum() == 30
+
+
+def test_the_outline_of_the_subject_is_plain_unless_a_foreign_thing_lies_on_it():
+    subjects = (torch.arange(32) < 16).expand(1, 32, 32)
+    images = 0.2 + 0.3 * subjects[:, None]
+    images[..., :4, 16:20] = 1
+    expected = torch.zeros(8, 8, dtype=torch.bool)
+    expected[:, 3] = expected[1:, 4] = True
+    assert torch.equal(plain_edges(images, subjects, (8, 8)).view(8, 8), expected)
 
 
 def test_a_hole_is_filled_from_its_own_side_of_the_subject():
