@@ -239,7 +239,7 @@ def subjects():
                 return trained_cnn(
                     images,
                     labels,
-                    800,
+                    400,
                     seed,
                     lambda batch, _: torch.cat([*map(vary, batch.split(6))]),
                 )

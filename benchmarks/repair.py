@@ -112,9 +112,16 @@ def ruler():
 
 
 def in_two_labs(split, in_north):
-    """The northern lab has a blue table, and its lamp makes the leaves look yellower."""
-    images, labels, masks = read(split)
-    rows = (labels == 1) | (labels == 3)
+    """The northern lab has a blue table, and its lamp makes the leaves look yellower.
+
+    Half of all the leaves are test images, so that the audit's interval is narrow.
+    """
+    images, labels, masks = (
+        torch.cat(both) for both in zip(read("train"), read("test"), strict=True)
+    )
+    rows = torch.cat(
+        [(labels == label).nonzero()[:, 0].chunk(2)[split == "test"] for label in (1, 3)]
+    )
     images, masks = (interpolate(one[rows], 96, mode="area") for one in (images, masks))
     labels = (labels[rows] == 3).long()
     table, lamp = torch.tensor([[0.7, 0.9, 1.3], [1.35, 1.15, 0.7]]).view(2, 3, 1, 1)
