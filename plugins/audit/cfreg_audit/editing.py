@@ -10,7 +10,7 @@ from scipy.stats import ks_2samp
 from torch import Tensor
 
 from cfreg_audit import parts
-from cfreg_audit.filters import as_stored, blurred, each
+from cfreg_audit.filters import as_stored
 from cfreg_audit.looks import LOOKS, TEXTURES, Look, is_grey
 from cfreg_audit.photos import Album, Photos
 
@@ -204,10 +204,7 @@ class Editor:
                 lost = later.step(later.measure(edited, zone), later.measure(pixels, zone))
                 edited = later.moved(edited, lost, zone).clamp(0, 1)
         if not self.differences[look.name].covers_all:
-            region = (photos.subject | ~each(photos.has_subject)) & ~photos.any_mark
-            edited = pixels.lerp(
-                edited, blurred(region.float(), 0.6).clamp(0, 1) * ~photos.any_mark
-            )
+            edited = pixels.lerp(edited, photos.own_pixels)
         return edited, made.where(step.norm(dim=1) > look.tolerance, torch.nan)
 
     def _matched(self, rows: Tensor, photos: Photos) -> tuple[Photos, Tensor]:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +12,13 @@ from PIL import Image
 from torch import Tensor
 
 import cfreg
-from cfreg_audit.filters import ring
+from cfreg.nn import inpainted
+from cfreg_audit.filters import blurred, ring
 
 BATCH_VALUES = 2**20
+
+LIKE_BACKDROP = 0.1
+"""A pixel that differs less than this from the backdrop around it may be part of that."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +53,19 @@ class Photos:
             self.subject.where(self.has_subject.view(-1, 1, 1, 1), ~ring(self.pixels))
             & ~self.any_mark
         ).float()
+
+    @cached_property
+    def own_pixels(self) -> Tensor:
+        """Weights of the subject, or of the whole image if it has none, without the marks.
+
+        A mask also holds the backdrop between thin parts, such as fingers or a digit's strokes.
+        That is left out, since an edit there would draw a new shape.
+        """
+        has_subject = self.has_subject.view(-1, 1, 1, 1)
+        unlike = (self.pixels - inpainted(self.pixels, self.subject)).abs().amax(1, keepdim=True)
+        region = (self.subject | ~has_subject) & ~self.any_mark
+        weights = blurred(region.float(), 0.6).clamp(0, 1) * ~self.any_mark
+        return weights * (unlike / LIKE_BACKDROP).clamp(max=1).where(has_subject, 1)
 
     @property
     def outer_zone(self) -> Tensor:
