@@ -219,7 +219,7 @@ def comparison(
     sentences += [
         f"The second model relies {one.change.verdict} on {noun(one.name)}, which flips "
         f"{_share(one.results[1]):.0%} of its predictions, against {_share(one.first):.0%} of the "
-        "first's."
+        "first's, once the control is taken off."
         for one in changed("less") + changed("more")
         if one.change
     ]
