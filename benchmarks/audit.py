@@ -194,8 +194,15 @@ def with_mark(mark):
     ]
 
 
-def marks(): header = ["Mark", "Share of it found", "Other kinds of mark", "True flips", "`flips` of that kind"]
-show(PAGE, "marks", header, [with_mark(mark) for mark in ("ruler", "text", "line")])
+def marks():
+    header = [
+        "Mark",
+        "Share of it found",
+        "Other kinds of mark",
+        "True flips",
+        "`flips` of that kind",
+    ]
+    show(PAGE, "marks", header, [with_mark(mark) for mark in ("ruler", "text", "line")])
 
 
 def shapes(name, arrays, classes, side):

@@ -66,11 +66,9 @@ def takes_images(given: Any) -> bool:
         return False
     if not (inspect.isroutine(given) or isinstance(given, partial)):
         return True  # an object such as a Keras model, whose arguments are `*args`
-    try:
-        inspect.signature(given).bind()
-    except TypeError:
-        return True
-    return False
+    kinds = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
+    parameters = inspect.signature(given).parameters.values()
+    return sum(one.kind in kinds and one.default is one.empty for one in parameters) == 1
 
 
 def _unwrapped(network: nn.Module) -> nn.Module:

@@ -411,6 +411,7 @@ def export_command(folder: Path, **options: Any) -> None:
 @empty_folder_option
 @setting_options(
     {
+        "data": "A folder of images, a CSV file of labels, an .npz file, or an installed data set.",
         "classifier": (
             "A function of the suite's own package that builds its network; or a model from the "
             "hub."

@@ -182,8 +182,13 @@ def test_the_subjects_colour_is_tested_although_the_backdrops_differ_too():
     redder = images * torch.where(
         masks, torch.tensor([1.5, 1, 1]).view(3, 1, 1), torch.tensor([1.03, 1, 1]).view(3, 1, 1)
     )
+
+    def hue(images):  # the redder discs are paler too, which must not move this
+        red, green, blue = images[..., 16:24, 16:24].mean((2, 3)).T
+        return (red - blue) / (green - blue) - 0.36
+
     result = audit(
-        Reader(lambda x: centre_red(x) / x[:, 1, 16:24, 16:24].mean((1, 2)) - 0.62),
+        Reader(hue),
         **save_files(redder.where(IS_ONE, images), LABELS, masks),
     )
     assert relied_on(result) == {"colour", "subject"} and rows(result)["colour"]["flips"] > 0.9

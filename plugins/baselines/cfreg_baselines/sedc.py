@@ -14,6 +14,7 @@ WORKING_SIDE = 112
 """Larger images are segmented at this size."""
 COMPACTNESS = 0.15
 """The difference in colour that counts as much as the distance from one segment to the next."""
+BATCH_VALUES = 2**20
 CANDIDATES = 4
 """After the first round, only so many of the most promising segments are tried for each removal."""
 
@@ -62,7 +63,7 @@ class Sedc(cfreg.Explainer):
     def _leads(self, image: Tensor, holes: Tensor) -> Tensor:
         """How far the target's logit leads all others, once each of these holes is filled."""
         leads, target = [], self.task.target
-        for batch in holes.split(8):
+        for batch in holes.split(max(1, BATCH_VALUES // image.numel())):
             logits = self.task.classifier(without(image, batch))
             others = torch.cat([logits[:, :target], logits[:, target + 1 :]], 1)
             leads.append(logits[:, target] - others.amax(1))
