@@ -279,7 +279,7 @@ def test_a_large_set_is_sampled_by_class_and_seed_within_its_splits(form, reques
 
     first, again, other = (read(given, data=data, seed=seed).load() for seed in (0, 0, 1))
     assert same(first, again) and not np.array_equal(first["train_images"], other["train_images"])
-    for split, each in (("train", 9), ("test", 6)):
+    for split, each in (("train", 12), ("test", 3)):
         assert np.bincount(other[f"{split}_labels"]).tolist() == 3 * [each]
         pairs = [
             {

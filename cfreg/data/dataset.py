@@ -306,7 +306,7 @@ def sample_rows(
         return np.ones(len(labels), bool), ()
 
     total = max(LEAST_SAMPLED, SAMPLE_BYTES // image_bytes)
-    tests = min(is_test.sum(), max(total * 2 // 5, total - (~is_test).sum()))
+    tests = min(is_test.sum(), max(round(TEST_SHARE * total), total - (~is_test).sum()))
     order = np.random.default_rng(settings.seed).permutation(len(labels))
     is_kept = np.zeros(len(labels), bool)
     for in_split, count in ((is_test, tests), (~is_test, total - tests)):
