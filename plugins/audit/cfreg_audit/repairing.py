@@ -1,7 +1,7 @@
 """`cfreg.repair`: takes a shortcut out of a classifier, and audits the result."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,9 +13,11 @@ from torch import Tensor
 import cfreg
 from cfreg_audit.asking import Interview, Sample, first_of_each
 from cfreg_audit.auditing import File, Progress, compared, loaded_task, names_of
-from cfreg_audit.editing import ASPECTS, MARKS, SUBJECT, Editor
+from cfreg_audit.editing import ASPECTS, BACKGROUND, MARKS, SUBJECT, Editor
+from cfreg_audit.filters import as_stored
 from cfreg_audit.groups import groups_of
 from cfreg_audit.last_layer import FOLDS, Examples, LastLayer
+from cfreg_audit.parts import with_background
 from cfreg_audit.photos import Album
 from cfreg_audit.result import Audit
 from cfreg_audit.shares import CLEARED
@@ -25,7 +27,7 @@ WEIGHTS = "weights.safetensors"
 MOST_PLAIN, MOST_EDITED = 2000, 480
 """Training images that are shown to the network as they are, and those that are edited too."""
 ROUNDS = 2
-"""How often each of those is edited, with other donors each time."""
+"""How often each of those is edited, with other donors each time. A round gives two copies."""
 
 
 def _names_to_ignore(ignore: str | Sequence[str], groups: str | None) -> list[str]:
@@ -70,11 +72,41 @@ def _cells(task: Any, groups: str | None) -> Tensor:
     return labels + len(task.classes) * torch.tensor([numbers[group] for group in of_images])
 
 
-def _edited_copies(
-    task: Any, layer: LastLayer, album: Album, rows: Tensor, names: Sequence[str], show: Progress
-) -> tuple[Tensor, Tensor]:
-    """The layer's inputs for edits of these training images, and the image behind each edit."""
-    labels, inputs, origins = album.labels, [], []
+def _cannot_edit(names: Sequence[str], album: Album) -> cfreg.UsageError:
+    why = album.why_no_regions or "none was found, or its edit changes no image"
+    return cfreg.UsageError(
+        f"--ignore: {listed([*map(noun, names)])} cannot be edited, because {why}"
+    )
+
+
+def _on_other_backgrounds(
+    album: Album, rows: Tensor, seed: int, show: Progress
+) -> Iterator[tuple[Tensor, Tensor]]:
+    """Yield copies of these images on backgrounds of other classes, and the row behind each.
+
+    The audit gives a background the image's own light and colour, so that it is not blamed for
+    them. A model that learnt from such copies would keep reading the background's colour.
+    """
+    batches = show.track(rows.split(album.batch_size), f"finding {len(rows)} subjects")
+    rows = torch.cat([batch[album[batch].has_subject] for batch in batches])
+    labels = album.labels[rows]
+    if len(labels.unique()) < 2:
+        raise _cannot_edit([BACKGROUND], album)
+
+    chance = torch.Generator().manual_seed(seed % 2**63)
+    is_other = (labels[:, None] != labels).float()
+    donors = rows[torch.multinomial(is_other, 2 * ROUNDS, replacement=True, generator=chance)]
+    pairs = torch.stack([rows.repeat(2 * ROUNDS), donors.T.flatten()], 1)
+    for batch in show.track(pairs.split(album.batch_size), "swapping their backgrounds"):
+        own, given = batch.T
+        yield as_stored(with_background(album[own], album[given])), own
+
+
+def _as_the_audit_edits(
+    task: Any, album: Album, rows: Tensor, names: Sequence[str], show: Progress
+) -> Iterator[tuple[Tensor, Tensor]]:
+    """Yield the audit's edits of these images and their controls, and the row behind each."""
+    labels = album.labels
     classes = labels.unique().tolist()
     editor = Editor(album, first_of_each(rows, labels, 32), rows)
     made: set[str] = set()
@@ -88,12 +120,19 @@ def _edited_copies(
             for tally, edit in interview.edits(tallies, batch, rows):
                 if edit.is_test.any():
                     made |= {tally.aspect, tally.name}
-                    inputs += [layer.inputs(one[edit.is_test]) for one in edit.both]
-                    origins += 2 * [batch[edit.is_test]]
-        if missing := [noun(name) for name in names if name not in made]:
-            why = album.why_no_regions or "none was found, or its edit changes no image"
-            raise cfreg.UsageError(f"--ignore: {listed(missing)} cannot be edited, because {why}")
-    return torch.cat(inputs), torch.cat(origins)
+                    for images in edit.both:
+                        yield images[edit.is_test], batch[edit.is_test]
+        if missing := [name for name in names if name not in made]:
+            raise _cannot_edit(missing, album)
+
+
+def _edited_copies(
+    task: Any, album: Album, rows: Tensor, names: Sequence[str], show: Progress
+) -> Iterator[tuple[Tensor, Tensor]]:
+    if BACKGROUND in names:
+        yield from _on_other_backgrounds(album, rows, task.seed, show)
+    if others := [name for name in names if name != BACKGROUND]:
+        yield from _as_the_audit_edits(task, album, rows, others, show)
 
 
 def training_examples(
@@ -114,14 +153,18 @@ def training_examples(
     # With groups every cell counts alike, and without them each class keeps its share of the data.
     weights = (1 if groups else cells.bincount()[cells[rows]]) / cells[rows].bincount()[cells[rows]]
 
-    edited, origins = plain[0][:0], rows[:0]
+    edited, origins = [plain[0][:0]], [rows[:0]]
     if names:
         album = Album(task, "train", None if masks is None else Path(masks))
         to_edit = first_of_each(order, cells, max(FOLDS, MOST_EDITED // cell_count))
-        edited, origins = _edited_copies(task, layer, album, to_edit, names, show)
+        for images, behind in _edited_copies(task, album, to_edit, names, show):
+            edited.append(layer.inputs(images))
+            origins.append(behind)
     places = torch.empty_like(cells).scatter(0, rows, torch.arange(len(rows)))
     labels = task.train.labels.cpu()[rows]
-    return Examples(torch.cat(plain), labels, weights.float(), edited, places[origins])
+    return Examples(
+        torch.cat(plain), labels, weights.float(), torch.cat(edited), places[torch.cat(origins)]
+    )
 
 
 def repair(
