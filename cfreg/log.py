@@ -26,7 +26,9 @@ BOARD_SCORES = "board.npz"
 
 # The values of `TaskLog.score`.
 STANDARD_SCORE_NAME = "standard"
-CUE_SCORE_NAME = "cue"
+CUE_SCORE_NAME = "cue-2"
+FIRST_CUE_SCORE_NAME = "cue"
+"""The score of tasks with exceptions, which counts only the direction of a change."""
 
 MOST_ACCURACY_LOST = 0.05
 """A changed model that loses more accuracy than this is not scored."""
@@ -57,8 +59,6 @@ class StepId:
 
 DATA = StepId("data")
 """The step whose output is the data set."""
-PLANTED = StepId("planted")
-"""The step whose output is the data set with the cues planted in it."""
 
 
 def trial_name(task: str, repeat: int) -> str:
@@ -145,6 +145,8 @@ class RepeatLog(BaseModel):
     accuracy: float
     balanced_accuracy: float | None = None
     """The mean of the classes' accuracies."""
+    training_accuracy: float | None = None
+    """In a run with cues, its accuracy on the explainers' training images."""
     factuals: list[int]
     """The position of each factual in the test split."""
     changed: dict[str, list[list[float]]] = {}
@@ -176,6 +178,42 @@ class ExplainerLog(BaseModel):
     """
 
 
+class CueLog(BaseModel):
+    """The cues in a task's images, and those of them that its classifier reads."""
+
+    planted: list[str]
+    """The cues, by name. Two that the classifier reads count as one, as in `blur+dim`."""
+    read: int | None
+    """The place in `planted` of what the classifier reads. None for the innocent classifier."""
+    group: int = 0
+    """The tasks of one group share their images."""
+    has_exceptions: bool = False
+    """Whether 5% of the training images contradict each cue, as in the first cue suites."""
+
+    @property
+    def names(self) -> list[str]:
+        """All the cues, in the order in which they are planted."""
+        return sorted(name for item in self.planted for name in item.split("+"))
+
+    @property
+    def read_names(self) -> list[str]:
+        return [] if self.read is None else self.planted[self.read].split("+")
+
+    @property
+    def ignored(self) -> dict[int, str]:
+        """The cues that the classifier does not read, by their place in `planted`."""
+        return {place: name for place, name in enumerate(self.planted) if place != self.read}
+
+    @property
+    def is_innocent(self) -> bool:
+        return self.read is None
+
+    @property
+    def data_id(self) -> StepId:
+        """The step whose output is the data set with these cues planted in it."""
+        return StepId("planted", numbers=(self.group,) if self.group else ())
+
+
 class TaskLog(BaseModel):
     """One task: its data and classes, its repeats, its rows and its series."""
 
@@ -189,11 +227,17 @@ class TaskLog(BaseModel):
     target: int
     score: str = ""
     """The name of the score that ranks it. Empty means the oldest score, `robustness`."""
+    cues: CueLog | None = None
     repeats: list[RepeatLog]
     explainers: dict[str, ExplainerLog]
     left_out: dict[str, list[int]] = {}
     """For each input perturbation and level, how many perturbed inputs left their class."""
     series: list[Series]
+
+    @property
+    def is_innocent(self) -> bool:
+        """Whether its images have cues, of which its classifier reads none."""
+        return self.cues is not None and self.cues.is_innocent
 
 
 class StepLog(BaseModel):
@@ -271,6 +315,16 @@ class RunLog(BaseModel):
         }
         if lacking := (needed - self.settings.keys()) | (named - {"none"} - self.plugins.keys()):
             raise ValueError(f"it lacks {min(lacking)!r}")
+        return self
+
+    @model_validator(mode="after")
+    def _name_cues_of_first_protocol(self) -> "RunLog":
+        """Fill in `cues`, which such tasks lack: each has all cues, and reads that of its name."""
+        for task in self.tasks:
+            if task.score == FIRST_CUE_SCORE_NAME and task.cues is None:
+                planted = list(self.cues)
+                read = planted.index(task.name)
+                task.cues = CueLog(planted=planted, read=read, has_exceptions=True)
         return self
 
     @property

@@ -145,7 +145,7 @@ class RunSettings(ClassifierSettings, DataSettings):
     """Names or `all`."""
     cues: tuple[str, ...] = ()
     """Cues to plant, as in `tag,dim,blur`. Each gives a task whose classifier reads only that
-    cue.
+    cue. `dim+blur` gives one that reads both, and `/` starts a group with other images.
     """
     imports: Annotated[dict[str, str], Trait.FREE] = {}
     """Row names, and counterfactuals made elsewhere: an `.npz` file, a folder of images or a
@@ -214,13 +214,36 @@ class RunSettings(ClassifierSettings, DataSettings):
     out: Annotated[str | None, Trait.FREE, Trait.PATH] = None
     """The run folder. By default `runs/<timestamp>`."""
 
-    @field_validator("explainers", "perturbations", "metrics", "cues", "tasks", mode="before")
+    @field_validator("explainers", "perturbations", "metrics", "tasks", mode="before")
     @classmethod
     def _as_a_set(cls, names: Any, field: ValidationInfo) -> Any:
         names = sorted({str(name).strip().lower() for name in names})
         return (
             ["binary", "multiclass"] if (field.field_name, names) == ("tasks", ["both"]) else names
         )
+
+    @field_validator("cues", mode="before")
+    @classmethod
+    def _in_sorted_groups(cls, given: Any) -> list[str]:
+        """Sort the cues of each group, and put an item `/` between the groups."""
+        items: list[str] = []
+        for group in ",".join(map(str, split_list(given))).lower().split("/"):
+            joined = (sorted(set(split_list(item.replace("+", ",")))) for item in group.split(","))
+            if own := sorted({"+".join(names) for names in joined if names}):
+                items += ["/", *own]
+        names = [name for item in items if item != "/" for name in item.split("+")]
+        if twice := [name for name in names if names.count(name) > 1]:
+            raise ValueError(f"the cue {twice[0]} is named twice, and can be in one place only")
+        return items[1:]
+
+    @property
+    def cue_groups(self) -> list[list[str]]:
+        """The items of `cues` in each group."""
+        return [split_list(group) for group in ",".join(self.cues).split("/")]
+
+    @property
+    def cue_names(self) -> list[str]:
+        return [name for item in self.cues if item != "/" for name in item.split("+")]
 
     @field_validator("target", mode="before")
     @classmethod

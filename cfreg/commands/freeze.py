@@ -14,7 +14,7 @@ from cfreg.data.images import as_bytes
 from cfreg.engine.job import History
 from cfreg.errors import UsageError
 from cfreg.files import digest, file_digest, filling, require_empty
-from cfreg.log import DATA, PLANTED, RunLog
+from cfreg.log import DATA, RunLog
 from cfreg.privacy import apply_key, content_digest, key_of, nonce_for
 from cfreg.run.collect import redacted
 from cfreg.run.plan import Plan, empty_plans, plan_judge_tests
@@ -72,7 +72,9 @@ def run_freeze(request: Request, folder: Path) -> str:
             for plan in plans:
                 writer.add_task(plan)
             if prepared.planting:
-                writer.add_cues(plans[0].trial)
+                manifest.truths = {
+                    plan.trial.goal.name: writer.add_cues(plan.trial) for plan in plans
+                }
             fields = manifest.model_dump(mode="json")
             (draft / MANIFEST).write_text(json.dumps(fields) + "\n")
     return digest(fields)
@@ -212,17 +214,14 @@ class _SuiteWriter:
                 name = f"{trial.name}/{perturbation.name}"
                 manifest.offsets[name] = self._file(name, save({"offsets": offsets}), {})
 
-    def add_cues(self, trial: Trial) -> None:
-        """Add the truths, which are the factuals without their cues.
-
-        Any trial serves, for all have the same planted images and factuals.
-        """
-        planted = self._history.required(PLANTED).arrays()
+    def add_cues(self, trial: Trial) -> FrozenFile:
+        """Record a trial's planted data, and write its truths: the factuals without their cues."""
+        planted = self._history.required(trial.data_id).arrays()
         truths = self._history.required(trial.truths_id).arrays()
         factuals = self._history.required(trial.factuals_id).arrays()["images"]
         offsets = {
             "without_each": truths["without_each"] - factuals[:, None],
             "without_any": truths["without_any"] - factuals,
         }
-        self._manifest.truths = self._file("truths", save(offsets), {})
-        self._manifest.remade[str(PLANTED)] = content_digest(planted)
+        self._manifest.remade[str(trial.data_id)] = content_digest(planted)
+        return self._file(str(trial.truths_id), save(offsets), {})

@@ -20,6 +20,7 @@ Role = Literal[
     "closeness",
     "steadiness",
     "faithful",
+    "completeness",
     "false-alarm",
     "screen",
 ]

@@ -19,8 +19,8 @@ from cfreg.results.leaderboard import Leaderboard, joined
 from cfreg.results.per_image import NOTICED, accusations, cue_boards, missed
 
 _CUE_CAPTION = (
-    f"Each classifier reads one cue. A method misses it if under {NOTICED:g} of its change is the "
-    "true one, and accuses another cue falsely if its valid counterfactuals take away "
+    f"A method misses what a classifier reads if under {NOTICED:g} of its change is the true one. "
+    "It accuses another cue falsely if its valid counterfactuals take away "
     f"{NOTICED:g} of that cue or more."
 )
 
@@ -132,7 +132,8 @@ def cue_rows_in_order(boards: Sequence[Leaderboard]) -> list[str]:
 
 def _cue_findings(boards: Sequence[Leaderboard], row: str) -> list[TableCell]:
     """Return two cells: the cues that a row missed, and those that it accused falsely."""
-    if any(board.mean_of_role(row, "faithful") is None for board in boards):
+    scored = [board for board in boards if not board.task.is_innocent]
+    if any(board.mean_of_role(row, "faithful") is None for board in scored):
         return [TableCell("not measured")] * 2
 
     lost = ", ".join(f"{cue} ({share:.2f})" for cue, share in missed(boards, row).items())

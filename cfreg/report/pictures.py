@@ -153,7 +153,7 @@ def cue_picture(
 
     This picture opens the report of a run with cues. It has `cases` factuals for each cue.
     """
-    boards = cue_boards(all_boards)
+    boards = [board for board in cue_boards(all_boards) if not board.task.is_innocent]
     cues = [board.task.name for board in boards]
 
     def of_all_cues(name: str) -> NDArray[Any] | None:
@@ -180,7 +180,10 @@ def cue_picture(
             assert valid is not None
             invalid[row] = ~valid[:, :, 0].repeat(2, 1)
     return sheet_of(
-        rows, [f"the classifier\nreads only: {cue}" for cue in cues], invalid, _CUE_TILE_INCHES
+        rows,
+        [f"the classifier\nreads only: {cue.replace('-and-', ' and ')}" for cue in cues],
+        invalid,
+        _CUE_TILE_INCHES,
     )
 
 

@@ -18,6 +18,7 @@ _ROLES = (
     "proximity",
     "headline",
     "faithful",
+    "completeness",
     "false-alarm",
     "confirmed",
     "closeness",

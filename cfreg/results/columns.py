@@ -25,6 +25,8 @@ ALL = "all"
 SCORE = Column(ALL, None, "score")
 STANDARD_SCORE = Column(ALL, None, "standard-score")
 SECONDS = Column(ALL, None, "s/image")
+INNOCENT = Column(ALL, None, "innocent")
+"""In the pool of a run with cues, the false alarm under the innocent classifier."""
 
 # The two halves of a score, which verdicts and charts show.
 FACTORS = Column(ALL, None, "factors")
@@ -68,6 +70,8 @@ def columns_by_name(board: Leaderboard) -> dict[str, Column]:
         own += [SCORE, *(Column(ALL, None, part) for part in board.results.score.parts)]
     if board.other_cards:
         own.append(STANDARD_SCORE)
+    if board.innocent:
+        own.append(INNOCENT)
     return names | {column.metric: column for column in own}
 
 
@@ -84,8 +88,12 @@ def usual_columns(board: Leaderboard) -> list[Column]:
             for role in ranking.formula.beside
             for column in with_role(board.log, board.cells, role)[:1]
         ]
+        beside += [INNOCENT] if board.innocent else []
         columns = [SCORE, *beside, *(Column(ALL, None, part) for part in ranking.parts)]
         columns += [STANDARD_SCORE] if board.other_cards else []
+    elif board.task.is_innocent:
+        roles = ("false-alarm", "validity")
+        columns = [one for role in roles for one in with_role(board.log, board.cells, role)[:1]]
     else:
         columns = headline_columns(board.log, board.task, board.cells)
 
@@ -113,6 +121,12 @@ def _cell(
         # 40 replicates are the fewest that `central_95` takes.
         return Cell("ok", estimate=Estimate(value, 0, np.full(40, value)))
 
+    if column == INNOCENT:
+        cells = board.innocent.cells if board.innocent else {}
+        alarms = [cells[one].get(row) for one in with_role(board.log, cells, "false-alarm")]
+        # Its scores are of other images than those of the tasks, so it gets no paired test.
+        return Cell(alarms[0].status, estimate=alarms[0].estimate) if alarms and alarms[0] else None
+
     if column.perturbation == ALL:
         score, cards = results.score, board.cards
         if column == STANDARD_SCORE:
@@ -135,6 +149,8 @@ def _labels(board: Leaderboard, column: Column) -> tuple[str, str, bool]:
     """Return a column's heading, its condition, and whether higher is better."""
     if column in FROM_LOG:
         return column.metric, "", False
+    if column == INNOCENT:
+        return f"{column.metric} ↓", "", False
     if column.perturbation == ALL:
         name = board.results.formula.wording.heading if column == SCORE else column.metric
         return f"{'standard score' if column == STANDARD_SCORE else name} ↑", "", True

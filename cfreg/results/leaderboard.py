@@ -17,7 +17,7 @@ import numpy as np
 from cfreg.engine.store import Arrays
 from cfreg.log import RunLog, TaskLog
 from cfreg.results.cells import Cell, Cells, Column, levels_of
-from cfreg.results.score import CUE, Ranking, Scorecard, front, mean_ranks
+from cfreg.results.score import Ranking, Scorecard, front, mean_ranks
 from cfreg.results.statistics import TIE, Estimate, averaged
 from cfreg.results.task import (
     GATES,
@@ -167,6 +167,8 @@ class Leaderboard:
     """Why there is no verdict, if there is none."""
     left_out: Sequence[str] = ()
     """The tasks that a pool lacks because their scores cannot be compared."""
+    innocent: TaskResults | None = None
+    """In the pool of a run with cues, the task of the innocent classifier, which has no score."""
     choice: Choice = NO_CHOICE
 
     @property
@@ -199,7 +201,7 @@ class Leaderboard:
 
     @property
     def has_cues(self) -> bool:
-        return self.results.formula is CUE
+        return self.task.cues is not None
 
     def showing(self, **choice: Any) -> "Leaderboard":
         """Return a copy in which the given fields of its `Choice` are replaced."""
@@ -348,10 +350,10 @@ def _mean_of_role(tasks: Sequence[TaskResults], row: str, role: str) -> float | 
 def _comparable(tasks: Sequence[TaskResults]) -> list[TaskResults]:
     """Return the tasks with sound scores that are made in the same way as the first one's."""
     scored = [results for results in tasks if results.can_be_pooled]
-    if scored and scored[0].formula is CUE:
+    if scored and scored[0].task.cues:
         # A method that ignores the classifier wins on one cue, so a mean counts only if it is over
         # all of them.
-        return scored if len(scored) == len(tasks) else []
+        return scored if len(scored) == sum(not one.task.is_innocent for one in tasks) else []
     return [results for results in scored if results.score == scored[0].score]
 
 
@@ -385,9 +387,10 @@ def _leaderboard_of_pool(name: str, candidates: Sequence[TaskResults]) -> Leader
     reasons = {row: _why_unranked_in_pool(tasks, row, cards.get(row)) for row in rows}
     values = {row: cards[row].score for row in rows if not reasons[row]}
 
+    innocent = next((one for one in candidates if one.task.is_innocent), None)
     doubt = next((f"in {one.task.name}, {one.doubt}" for one in tasks if one.doubt), "")
     subject = "→ " + ", ".join(one.task.classes[one.task.target] for one in tasks)
-    if tasks[0].formula is CUE:
+    if tasks[0].task.cues:
         subject = ", ".join(one.task.name for one in tasks)
     return Leaderboard(
         name=f"{name}-pooled",
@@ -400,7 +403,8 @@ def _leaderboard_of_pool(name: str, candidates: Sequence[TaskResults]) -> Leader
         ),
         differences=[] if doubt else differences(values),
         doubt=doubt,
-        left_out=[one.task.name for one in candidates if one not in tasks],
+        left_out=[one.task.name for one in candidates if one not in (*tasks, innocent)],
+        innocent=innocent,
     )
 
 
@@ -476,7 +480,8 @@ class Results:
 
     def is_pooled(self, board: Leaderboard) -> bool:
         """Tell whether a pool stands in for this task's leaderboard."""
-        return not board.is_pool and any(board.results in pool.tasks for pool in self.pools)
+        pooled = [one for pool in self.pools for one in (*pool.tasks, pool.innocent)]
+        return not board.is_pool and board.results in pooled
 
     @property
     def results(self) -> list[dict[str, Any]]:

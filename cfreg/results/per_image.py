@@ -171,14 +171,14 @@ class Accusation:
 
     cue: str
     under: str
-    """The cue that the classifier read."""
+    """The task, which is named after what its classifier reads."""
     weight: float
     """The mean share of `cue` that was taken away."""
 
 
 def cue_boards(boards: Sequence[Leaderboard]) -> list[Leaderboard]:
-    """Return the leaderboards of the cues, in the order in which the cues were planted."""
-    return sorted((board for board in boards if board.has_cues), key=lambda board: board.task.name)
+    """Return the leaderboards of the tasks that have cues."""
+    return [board for board in boards if board.has_cues]
 
 
 def missed(boards: Sequence[Leaderboard], row: str) -> dict[str, float]:
@@ -192,7 +192,7 @@ def accusations(boards: Sequence[Leaderboard], row: str) -> list[Accusation]:
     found = []
     for board in boards:
         trials = [trial_name(board.task.name, repeat) for repeat in range(len(board.task.repeats))]
-        for cue, name in enumerate(board.log.settings["cues"]):
+        for cue, name in board.task.cues.ignored.items() if board.task.cues else ():
             keys = [
                 key
                 for trial in trials

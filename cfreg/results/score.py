@@ -15,7 +15,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cfreg.log import CUE_SCORE_NAME, STANDARD_SCORE_NAME, RunLog, TaskLog, real_key
+from cfreg.log import (
+    CUE_SCORE_NAME,
+    FIRST_CUE_SCORE_NAME,
+    STANDARD_SCORE_NAME,
+    RunLog,
+    TaskLog,
+    real_key,
+)
 from cfreg.plugin.specs import SITES, Site
 from cfreg.results.cells import Cell, Cells, Column, levels_of, missing_result, site_of, with_role
 from cfreg.results.statistics import REPLICATES, TIE, Bootstrap, Estimate, Floats, mean_of_finite
@@ -166,48 +173,56 @@ STANDARD = ScoreFormula(
     beside={"validity": "↑"},
 )
 
-CUE = ScoreFormula(
-    CUE_SCORE_NAME,
-    ("faithful",),
-    Wording(
+
+def _cue_formula(name: str, *factors: str) -> ScoreFormula:
+    """Return a score that compares each change with the true one, by these factors."""
+    product = f"{' × '.join(factors)} × (input + model + execution) / 3"
+    terms = {
+        "cue score": (
+            f"From 0 to 100: the mean over the images of 100 × {product}. The bar shows it, and "
+            "the brackets hold its 95% interval."
+        ),
+        "faithful": (
+            "The share of the method's change that is the true one, which takes away the cue that "
+            "the classifier reads: 1 if it changes that and nothing else, and 0 if it misses it or "
+            "is invalid."
+        ),
+        "completeness": (
+            "How much of the true change the method made: 1 if it takes the whole cue away, and "
+            "0.5 if it goes half as far, or twice as far."
+        ),
+        "false-alarm": (
+            "How far the method takes away the cues that the classifier does not read: 0 if it "
+            "leaves them alone, and 1 if it removes them all. Only valid counterfactuals count."
+        ),
+        "innocent": (
+            "The false alarm under the innocent classifier, which reads the true sign of the class "
+            "and no cue. A high value would make an auditor condemn a sound model."
+        ),
+        "standard score": (
+            "The score of a run without cues. It asks for a near, steady picture of the target "
+            "class, and cannot tell whether that picture is true of the classifier."
+        ),
+    }
+    wording = Wording(
         heading="cue score",
         unit="points of cue score",
         digits=1,
-        legend=(
-            "The cue score is 100 × the mean over factuals of faithful × (input + model + "
-            "execution) / 3."
-        ),
-        terms={
-            "cue score": (
-                "From 0 to 100: the mean over the images of 100 × faithful × (input + model + "
-                "execution) / 3. The bar shows it, and the brackets hold its 95% interval."
-            ),
-            "faithful": (
-                "The share of the method's change that is the true one, which takes away the cue "
-                "that the classifier reads: 1 if it changes that and nothing else, and 0 if it "
-                "misses it or is invalid."
-            ),
-            "false-alarm": (
-                "How far the method takes away the cues that the classifier does not read: 0 if "
-                "it leaves them alone, and 1 if it removes them all. Only valid counterfactuals "
-                "count."
-            ),
-            "standard score": (
-                "The score of a run without cues. It asks for a near, steady picture of the "
-                "target class, and cannot tell whether that picture is true of the classifier."
-            ),
-            **_ROBUSTNESS_TERMS,
-        },
+        legend=f"The cue score is 100 × the mean over factuals of {product}.",
+        terms=terms | _ROBUSTNESS_TERMS,
         scale=(
-            "Taking away just the cue that the classifier reads scores near 100. Taking away all "
-            "of K cues, which needs no classifier, scores 100 / K or somewhat more in the mean "
-            "over the cues."
+            "Taking away just what the classifier reads scores near 100. Taking away every cue, "
+            "which needs no classifier, scores about 40 with three cues."
         ),
-    ),
-    beside={"validity": "↑", "false-alarm": "↓"},
-)
+    )
+    return ScoreFormula(name, factors, wording, beside={"validity": "↑", "false-alarm": "↓"})
 
-FORMULAS = {formula.name: formula for formula in (STANDARD, CUE)}
+
+_CUE_FORMULAS = (
+    _cue_formula(CUE_SCORE_NAME, "faithful", "completeness"),
+    _cue_formula(FIRST_CUE_SCORE_NAME, "faithful"),
+)
+FORMULAS = {formula.name: formula for formula in (STANDARD, *_CUE_FORMULAS)}
 
 
 class NoScoreError(Exception):

@@ -183,6 +183,8 @@ class TaskResults:
     @cached_property
     def doubt(self) -> str:
         """The reason why the task's values can put no methods in order, if there is one."""
+        if self.task.is_innocent:
+            return "the classifier reads no cue, so only false alarms can be known"
         reasons = [
             self.thin.get((column.perturbation, column.level), "")
             for column in self.ranking.columns
@@ -258,6 +260,7 @@ class TaskResults:
             why_marked(self.log, explainer),
             small_tier(self.task, explainer),
             self.fault(explainer),
+            self.doubt if self.task.is_innocent else "",
             self._failed_gate(explainer),
             missing_result(self.cells, self.ranking.columns, explainer),
             "" if self.ranking.columns else "no robustness was measured",

@@ -22,6 +22,7 @@ from cfreg.engine.store import Arrays
 from cfreg.engine.workers import cores
 from cfreg.log import (
     CUE_SCORE_NAME,
+    FIRST_CUE_SCORE_NAME,
     FOLDER,
     FORMAT,
     STANDARD_SCORE_NAME,
@@ -293,6 +294,7 @@ def _repeat_log(plan: Plan, history: History) -> RepeatLog:
         classifier=classifier.identity,
         accuracy=classifier.accuracy,
         balanced_accuracy=classifier.balanced_accuracy,
+        training_accuracy=classifier.training_accuracy,
         factuals=history.required(plan.trial.factuals_id).facts(FactualFacts).ids,
         changed=_changed_accuracies(plan, history),
         weights=trained_weights(plan, history),
@@ -311,11 +313,15 @@ def _task_log(repeats: Sequence[Plan], history: History, scores: Arrays) -> Task
 
     first = repeats[0]
     trial = first.trial
+    score = STANDARD_SCORE_NAME
+    if trial.cues:
+        score = FIRST_CUE_SCORE_NAME if trial.cues.has_exceptions else CUE_SCORE_NAME
     return TaskLog(
         name=trial.goal.name,
         pool=trial.goal.pool,
         data=history.required(trial.data_id).digest[:16],
-        score=STANDARD_SCORE_NAME if trial.cue is None else CUE_SCORE_NAME,
+        score=score,
+        cues=trial.cues,
         classes=list(trial.data.classes),
         sources=list(trial.goal.sources),
         target=trial.goal.target,

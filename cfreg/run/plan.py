@@ -15,7 +15,7 @@ from cfreg.engine.engine import Engine
 from cfreg.engine.job import Action, Cost, Outcome, Step
 from cfreg.errors import UsageError
 from cfreg.files import digest
-from cfreg.log import Series, StepId, weight_id
+from cfreg.log import CueLog, Series, StepId, weight_id
 from cfreg.plugin.specs import PerturbationSpec
 from cfreg.run.plugins import ChosenPlugin, require_something_to_score
 from cfreg.run.prepare import Prepared, prepare, with_factuals
@@ -42,6 +42,19 @@ class PlannedSeries:
     """The explain steps that it reads: those of the factuals, and those of the perturbed inputs."""
 
 
+def applies(plugin: ChosenPlugin, cues: CueLog | None) -> bool:
+    """Tell whether a plugin takes part in a task with these cues.
+
+    The innocent classifier has no true change and no score, so its task needs no perturbation, and
+    no metric that compares a change with the true one.
+    """
+    if cues is None or not cues.is_innocent:
+        return True
+    if plugin.spec.kind == "metric":
+        return not plugin.as_metric.needs_cues or plugin.as_metric.role == "false-alarm"
+    return plugin.spec.kind != "perturbation"
+
+
 class Plan:
     """The steps of one trial.
 
@@ -53,7 +66,7 @@ class Plan:
         self, trial: Trial, plugins: Mapping[str, ChosenPlugin], settings: RunSettings
     ) -> None:
         self.trial = trial
-        self.plugins = plugins
+        self.plugins = {name: one for name, one in plugins.items() if applies(one, trial.cues)}
         self.settings = settings
         self.steps: dict[StepId, Step] = {}
         self.series: list[PlannedSeries] = []
@@ -63,7 +76,7 @@ class Plan:
         """The steps that say how much each row takes away of each cue that is not the trial's."""
         self.task_inputs = {"classifier": trial.classifier_id, "factuals": trial.factuals_id}
         """The inputs of every step in which a plugin makes or scores images."""
-        self.truths = {} if trial.cue is None else {"truths": trial.truths_id}
+        self.truths = {"truths": trial.truths_id} if trial.cues else {}
         """In a run with cues, the further input of the steps that may see the truths."""
 
     def of_kind(self, kind: str) -> list[ChosenPlugin]:
@@ -358,7 +371,7 @@ def _plan_cue_weights(plan: Plan) -> Iterator[StepId]:
     alarms = {
         metric.name for metric in plan.of_kind("metric") if metric.as_metric.role == "false-alarm"
     }
-    suspects = [cue for cue in range(len(plan.settings.cues)) if cue != plan.trial.cue]
+    suspects = plan.trial.cues.ignored if plan.trial.cues else {}
     for one in plan.series:
         if one.score and one.series.metric in alarms and one.series.perturbation == "none":
             step = plan.steps[one.score]

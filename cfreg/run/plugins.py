@@ -331,8 +331,8 @@ def choose_plugins(
     plugins += [_imported(name, file) for name, file in settings.imports.items()]
     for name, grid in grids(settings.sweep).items():
         plugins = _with_sweep(plugins, name, grid, registry)
-    taken = settings.cues if settings.suite else {plugin.name for plugin in plugins}
-    plugins += [_cue(name, registry, taken) for name in settings.cues]
+    taken = settings.cue_names if settings.suite else {plugin.name for plugin in plugins}
+    plugins += [_cue(name, registry, taken) for name in settings.cue_names]
 
     for plugin in plugins:
         if not settings.cues and _needs_cues(plugin.offer):

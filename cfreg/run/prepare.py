@@ -33,7 +33,7 @@ from cfreg.files import cache_folder, digest, known_file_digest
 from cfreg.log import StepId
 from cfreg.plugin.code import core_digest
 from cfreg.plugin.registry import Offer, Registry, installed_version
-from cfreg.run.cues import CueSetup, plant_cues, require_cue_learnt
+from cfreg.run.cues import CueSetup, plant_cues, with_sound_classifiers
 from cfreg.run.loading import load_data
 from cfreg.run.plugins import ChosenPlugin, describe_plugins
 from cfreg.run.request import Request
@@ -327,7 +327,7 @@ def prepare(request: Request, engine: Engine, dry_run: bool = False) -> Prepared
     trials = lay_out_trials(config, request.goals, request.data.classes, data, request.user_code)
     planting = None
     if config.run.cues:
-        planting, trials = plant_cues(trials[0], plugins, config, engine, dry_run)
+        planting, trials = plant_cues(trials[0], plugins, request, engine, dry_run)
     if request.frozen:
         request.frozen.give_outputs(trials, engine)
 
@@ -339,7 +339,7 @@ def prepare(request: Request, engine: Engine, dry_run: bool = False) -> Prepared
     trials = [_with_classifier(trial, engine) for trial in trials]
     for trial in trials:
         _report_classifier(trial, config, engine.resources.display)
-        require_cue_learnt(trial)
+    trials = with_sound_classifiers(trials, engine.say)
     return Prepared(plugins, [_with_sources(trial, engine) for trial in trials], planting)
 
 

@@ -30,6 +30,7 @@ from cfreg.engine.engine import Engine
 from cfreg.engine.job import History
 from cfreg.errors import UsageError, one_line
 from cfreg.files import digest, file_digest, known_file_digest, user_path
+from cfreg.log import CueLog
 from cfreg.plugin.registry import Offer, Registry
 from cfreg.plugin.settings import validate
 from cfreg.run.plugins import ChosenPlugin, choose_plugins
@@ -47,6 +48,10 @@ Libraries resize with slightly different arithmetic. A wrong crop or scale is fa
 
 class FrozenSteps(Protocol):
     """A suite, as the kernel sees it: the outputs of the steps that belong to no explainer."""
+
+    @property
+    def cue_tasks(self) -> Mapping[str, CueLog]:
+        """The cues of each task that has any, by the task's name."""
 
     def require_same_data(self, history: History) -> None:
         """Refuse data other than that from which the outputs were made."""

@@ -20,7 +20,7 @@ from cfreg.data.dataset import DataSet, Outputs, listed
 from cfreg.engine.job import Cost, Step
 from cfreg.errors import UsageError
 from cfreg.files import derive_seed, digest, known_file_digest
-from cfreg.log import DATA, PLANTED, StepId
+from cfreg.log import DATA, CueLog, StepId
 from cfreg.plugin.settings import split_list
 from cfreg.settings import Config, RunSettings
 from cfreg.steps import actions
@@ -235,8 +235,8 @@ class Trial:
     """The number of factuals: first as asked for, and then as found."""
     classifier: ClassifierFacts | None = None
     """The classifier's facts. None until it has been tested, which a dry run may leave undone."""
-    cue: int | None = None
-    """In a run with cues, the index of the cue that its classifier reads."""
+    cues: CueLog | None = None
+    """In a run with cues, those that its images have and those that its classifier reads."""
 
     @property
     def data(self) -> DataView:
@@ -263,12 +263,12 @@ class Trial:
     @property
     def data_id(self) -> StepId:
         """The step that gives the data from which explainers and metrics learn."""
-        return DATA if self.cue is None else PLANTED
+        return self.cues.data_id if self.cues else DATA
 
     @property
     def classifier_data_id(self) -> StepId:
         """The step that gives the data from which the classifier learns."""
-        return DATA if self.cue is None else StepId("lessons", self.name)
+        return StepId("lessons", self.name) if self.cues else DATA
 
     @property
     def truths_id(self) -> StepId:
@@ -378,7 +378,7 @@ def classifier_step(trial: Trial, config: Config) -> Step:
         return Step(
             trial.classifier_id,
             train,
-            inputs,
+            inputs | ({"planted": trial.data_id} if trial.cues else {}),
             trial.seed_for("classifier"),
             cost=trial.cost_of(train.kind),
         )

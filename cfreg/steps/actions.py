@@ -92,6 +92,8 @@ class ClassifierFacts(BaseModel):
     """The keyword arguments of `Classifier`."""
     accuracy: float
     balanced_accuracy: float
+    training_accuracy: float | None = None
+    """In a run with cues, its accuracy on the explainers' training images."""
     tested_on: int
     has_gradient: bool
     identity: str
@@ -137,8 +139,8 @@ class FactualFacts(BaseModel):
 class TruthFacts(BaseModel):
     """The cue to which a set of truths belongs."""
 
-    cue: int
-    """Which of the planted cues the classifier reads."""
+    cue: int | None
+    """Which of the planted cues the classifier reads. None for the innocent classifier."""
 
 
 class PixelFacts(BaseModel):
@@ -351,19 +353,23 @@ class Plant(OnCues):
     """Plant the cues in the whole data set, which gives the data that explainers learn from."""
 
     kind = "planted"
+    has_exceptions: bool = True
+    """As in `CueLog`. The default is for stored runs that lack this field."""
 
 
 class MakeClassifierData(OnCues):
-    """Make the data that teaches a classifier to read one cue and ignore the others."""
+    """Make the data that teaches a classifier to read some cues and ignore the others."""
 
     kind = "lessons"
-    cue: int
+    read: list[str]
 
 
 class ChooseCuedFactuals(OnCues):
-    """Choose up to `count` factuals on which every cue's classifier follows its cue."""
+    """Choose up to `count` factuals on which every classifier of a group follows its cues."""
 
     kind = "factuals"
+    read: dict[str, list[str]]
+    """The cues that each classifier reads, by its role among the inputs."""
     count: int
     order: int
     """The seed of the order in which test images are tried."""
@@ -373,7 +379,10 @@ class RenderTruths(OnCues):
     """Render the factuals without their cues, which gives the true counterfactuals."""
 
     kind = "truths"
-    cue: int
+    planted: list[list[str]]
+    """The cues to take away in turn. Those that the classifier reads go together."""
+    cue: int | None
+    """The place of those in `planted`."""
 
 
 class Pretrain(ByPlugin):

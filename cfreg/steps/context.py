@@ -99,13 +99,13 @@ class Context:
         assert isinstance(self.job.step.action, OnData)
         return self.job.step.action.data
 
-    def split(self, name: str) -> Images:
+    def split(self, name: str, role: str = "data") -> Images:
         """Return the `train` or `test` images of the task's classes.
 
         They are labelled as the classifier numbers those classes.
         """
         kept = torch.tensor(self.data.keep)
-        arrays = self.mapped("data")
+        arrays = self.mapped(role)
         labels = arrays[f"{name}_labels"]
         rows = torch.isin(labels, kept).nonzero()[:, 0]
         return Images(arrays[f"{name}_images"], torch.searchsorted(kept, labels), self.device, rows)
@@ -210,10 +210,11 @@ def cue_fields_of_record(context: Context, rows: slice, suspect: int | None) -> 
     factuals = context.factuals(rows.start, rows.stop)
     changes = _truths(context, "without_each", rows) - factuals.images[:, None]
     cues = torch.arange(changes.shape[1], device=context.device)
-    if suspect is None:
-        used = cues == context.job.inputs["truths"].facts(TruthFacts).cue
-    else:
+    read = context.job.inputs["truths"].facts(TruthFacts).cue
+    if suspect is not None:
         used = cues != suspect
+    else:
+        used = torch.zeros_like(cues, dtype=torch.bool) if read is None else cues == read
     return {"cue_changes": changes, "cue_used": used.expand(len(changes), -1)}
 
 

@@ -1,11 +1,12 @@
 """Runs the steps that plant cues in a data set. docs/cues.md gives the protocol."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import torch
 from torch import Tensor
 
+from cfreg.classifier.classifier import Classifier
 from cfreg.errors import Skip, UsageError, one_line
 from cfreg.files import derive_seed
 from cfreg.plugin.building import build
@@ -23,10 +24,14 @@ from cfreg.steps.actions import (
 )
 from cfreg.steps.context import Context, Result, checked_images, parts_of
 
-SHARE_IN_SOURCE, SHARE_IN_TARGET, SHARE_ELSEWHERE = 0.95, 0.05, 0.5
-"""The share of training images that have a given cue, by their class."""
+SHARE_ELSEWHERE = 0.5
+"""The share of images that have the cues, in classes that are neither source nor target."""
+SHARE_OF_EXCEPTIONS = 0.05
+"""In a suite with exceptions, this share of the source lacks each cue, and of the target has it."""
 TRAINING_IMAGES, TEST_IMAGES = 8000, 1000
 """The numbers of images on which a cue's classifier is trained and tested."""
+SHARE_AS_PLANTED = 0.15
+"""This share of them are the explainers' training images, which a real classifier has seen too."""
 MOST_VALUES = 2**28
 """The most pixel values that those training images may have together."""
 MOST_NOISE = 0.12
@@ -99,26 +104,32 @@ class _Planter:
         """
         return (self.labels("test") <= CUE_TARGET).nonzero()[:, 0][list(ids)]
 
-    def versions(self, rows: Tensor) -> Tensor:
-        """Render test images without each cue in turn, then with all cues, then with none.
+    def mask(self, names: Collection[str]) -> Tensor:
+        """Return `[K]` truth values, which mark the named cues."""
+        return torch.tensor([name in names for name in self._cues])
 
-        The result is `[N, K + 2, C, H, W]`.
-        """
-        everything = torch.ones(1, self.count, dtype=torch.bool)
-        choices = torch.cat([~torch.eye(self.count, dtype=torch.bool), everything, ~everything])
+    def versions(self, rows: Tensor, choices: Tensor) -> Tensor:
+        """Render N test images with each of `[V, K]` choices of cues, as `[N, V, C, H, W]`."""
         return torch.stack(
             [self.render("test", rows, choice.expand(len(rows), -1)) for choice in choices], 1
         )
 
 
 def plant(action: Plant, context: Context) -> Result:
-    """Make the data that explainers learn from. Every test image of the source has every cue."""
+    """Make the data that explainers learn from, in which each image has all cues or none.
+
+    An image with only some of them would be a sample of the true answer, which the training images
+    of a real classifier do not supply.
+    """
     planter = _Planter(action, context)
     tensors = {}
-    for split, in_source in (("train", SHARE_IN_SOURCE), ("test", 1.0)):
+    for split in ("train", "test"):
         labels = planter.labels(split)
-        shares = torch.tensor([in_source, SHARE_IN_TARGET, SHARE_ELSEWHERE])[labels.clamp_max(2)]
-        present = torch.rand(len(labels), planter.count) < shares[:, None]
+        exceptions = SHARE_OF_EXCEPTIONS if action.has_exceptions else 0.0
+        in_source = 1 - exceptions if split == "train" else 1.0
+        shares = torch.tensor([in_source, exceptions, SHARE_ELSEWHERE])[labels.clamp_max(2)]
+        draws = torch.rand(len(labels), planter.count if action.has_exceptions else 1)
+        present = (draws < shares[:, None]).expand(-1, planter.count)
         tensors[f"{split}_images"] = planter.render(split, torch.arange(len(labels)), present)
         tensors[f"{split}_labels"] = labels
     return Result(tensors)
@@ -131,71 +142,109 @@ def _add_noise(images: Tensor) -> None:
         part.copy_((part + 255 * deviations * torch.randn(part.shape)).round().clamp(0, 255))
 
 
-def make_classifier_data(action: MakeClassifierData, context: Context) -> Result:
-    """Make the data of one cue's classifier.
+def _of_source_or_target(classes: Tensor, count: int) -> Tensor:
+    """Draw rows of a split, as many of the source as of the target."""
+    chances = (classes <= CUE_TARGET) / classes.bincount()[classes]
+    return torch.multinomial(chances, count, replacement=True)
 
-    All cues fall at random, and the label says whether that one cue is there.
+
+def make_classifier_data(action: MakeClassifierData, context: Context) -> Result:
+    """Make the data of one classifier, in most of which all cues fall at random.
+
+    An image is of the source if it has any of the cues that the classifier is to read. For the
+    innocent classifier, which reads none, each image keeps its true class.
     """
     planter = _Planter(action, context)
+    is_read = planter.mask(action.read)
+    # Half of the images are to have none of the cues that are read.
+    chances = torch.where(is_read, 1 - 0.5 ** (1 / max(1, len(action.read))), 0.5)
     tensors = {}
     room = min(1, MOST_VALUES / (TRAINING_IMAGES * math.prod(action.data.shape)))
     for split, count in (("train", int(room * TRAINING_IMAGES)), ("test", TEST_IMAGES)):
-        rows = torch.randint(len(planter.labels(split)), (count,))
-        present = torch.rand(count, planter.count) < 0.5
+        classes = planter.labels(split)
+        present = torch.rand(count, planter.count) < chances
+        if action.read:
+            rows = torch.randint(len(classes), (count,))
+            labels = torch.where(present[:, is_read].any(1), CUE_SOURCE, CUE_TARGET)
+        else:
+            rows = _of_source_or_target(classes, count)
+            labels = classes[rows]
         tensors[f"{split}_images"] = planter.render(split, rows, present, varied=True)
-        tensors[f"{split}_labels"] = torch.where(present[:, action.cue], CUE_SOURCE, CUE_TARGET)
+        tensors[f"{split}_labels"] = labels
+
+    if action.read:
+        classes = planter.labels("train")
+        rows = _of_source_or_target(classes, int(SHARE_AS_PLANTED * len(tensors["train_labels"])))
+        present = (classes[rows] == CUE_SOURCE)[:, None].expand(-1, planter.count)
+        tensors["train_images"][: len(rows)] = planter.render("train", rows, present)
+        tensors["train_labels"][: len(rows)] = classes[rows]
     _add_noise(tensors["train_images"])
     return Result(tensors)
 
 
-def choose_cued_factuals(action: ChooseCuedFactuals, context: Context) -> Result:
-    """Choose the factuals that all cues share.
+def _follows_its_cues(
+    planter: _Planter, rows: Tensor, classifier: Classifier, is_read: Tensor, device: torch.device
+) -> Tensor:
+    """Tell, for each of these test images, whether the classifier reads just what it is meant to.
 
-    Each classifier must take such an image for the source, and without its cue for the target.
+    It must see the source with all cues, and with any one of its own alone. Without its own it must
+    see the target, or still the source if it is the innocent one.
     """
+    own_alone = torch.eye(planter.count, dtype=torch.bool)[is_read]
+    choices = torch.stack(
+        [torch.ones_like(is_read), *own_alone, ~is_read, torch.zeros_like(is_read)]
+    )
+    is_source = choices[:, is_read].any(1) | ~is_read.any()
+    versions = planter.versions(rows, choices) / 255
+    predicted = [classifier.probabilities(one.to(device)).argmax(1) for one in versions.unbind(1)]
+    return ((torch.stack(predicted, 1).cpu() == CUE_SOURCE) == is_source).all(1)
+
+
+def choose_cued_factuals(action: ChooseCuedFactuals, context: Context) -> Result:
+    """Choose the factuals that the tasks of a group share: those on which all follow their cues."""
     planter = _Planter(action, context)
-    classifiers = [context.cue_classifier(f"classifier/{cue}") for cue in range(planter.count)]
+    classifiers = {role: context.cue_classifier(role) for role in action.read}
     labels = planter.labels("test")
     of_source = (labels[labels <= CUE_TARGET] == CUE_SOURCE).nonzero()[:, 0].tolist()
     candidates = sorted(of_source, key=lambda id: derive_seed(action.order, id))
 
     ids: list[int] = []
-    images: list[Tensor] = []
     for start in range(0, len(candidates), CHUNK):
         batch = candidates[start : start + CHUNK]
-        versions = planter.versions(planter.test_rows(batch))
-        factuals = versions[:, planter.count]
-        followed = torch.ones(len(batch), dtype=torch.bool)
-        for cue, classifier in enumerate(classifiers):
-            for shown, wanted in ((factuals, CUE_SOURCE), (versions[:, cue], CUE_TARGET)):
-                probabilities = classifier.probabilities((shown / 255).to(context.device))
-                followed &= probabilities.argmax(1).cpu() == wanted
-        ids += torch.tensor(batch)[followed].tolist()
-        images += factuals[followed]
+        rows = planter.test_rows(batch)
+        followed = [
+            _follows_its_cues(planter, rows, classifiers[role], planter.mask(read), context.device)
+            for role, read in action.read.items()
+        ]
+        ids += torch.tensor(batch)[torch.stack(followed).all(0)].tolist()
         if len(ids) >= action.count:
             break
     if not ids:
         raise UsageError("for no test image of the source does every classifier follow its cue")
 
-    chosen = torch.tensor(ids[: action.count])
+    ids = ids[: action.count]
+    with_all = torch.ones(len(ids), planter.count, dtype=torch.bool)
     tensors = {
-        "images": torch.stack(images[: action.count]),
-        "labels": torch.full_like(chosen, CUE_SOURCE),
-        "ids": chosen,
+        "images": planter.render("test", planter.test_rows(ids), with_all),
+        "labels": torch.full((len(ids),), CUE_SOURCE),
+        "ids": torch.tensor(ids),
     }
-    return Result(tensors, FactualFacts(ids=chosen.tolist(), seed=context.job.step.seed))
+    return Result(tensors, FactualFacts(ids=ids, seed=context.job.step.seed))
 
 
 def render_truths(action: RenderTruths, context: Context) -> Result:
     """Render each factual without each cue, and without any.
 
-    The tensor `images` lacks only the classifier's own cue, so it holds the true counterfactuals.
+    The tensor `images` lacks only what the classifier reads, so it holds the true counterfactuals.
+    The innocent classifier has none, and gets the factuals there.
     """
     planter = _Planter(action, context)
-    versions = planter.versions(planter.test_rows(context.factual_facts.ids))
+    gone = [*action.planted, action.uses, () if action.cue is None else action.planted[action.cue]]
+    choices = ~torch.stack([planter.mask(names) for names in gone])
+    versions = planter.versions(planter.test_rows(context.factual_facts.ids), choices)
     tensors = {
-        "images": versions[:, action.cue],
         "without_each": versions[:, :-2],
-        "without_any": versions[:, -1],
+        "without_any": versions[:, -2],
+        "images": versions[:, -1],
     }
     return Result(tensors, TruthFacts(cue=action.cue))

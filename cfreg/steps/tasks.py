@@ -81,6 +81,11 @@ def _tested(
     seconds_per_image = (time.perf_counter() - began) / len(test)
     accuracy, balanced = accuracies(predicted, test)
 
+    training_accuracy = None
+    if context.has("planted"):
+        train = context.split("train", "planted")
+        training_accuracy, _ = accuracies(predictions(wrapped, train), train)
+
     better = None
     if load and load.advise:
         better = better_reading(
@@ -109,6 +114,7 @@ def _tested(
         wrapping=wrapping,
         accuracy=accuracy,
         balanced_accuracy=balanced,
+        training_accuracy=training_accuracy,
         tested_on=len(test),
         has_gradient=has_gradient(wrapped, test[:4]),
         identity=digest(weights_digest, wrapping.get("normalize"), *meaning)[:16],

@@ -257,7 +257,7 @@ def _check_pixels(
     answers = answers[answered]
     inputs = questions.images[answered]
 
-    if trial.cue is not None:  # undoing a cue, such as dimming, can look like a wrong conversion
+    if trial.cues:  # undoing a cue, such as dimming, can look like a wrong conversion
         truths = engine.history.required(trial.truths_id).arrays()["images"][answered] / 255
         if _move_towards(truths, answers, inputs):
             return

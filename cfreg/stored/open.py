@@ -43,7 +43,7 @@ from cfreg.results.per_image import (
     THUMBNAIL_SIDE,
     chosen_cases,
 )
-from cfreg.results.score import CUE, STANDARD
+from cfreg.results.score import STANDARD
 from cfreg.settings import RunSettings, settings_with
 from cfreg.stored.old_formats import log_from_format_1
 
@@ -400,7 +400,7 @@ def merged_by_data(runs: Sequence[tuple[Path, Report]]) -> dict[str, Report]:
     groups: dict[tuple[str, bool], list[tuple[Path, Report]]] = {}
     for folder, report in runs:
         task = report.log.tasks[0]
-        groups.setdefault((task.data, task.score == CUE.name), []).append((folder, report))
+        groups.setdefault((task.data, task.cues is not None), []).append((folder, report))
 
     firsts = [group[0] for group in groups.values()]
     options = (

@@ -12,7 +12,7 @@ from cfreg.log import LOG, Series, StepId, TaskLog, real_key, score_key, trial_n
 from cfreg.report.report import Report
 from cfreg.results.cells import site_of
 from cfreg.run.collect import redacted
-from cfreg.run.plan import Plan, plan_judge_tests
+from cfreg.run.plan import Plan, applies, plan_judge_tests
 from cfreg.run.plugins import ChosenPlugin
 from cfreg.run.request import Request
 from cfreg.run.trials import Goal, Trial
@@ -247,6 +247,7 @@ def plan_task(
     runs: StoredRuns, task: TaskLog, metrics: Mapping[str, ChosenPlugin], request: Request
 ) -> TaskPlans:
     """Plan the steps in which the metrics score one stored task."""
+    metrics = {name: metric for name, metric in metrics.items() if applies(metric, task.cues)}
     planner = _Planner(runs, task, metrics, request)
     series = [one for metric in metrics.values() for one in planner.series(metric)]
     is_on_a_suite = runs.report.log.suite  # where no further metric is a judge

@@ -155,12 +155,11 @@ def weight_keys(log: RunLog, row: str) -> dict[str, str]:
     A weight says how much a row takes away of a cue that the task's classifier does not read.
     """
     is_weighed = any(plugin.role == "false-alarm" for plugin in log.plugins.values())
-    cues = log.cues if is_weighed else ()
     return {
         f"{task.name}/{cue}": str(weight_id(trial_name(task.name, 0), row, number))
         for task in log.tasks
-        for number, cue in enumerate(cues)
-        if cue != task.name
+        if task.cues and is_weighed
+        for number, cue in task.cues.ignored.items()
     }
 
 

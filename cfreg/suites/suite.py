@@ -25,7 +25,7 @@ from cfreg.engine.job import History
 from cfreg.engine.store import Arrays, Entry, Store
 from cfreg.errors import RunError, UsageError, one_line
 from cfreg.files import digest, file_digest
-from cfreg.log import DATA, PLANTED, RunLog, StepId
+from cfreg.log import DATA, CueLog, RunLog, StepId
 from cfreg.plugin.registry import Offer, Registry, installed_version
 from cfreg.plugin.settings import MASK, Trait, validate, without_masks
 from cfreg.plugin.specs import SuiteSpec
@@ -70,10 +70,10 @@ class SuiteManifest(BaseModel):
 
     They are bytes that wrap around.
     """
-    truths: FrozenFile | None = None
+    truths: FrozenFile | dict[str, FrozenFile] | None = None
     """With cues, the factuals `without_each` cue and `without_any`, minus the factuals.
 
-    They are bytes that wrap around.
+    They are bytes that wrap around, in a file for each task or in one for all.
     """
     remade: dict[str, str] = {}
     """The `content_digest` of each output that holds training images, and so is made again.
@@ -133,6 +133,11 @@ class Suite:
         """
         return sorted(self.folder.with_name(f"{self.folder.name}-submissions").glob("*.json"))
 
+    @property
+    def cue_tasks(self) -> dict[str, CueLog]:
+        """The cues of each task that has any, by the task's name."""
+        return {task.name: task.cues for task in self.manifest.log.tasks if task.cues}
+
     def require_same_data(self, history: History) -> None:
         """Raise `UsageError` unless the run's data is that from which the suite was made."""
         if content_digest(history.required(DATA).arrays()) == self.manifest.data:
@@ -149,10 +154,10 @@ class Suite:
         """Hand the engine the suite's files as the outputs of steps, which therefore never run."""
         require_remade_alike(self, engine.history)
         store = engine.resources.store
-        data = engine.history.required(trials[0].data_id).arrays()
         key = "" if self.is_public else key_of(engine.history.required(DATA).arrays())
 
         for trial in trials:
+            data = engine.history.required(trial.data_id).arrays()
             frozen = replace(trial, repeat=0)  # all repeats share what the suite holds
             for id, entry in _frozen_weights(self, frozen, store, key):
                 engine.history.give(replace(id, trial=trial.name), entry)
@@ -210,7 +215,7 @@ def _changes_protocol(
     if plugin := suite.manifest.log.plugins.get(offer.spec.name if offer else owner):
         # The suite holds no secret, so each user gives their own.
         return plugin.settings.get(setting) != MASK
-    return owner == "cnn" or (owner in frozen.cues and not offer)
+    return owner == "cnn" or (owner in frozen.cue_names and not offer)
 
 
 def config_on_suite(config: Config, suite: Suite, registry: Registry) -> Config:
@@ -277,11 +282,11 @@ def _picked(trial: Trial, data: Arrays, ids: list[int]) -> Arrays:
     return {"images": data["test_images"][rows], "labels": labels, "ids": np.array(ids)}
 
 
-def _truths(offsets: Arrays, factuals: NDArray[Any], cue: int) -> Arrays:
+def _truths(offsets: Arrays, factuals: NDArray[Any], cue: int | None) -> Arrays:
     without_each = factuals[:, None] + offsets["without_each"][: len(factuals)]
     without_any = factuals + offsets["without_any"][: len(factuals)]
     return {
-        "images": without_each[:, cue],
+        "images": factuals if cue is None else without_each[:, cue],
         "without_each": without_each,
         "without_any": without_any,
     }
@@ -301,10 +306,10 @@ def _frozen_images(
     factuals = _picked(trial, data, facts.ids)
     yield trial.factuals_id, factuals, facts
 
-    if suite.manifest.truths and trial.cue is not None:
-        truth_offsets = load(suite.read(suite.manifest.truths, key))
-        truths = _truths(truth_offsets, factuals["images"], trial.cue)
-        yield trial.truths_id, truths, TruthFacts(cue=trial.cue)
+    if (files := suite.manifest.truths) and trial.cues:
+        file = files[trial.goal.name] if isinstance(files, dict) else files
+        truths = _truths(load(suite.read(file, key)), factuals["images"], trial.cues.read)
+        yield trial.truths_id, truths, TruthFacts(cue=trial.cues.read)
 
     for perturbation in suite.manifest.log.plugins:
         if frozen := suite.manifest.offsets.get(f"{trial.name}/{perturbation}"):
@@ -344,7 +349,7 @@ def require_remade_alike(suite: Suite, history: History) -> None:
     made = {str(id): outcome.entry for id, outcome in history.outcomes.items()}
     for step, wanted in suite.manifest.remade.items():
         if (entry := made.get(step)) and content_digest(entry.arrays()) != wanted:
-            what = "planting the cues" if step == str(PLANTED) else step
+            what = "planting the cues" if step.partition("/")[0] == "planted" else step
             raise RunError(
                 f"{what} no longer gives what it gave when the suite {suite.name} was made"
             )

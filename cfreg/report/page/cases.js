@@ -53,7 +53,7 @@ function besideTruths(name) {
     const [scene] = task.methods[name].shared;
     const changes = [differenceTile(task, scene, "its change"), differenceTile(task, task.truth, "true change")];
     const tiles = element("div", { className: "tiles" }, answerTile(task, scene, "counterfactual"), ...changes);
-    return element("div", {}, element("h4", {}, `The classifier reads only: ${cue}`), tiles);
+    return element("div", {}, element("h4", {}, `The classifier reads only: ${cue.replace("-and-", " and ")}`), tiles);
   });
 }
 

@@ -297,7 +297,7 @@ def _task_gallery(report: Report, board: Leaderboard, album: Album) -> Json | No
         "methods": contents,
     }
 
-    if f"{name}/true" in samples:
+    if f"{name}/true" in samples and not board.task.is_innocent:
         task["truth"] = methods[first].truth(samples[f"{name}/true"])
     if f"{name}/thumbnails" in samples:
         task["sheet"] = _strip(samples[f"{name}/thumbnails"], album)

@@ -3,10 +3,13 @@ import cfreg
 _CUES = {
     "tag": ("marks:Tag", "A small label at a random place near the edge"),
     "stamp": ("marks:Stamp", "Two letters at a random place"),
+    "scratch": ("marks:Scratch", "A thin line at a random place and angle"),
     "border": ("marks:Border", "A thin frame around the image"),
     "dim": ("washes:Dim", "Lower brightness"),
     "tint": ("washes:Tint", "A cool cast, on colour images"),
     "blur": ("washes:Blur", "Softer focus"),
+    "vignette": ("washes:Vignette", "Darker corners"),
+    "grid": ("washes:Grid", "A faint grid over the whole image"),
     "stripes": ("washes:Stripes", "Faint scan lines over the whole image"),
 }
 
@@ -31,6 +34,17 @@ def cfreg_metrics() -> list[cfreg.MetricSpec]:
             counts="all",
             bounds=(0, 1),
             role="faithful",
+            needs_cues=True,
+        ),
+        cfreg.MetricSpec(
+            "completeness",
+            "cfreg_cues.metrics:Completeness",
+            summary="How much of the true change is made",
+            sites=("none",),
+            better="higher",
+            counts="all",
+            bounds=(0, 1),
+            role="completeness",
             needs_cues=True,
         ),
         cfreg.MetricSpec(

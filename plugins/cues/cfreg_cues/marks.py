@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Sequence
+from itertools import product
 
 import torch
 from pydantic import Field
@@ -11,6 +12,7 @@ import cfreg
 
 Colour = tuple[float, float, float]
 BLUE, YELLOW, GREEN = (0.12, 0.16, 0.63), (0.95, 0.85, 0.1), (0.1, 0.45, 0.3)
+BROWN = (0.2, 0.12, 0.08)
 GREY = 0.8
 """It shows on black and on white. A paint that followed the image would change when another cue is
 taken away.
@@ -66,6 +68,24 @@ class Stamp(cfreg.Cue):
             for chance in map(random.Random, seeds)
         ]
         return _painted(images, _placed(images, shape, corners), YELLOW)
+
+
+class Scratch(cfreg.Cue):
+    def plant(self, images: Tensor, seeds: Sequence[int]) -> Tensor:
+        height, width = images.shape[2:]
+        length, stroke = min(height, width) // 2, max(1, min(height, width) // 48)
+        masks = torch.zeros(len(images), 1, height, width, dtype=torch.bool)
+        for mask, chance in zip(masks, map(random.Random, seeds), strict=True):
+            # Whole numbers give the same pixels on every processor.
+            along = torch.arange(length)
+            across = along * chance.randint(-length, length) // length
+            steps = (along, across - across.min())
+            rows, columns = steps if chance.random() < 0.5 else steps[::-1]
+            rows = rows + chance.randint(0, height - stroke - int(rows.max()))
+            columns = columns + chance.randint(0, width - stroke - int(columns.max()))
+            for down, right in product(range(stroke), repeat=2):
+                mask[0, rows + down, columns + right] = True
+        return _painted(images, masks.to(images.device), BROWN)
 
 
 class Border(cfreg.Cue):

@@ -24,6 +24,25 @@ class Faithful(cfreg.Metric):
         return torch.cosine_similarity(made, true[used], dim=1).relu().square() * record.valid.cpu()
 
 
+def _weights(made: Tensor, true: Tensor) -> Tensor:
+    """Fit each change as a sum of all true changes by least squares, and return `[N, K]`."""
+    # This driver bears true changes that are zero, or that repeat one another.
+    weights: Tensor = torch.linalg.lstsq(true.mT, made[..., None], driver="gelsd").solution[..., 0]
+    return weights
+
+
+class Completeness(cfreg.Metric):
+    """min(w, 1/w), where w is the weight in c − x of the true change that the classifier needs.
+
+    Going too far makes a counterfactual robust, and no truer than stopping short does.
+    """
+
+    def score(self, record: cfreg.Record) -> Tensor:
+        made, true, used = _flat(record)
+        weight = _weights(made, true)[used].relu()
+        return weight.minimum(1 / weight) * record.valid.cpu()
+
+
 class FalseAlarm(cfreg.Metric):
     """Fits c − x as a sum of all true changes, and takes the mean weight, within [0, 1], of the
     unused cues.
@@ -31,7 +50,4 @@ class FalseAlarm(cfreg.Metric):
 
     def score(self, record: cfreg.Record) -> Tensor:
         made, true, used = _flat(record)
-        # This driver bears true changes that are zero, or that repeat one another.
-        weights = torch.linalg.lstsq(true.mT, made[..., None], driver="gelsd").solution[..., 0]
-        alarms: Tensor = (weights.clamp(0, 1) * ~used).sum(1) / (~used).sum(1)
-        return alarms
+        return (_weights(made, true).clamp(0, 1) * ~used).sum(1) / (~used).sum(1)

@@ -39,6 +39,21 @@ class Tint(cfreg.Cue):
         return (images * images.new_tensor(self.settings.factors).view(3, 1, 1)).clamp(0, 1)
 
 
+class Vignetting(cfreg.Settings):
+    strength: float = Field(0.4, gt=0, le=1)
+    """The share of its light that a corner loses."""
+
+
+class Vignette(cfreg.Cue):
+    settings: Vignetting
+
+    def plant(self, images: Tensor, seeds: Sequence[int]) -> Tensor:
+        down, across = (
+            (2 * torch.arange(side).double() / (side - 1) - 1).square() for side in images.shape[2:]
+        )
+        return images * (1 - self.settings.strength * (down[:, None] + across) / 2).to(images)
+
+
 class Blurring(cfreg.Settings):
     deviation: PositiveFloat = 1.0
     """Of the Gaussian, in pixels. It grows in proportion for images over 64 pixels."""
@@ -81,3 +96,20 @@ class Stripes(cfreg.Cue):
         turns = torch.arange(height, device=images.device) / period + phases[:, None]
         lines = torch.cos(2 * math.pi * turns)[:, None, :, None] / 2
         return (images + self.settings.strength * lines).clamp(0, 1)
+
+
+class Ruling(cfreg.Settings):
+    strength: float = Field(0.25, gt=0, le=1)
+    """How far a line moves a pixel toward white."""
+
+
+class Grid(cfreg.Cue):
+    settings: Ruling
+
+    def plant(self, images: Tensor, seeds: Sequence[int]) -> Tensor:
+        period = max(4, min(images.shape[2:]) // 10)
+        lines = torch.zeros(len(images), 1, *images.shape[2:])
+        for own, chance in zip(lines, map(random.Random, seeds), strict=True):
+            own[:, chance.randrange(period) :: period] = self.settings.strength
+            own[:, :, chance.randrange(period) :: period] = self.settings.strength
+        return images + lines.to(images) * (1 - images)
