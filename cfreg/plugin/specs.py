@@ -212,6 +212,11 @@ class MetricSpec(Spec):
             the counterfactuals before and after are both valid.
         bounds: The least and the greatest possible value, or None. They limit its intervals.
         role: Its part in the score or the ranking. Most metrics have none, and leave it out.
+            `confirmed`, `closeness` and `steadiness` are those parts of the score, and a run may
+            have one metric for each. `faithful` and `false-alarm` have those parts in a run with
+            cues. A row must reach a minimum in `validity` and `specificity` to be ranked. In a run
+            without scores, a `headline` metric fills its site's column of the leaderboard, and the
+            report marks each row that no other beats in both `proximity` and mean rank.
         needs_cues: Whether it applies only to a run with cues.
 
     Example:
