@@ -18,7 +18,7 @@ from cfreg.results.cells import (
 from cfreg.results.leaderboard import Leaderboard
 from cfreg.results.score import Score
 from cfreg.results.statistics import Bootstrap, Estimate, Scores, averaged
-from cfreg.results.task import TaskResults, paired_bootstraps
+from cfreg.results.task import TaskResults, paired_bootstraps, under_gate
 
 ALL = "all"
 """The perturbation of a column that belongs to no metric. No plugin can have this name."""
@@ -111,6 +111,20 @@ def chosen_columns(board: Leaderboard, otherwise: Sequence[Column]) -> list[Colu
     return list(dict.fromkeys(names[name] for name in chosen if name in names))
 
 
+def _false_alarm(innocent: TaskResults, row: str) -> Cell | None:
+    """Return a row's false alarm under the innocent classifier.
+
+    A row with too few valid answers gets none, or it could keep back those that accuse a cue. The
+    cell has no scores, and so no paired test, for its images are not those of every task.
+    """
+    validity = innocent.mean_of_role(row, "validity")
+    if validity is not None and under_gate(innocent.log, "validity", validity):
+        return None
+    alarms = with_role(innocent.log, innocent.cells, "false-alarm")
+    cell = innocent.cells[alarms[0]].get(row) if alarms else None
+    return cell and Cell(cell.status, estimate=cell.estimate)
+
+
 def _cell(
     board: Leaderboard, results: TaskResults, column: Column, row: str, bootstrap: Bootstrap
 ) -> Cell | None:
@@ -122,10 +136,7 @@ def _cell(
         return Cell("ok", estimate=Estimate(value, 0, np.full(40, value)))
 
     if column == INNOCENT:
-        cells = board.innocent.cells if board.innocent else {}
-        alarms = [cells[one].get(row) for one in with_role(board.log, cells, "false-alarm")]
-        # Its scores are of other images than those of the tasks, so it gets no paired test.
-        return Cell(alarms[0].status, estimate=alarms[0].estimate) if alarms and alarms[0] else None
+        return board.innocent and _false_alarm(board.innocent, row)
 
     if column.perturbation == ALL:
         score, cards = results.score, board.cards

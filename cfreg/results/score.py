@@ -197,7 +197,8 @@ def _cue_formula(name: str, *factors: str) -> ScoreFormula:
         ),
         "innocent": (
             "The false alarm under the innocent classifier, which reads the true sign of the class "
-            "and no cue. A high value would make an auditor condemn a sound model."
+            "and no cue. A high value would make an auditor condemn a sound model. A method "
+            "with too few valid counterfactuals there gets no value."
         ),
         "standard score": (
             "The score of a run without cues. It asks for a near, steady picture of the target "
