@@ -11,6 +11,7 @@ import time
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -204,10 +205,13 @@ def _mark_copying_rows(log: RunLog, plans: Sequence[Plan], history: History) -> 
     if not rows:
         return
 
-    training = TrainingImages(history.required(plans[0].trial.data_id).path)
+    training = cache(lambda data: TrainingImages(history.required(data).path))
     for row in rows:
-        blocks = (block for plan in plans for block in _answers(plan, row, history))
-        is_copying = any(training.are_copied_in(*block).any() for block in blocks)
+        is_copying = any(
+            training(plan.trial.data_id).are_copied_in(*block).any()
+            for plan in plans
+            for block in _answers(plan, row, history)
+        )
         for task in log.tasks:
             task.explainers[row].is_sealed = is_copying
 

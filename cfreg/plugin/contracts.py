@@ -173,6 +173,8 @@ class Plugin:
             `cfreg check`, on top of `smoke`.
         needs_all_classes: A class attribute that lets `pretrain` see every class of the data, even
             in a task that uses only two.
+        uses_from_side: A class attribute with a number of pixels for some roles of `uses`. With
+            images of a shorter side, that plugin is not trained, and `used` lacks its role.
         pretraining: The settings that `pretrain` and all later steps can read.
         training: The settings that `fit` and all later steps can read.
         settings: The settings that only the steps after `fit` can read.
@@ -185,6 +187,7 @@ class Plugin:
 
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
     needs_all_classes: ClassVar[bool] = False
+    uses_from_side: ClassVar[Mapping[str, int]] = {}
 
     pretraining: Settings
     training: Settings

@@ -136,7 +136,7 @@ def _cell(
         return Cell("ok", estimate=Estimate(value, 0, np.full(40, value)))
 
     if column == INNOCENT:
-        return board.innocent and _false_alarm(board.innocent, row)
+        return _false_alarm(board.innocent, row) if board.innocent else None
 
     if column.perturbation == ALL:
         score, cards = results.score, board.cards

@@ -102,6 +102,15 @@ class ChosenPlugin:
         assert isinstance(self.spec, PerturbationSpec)
         return self.spec.site
 
+    def for_images_of(self, shape: Sequence[int]) -> "ChosenPlugin":
+        """Return this plugin without the plugins that it uses only on larger images."""
+        uses = {
+            role: used.for_images_of(shape)
+            for role, used in self.uses.items()
+            if min(shape[1:]) >= self.facts.uses[role].least_side
+        }
+        return replace(self, uses=uses)
+
     def with_all_used(self) -> Iterator["ChosenPlugin"]:
         """Yield this plugin, and all that it uses directly or through others."""
         yield self

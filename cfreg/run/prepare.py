@@ -321,6 +321,7 @@ def prepare(request: Request, engine: Engine, dry_run: bool = False) -> Prepared
     plugins = describe_plugins(request.plugins, config, request.registry, engine)
     use_devices(request, engine)
     data = load_data(request, engine)
+    plugins = {name: plugin.for_images_of(data.shape) for name, plugin in plugins.items()}
     if request.frozen:
         request.frozen.require_same_data(engine.history)
 

@@ -55,6 +55,8 @@ class Use(BaseModel):
 
     name: str
     settings: dict[str, Any]
+    least_side: int = 0
+    """With smaller images, the plugin does without it."""
 
 
 class PluginFacts(BaseModel):

@@ -86,7 +86,11 @@ def describe(action: Describe, context: Context) -> Result:
         needs_all_classes=plugin.needs_all_classes,
         explains_with_data=isinstance(plugin, FunctionExplainer),
         uses={
-            role: Use(name=name, settings=its | masks(its, secrets))
+            role: Use(
+                name=name,
+                settings=its | masks(its, secrets),
+                least_side=plugin.uses_from_side.get(role, 0),
+            )
             for role, (name, its) in uses_of(plugin).items()
         },
     )

@@ -141,7 +141,12 @@ class ToyRun:
     @cached_property
     def used(self) -> dict[str, "ToyRun"]:
         """A toy run for each plugin that this one uses, by role."""
-        uses = uses_of(instantiate(plugin_class(self.spec), **self.settings))
+        plugin = instantiate(plugin_class(self.spec), **self.settings)
+        uses = {
+            role: use
+            for role, use in uses_of(plugin).items()
+            if min(self.shape[1:]) >= plugin.uses_from_side.get(role, 0)
+        }
         if not uses:
             return {}
 

@@ -151,7 +151,12 @@ def _by_image(
 
 
 def _changes(
-    explainer: Any, task: Any, sample: Sample, interview: Interview, settings: Mapping[str, Any]
+    explainer: Any,
+    task: Any,
+    sample: Sample,
+    interview: Interview,
+    settings: Mapping[str, Any],
+    has_regions: bool,
 ) -> Changes:
     """One target is explained, since a method trains for each: the class to which most predictions
     flipped.
@@ -160,9 +165,8 @@ def _changes(
     # With a target, one source would otherwise mean another, binary classifier.
     if len(task.classes) > 2:
         settings = {**settings, "target": task.classes[target], "tasks": "multiclass"}
-    if explainer == "pinpoint" and not [*task.classifier.parameters()]:
-        # A function has no gradient, which the usual fallback needs.
-        settings = {"pinpoint.fallback": "sedc", **settings}
+    if explainer == "pinpoint" and not has_regions:
+        settings = {"pinpoint.regions": "none", **settings}
     rows = sample.drawn()[interview.predicted[sample.drawn()] != target][:MOST_EXPLAINED]
     name = (
         explainer
@@ -252,7 +256,8 @@ def run_audit(
         if explainer != "none":
             are_written = "; the figures are written already" if folder else ""
             progress.say(f"explaining a sample{are_written}")
-            result = replace(result, changes=_changes(explainer, task, sample, answers, settings))
+            changes = _changes(explainer, task, sample, answers, settings, bool(album.regions))
+            result = replace(result, changes=changes)
             if folder:
                 folder.write(result.files())
     return result

@@ -11,6 +11,9 @@ _CUES = {
     "vignette": ("washes:Vignette", "Darker corners"),
     "grid": ("washes:Grid", "A faint grid over the whole image"),
     "stripes": ("washes:Stripes", "Faint scan lines over the whole image"),
+    "bleed": ("artefacts:Bleed", "Coloured fringes along every edge"),
+    "dust": ("artefacts:Dust", "Dark specks at random places"),
+    "leak": ("artefacts:Leak", "An orange glow at a random place on the edge"),
 }
 
 

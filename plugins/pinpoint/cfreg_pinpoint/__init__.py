@@ -8,7 +8,7 @@ def cfreg_explainers() -> list[cfreg.ExplainerSpec]:
             "pinpoint",
             "cfreg_pinpoint.explainer:Pinpoint",
             family="learnt edit",
-            summary="Learns the one edit that separates the classifier's answers",
+            summary="Finds the separate ways in which the classes differ, and makes the fewest",
             origin="own",
         )
     ]

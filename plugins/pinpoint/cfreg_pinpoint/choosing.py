@@ -1,124 +1,79 @@
-"""Chooses, among all edits, those that turn one group of images into the other as the classifier
-sees them.
-"""
+"""Lets the classifier choose among the changes that the edits offer for one image."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache
 
 import torch
 from torch import Tensor
 
-from cfreg_pinpoint.edits import Edit, State
-from cfreg_pinpoint.likeness import Likeness
+LEAST_WAY = 0.5
+"""If all changes together go less than this share of the way to the target, no few of them work."""
+LEAST_MARGIN = 0.05
+"""A class has surely flipped at this share of the usual margin."""
 
-TRIED_ON = 32
-"""Images on which each edit is tried."""
-STRENGTHS = (1.0, 1.5)
-MOST_EDITS = 3
-ENOUGH_FLIPS = 0.8
-LEAST_GAIN = 0.1
-"""An edit that is not enough by itself must close this share of the gap, and its part of what a
-chain must.
-"""
+
+@dataclass(frozen=True, eq=False)
+class Change:
+    """What an edit adds to one `[1, C, H, W]` image. It is made in full or not at all."""
+
+    edit: str
+    step: Tensor
+    mark: Tensor | None = None
+    """The mask of the mark that it erases. No other change touches a mark that is to stay."""
+    needs: "Change | None" = None
+    """Another change without which it is not made."""
 
 
 @dataclass(frozen=True)
-class Candidate:
-    name: str
-    state: State
-    flips: float
-    """The share of images that the classifier then assigns to the target."""
-    reach: float
-    """How much of the way to the other group's margin they go."""
-    closed: float
-    """The share of the gap between the groups that is gone."""
-    size: float
-    """The mean change of a pixel value."""
-
-    @property
-    def merit(self) -> float:
-        """An edit must move the classifier, and of those that do, the most lifelike wins."""
-        return (self.flips + self.reach) / (1.1 - self.closed)
+class Choice:
+    image: Tensor
+    margin: float
+    has_flipped: bool
+    edits: frozenset[str]
 
 
-class Chooser:
-    """With `overshoots`, an edit may be made stronger than it was measured."""
+def fewest(
+    image: Tensor,
+    changes: Sequence[Change],
+    margin_of: Callable[[Tensor], Tensor],
+    usual: float,
+    share: float,
+) -> Choice:
+    """Make the fewest of these changes that flip the class, or else those that come nearest.
 
-    def __init__(
-        self,
-        edits: Mapping[str, Edit],
-        margin: Callable[[Tensor], Tensor],
-        before: Tensor,
-        after: Tensor,
-        overshoots: bool,
-    ) -> None:
-        self._edits, self._margin, self._before, self._after = edits, margin, before, after
-        self._overshoots = overshoots
-        self._likeness = Likeness(before, after)
-        self._start, self._goal = margin(before[:TRIED_ON]), margin(after[:TRIED_ON]).median()
+    A *margin* is the lead of the target's logit, and `usual` is that of real images. The chosen
+    changes must gain this `share` of the most that any gain. The classifier is only asked about
+    whole changes, which leaves no room for an attack.
+    """
 
-    def _tried(self, name: str, state: State, images: Tensor) -> Candidate:
-        margins = self._margin(images)
-        reach = ((margins - self._start) / (self._goal - self._start)).clamp(0, 1).mean()
-        closed, size = (
-            self._likeness.closed(images),
-            (images - self._before[:TRIED_ON]).abs().mean(),
-        )
-        return Candidate(
-            name, state, float((margins > 0).float().mean()), float(reach), closed, float(size)
-        )
+    def edited(chosen: frozenset[Change]) -> Tensor:
+        result = sum((one.step for one in changes if {one, one.needs or one} <= chosen), image)
+        for one in changes:
+            if one.mark is not None and one not in chosen:
+                result = torch.where(one.mark, image, result)
+        return result.clamp(0, 1)
 
-    def _candidates(self, images: Tensor) -> Iterator[Candidate]:
-        sample = images[:TRIED_ON]
-        for name, edit in self._edits.items():
-            for state in edit.measure(images, self._after):
-                change = edit.change(state, sample)
-                for strength in STRENGTHS if self._overshoots else STRENGTHS[:1]:
-                    how = {
-                        "strength": torch.tensor(strength),
-                        "overshoots": torch.tensor(self._overshoots),
-                    }
-                    yield self._tried(name, state | how, (sample + strength * change).clamp(0, 1))
+    @cache
+    def margin(chosen: frozenset[Change]) -> float:
+        return float(margin_of(edited(chosen)))
 
-    def single(self) -> list[Candidate]:
-        """The best edit that flips most images by itself, if there is one."""
-        enough = [one for one in self._candidates(self._before) if one.flips >= ENOUGH_FLIPS]
-        return sorted(enough, key=lambda candidate: -candidate.merit)[:1]
+    def needed(best: float) -> float:
+        return max(LEAST_MARGIN * usual, start + share * (min(best, usual) - start))
 
-    def chain(self, least_closed: float) -> list[Candidate]:
-        """Adds the best edit until most images flip and enough of the gap is closed.
+    start, chosen = margin(frozenset()), frozenset(changes)
+    single = max((frozenset([one]) for one in changes), key=margin)
+    best = max(margin(single), margin(chosen))
+    if margin(single) >= needed(best) or margin(chosen) < LEAST_WAY * start:
+        chosen = single
+    else:
+        # Changes may work only together. So all are made, and then taken back, the weakest first.
+        for one in sorted(changes, key=lambda one: margin(frozenset([one]))):
+            best = max(best, margin(chosen))
+            if margin(chosen - {one}) >= min(margin(chosen), needed(best)):
+                chosen -= {one}
 
-        Empty if that is not reached.
-        """
-        chain: list[Candidate] = []
-        images = self._before
-        while len(chain) < MOST_EDITS:
-            if not (candidates := list(self._candidates(images))):
-                break
-            best = max(candidates, key=lambda candidate: candidate.merit)
-            enough = [
-                one
-                for one in candidates
-                if one.flips >= ENOUGH_FLIPS and one.closed >= least_closed
-            ]
-            # To close more would take along what merely goes with the class.
-            if least_closed and enough:
-                return [*chain, min(enough, key=lambda candidate: candidate.size)]
-            if any(one is best for one in enough):
-                return [*chain, best]
-            if best.closed - (chain[-1].closed if chain else 0) < max(
-                LEAST_GAIN, least_closed / MOST_EDITS
-            ):
-                break
-            chain.append(best)
-            images = torch.cat(
-                [
-                    applied(self._edits[best.name], best.state, part)
-                    for part in images.split(TRIED_ON)
-                ]
-            )
-        return []
-
-
-def applied(edit: Edit, state: State, images: Tensor) -> Tensor:
-    return (images + state["strength"] * edit.change(state, images)).clamp(0, 1)
+    has_flipped = margin(chosen) >= LEAST_MARGIN * usual
+    return Choice(
+        edited(chosen), margin(chosen), has_flipped, frozenset(one.edit for one in chosen)
+    )

@@ -1,55 +1,53 @@
-"""Pinpoint: learn what separates the classifier's two answers, and change only that."""
+"""Pinpoint: find the separate ways in which two classes differ, and let the classifier choose.
+
+`fit` measures each edit on what the ones before it leave, so that none takes up the differences of
+another. `explain` offers the classifier ever larger changes until some of them flip the class.
+"""
 
 from collections.abc import Mapping, Sequence
-from functools import cached_property
-from itertools import pairwise
+from functools import cached_property, partial
 
 import torch
-from pydantic import Field, PositiveInt
+from pydantic import Field, PositiveInt, field_validator
 from torch import Tensor
 
 import cfreg
-from cfreg_pinpoint.calming import calmed, grain
-from cfreg_pinpoint.choosing import Candidate, Chooser, applied
-from cfreg_pinpoint.edits import Detail, Edit, Shade, Spectrum, State, Tone
-from cfreg_pinpoint.erasing import Erase
-from cfreg_pinpoint.imitating import Imitate
-from cfreg_pinpoint.restoring import Restore
-from cfreg_pinpoint.texturing import Texture, are_textures
+from cfreg_pinpoint.choosing import Change, fewest
+from cfreg_pinpoint.edit import Edit, State
+from cfreg_pinpoint.grain import Grain, Noise, Pattern, noise_level
+from cfreg_pinpoint.looks import Light, Saturation, Tone
+from cfreg_pinpoint.marks import Marks
+from cfreg_pinpoint.offers import LOOKS, Learnt, Offers
+from cfreg_pinpoint.sharpness import Sharpness
+from cfreg_pinpoint.surfaces import are_textures
 
-MOST_ASKED, MOST_IN_A_GROUP, MOST_VALUES = 4000, 192, 2**23
-LEAST_IN_A_GROUP, LEAST_EXCEPTION_SHARE = 4, 0.02
-SURE = 0.3
-"""An exception is an image of the source that gets this share of the target's usual margin."""
-STRENGTHS = (1.0, 1.3, 1.7, 2.2, 3.0)
-SPARING = ("tone", "shade", "spectrum", "detail", "erase", "restore")
-"""The edits that change one aspect of an image, and can be chained."""
+EDITS = ("pattern", "noise", "marks", *LOOKS, "surface", "shape")
+FEWEST_IMAGES, MOST_IMAGES, MOST_PIXELS = 4, 256, 2**20
+"""Bounds on the training images of the source, and on those of the target, that are compared."""
+MOST_DONORS, SURFACE_DONORS = 2000, 12
 
 
 class Training(cfreg.Settings):
-    edits: tuple[str, ...] = (*SPARING, "texture", "imitate")
+    edits: tuple[str, ...] = EDITS
     """The kinds of edit from which it chooses."""
-    steps: PositiveInt = 250
-    """Training batches of the small network of `erase`. Those of `restore` and `imitate` get twice
-    as many.
-    """
-    exceptions: bool = True
-    """Learn from the source's images that the classifier takes for the target, if there are enough
-    of them.
-    """
-    least_closed: float = Field(0.7, ge=0, le=1)
-    """Without such images, edits must close this share of the gap between the classes, or the
-    fallback answers.
-    """
+    steps: PositiveInt = 300
+    """Training batches of each small network of `marks` and `sharpness`."""
+    regions: str = "regions"
+    """The prior that finds the subject and the marks in images of over 96 pixels, or `none`."""
+
+    @field_validator("edits")
+    @classmethod
+    def _are_known(cls, edits: tuple[str, ...]) -> tuple[str, ...]:
+        if unknown := set(edits) - set(EDITS):
+            raise ValueError(f"there is no edit {min(unknown)}; choose from {', '.join(EDITS)}")
+        return edits
 
 
 class Search(cfreg.Settings):
-    fallback: str = "retouch"
-    """The explainer that teaches `imitate`, and finishes what the edits leave undone, such as a
-    change of shape.
-    """
-    margin: float = Field(0.4, gt=0, le=1)
-    """An edit is strengthened until the target leads by this share of what real images get."""
+    fallback: str = "none"
+    """An explainer, such as `retouch`, that takes over where no edit flips the class."""
+    margin: float = Field(0.7, gt=0, le=1)
+    """The chosen edits must move the classifier this share of the way that all edits move it."""
     steady: bool = True
     """Work the change out on a denoised copy of an input that is noisier than the training
     images.
@@ -60,141 +58,110 @@ class Pinpoint(cfreg.Explainer):
     training: Training
     settings: Search
     presets = {"check": {"steps": 5}, "smoke": {"steps": 60}}
+    uses_from_side = {"regions": 97}
 
     @property
     def uses(self) -> Mapping[str, str]:
-        return {"fallback": self.settings.fallback, "denoiser": "diffusion-prior"}
+        named = {"regions": self.training.regions, "fallback": self.settings.fallback}
+        return {role: name for role, name in named.items() if name.lower() != "none"}
 
     def _margin(self, images: Tensor) -> Tensor:
         """How far the target's logit leads all others."""
         logits, target = self.task.classifier(images), self.task.target
-        return logits[:, target] - torch.cat([logits[:, :target], logits[:, target + 1 :]], 1).amax(
-            1
-        )
-
-    def _taught(self, images: Tensor) -> Tensor:
-        answers: Tensor = self.used["fallback"].explain(
-            images, torch.randint(2**31, (len(images),)).tolist()
-        )
-        return answers
+        others = torch.cat([logits[:, :target], logits[:, target + 1 :]], 1)
+        return logits[:, target] - others.amax(1)
 
     @cached_property
-    def edits(self) -> dict[str, Edit]:
-        steps, margin = self.training.steps, self._margin
-        known = {"tone": Tone(), "shade": Shade(), "spectrum": Spectrum(), "detail": Detail()}
-        known |= {
-            "erase": Erase(steps, margin),
-            "restore": Restore(2 * steps, margin),
-            "texture": Texture(),
-        }
-        known["imitate"] = Imitate(2 * steps, self._taught)
-        if unknown := set(self.training.edits) - known.keys():
-            raise cfreg.UsageError(
-                f"pinpoint.edits: there is no edit {min(unknown)}; choose from {', '.join(known)}"
-            )
-        return {name: known[name] for name in self.training.edits}
+    def _edits(self) -> dict[str, Edit]:
+        """The edits that are measured on the two classes, in the order in which they are undone."""
+        steps = self.training.steps
+        edits = {"pattern": Pattern(), "noise": Noise()}
+        if "regions" not in self.used:
+            edits["marks"] = Marks(steps)
+        edits |= zip(LOOKS, (Sharpness(steps), Grain(), Light(), Saturation(), Tone()), strict=True)
+        return {name: edit for name, edit in edits.items() if name in self.training.edits}
 
-    def _asked(self, *classes: int) -> tuple[cfreg.Images, Tensor]:
-        """A random sample of training images, and their margins."""
+    def _sample(self, classes: Sequence[int], most: int) -> tuple[Tensor, Tensor]:
+        """Return training images of these classes that the classifier gets right, with margins."""
         images = self.task.train.of_class(*classes)
-        images = images.subset(torch.randperm(len(images))[:MOST_ASKED])
-        return images, torch.cat(
-            [self._margin(images[rows]) for rows in torch.arange(len(images)).split(32)]
-        )
+        count = max(16, min(most, MOST_PIXELS // images[0][0].numel()))
+        sample = images[torch.randperm(len(images))[:count]]
+        margins = torch.cat([self._margin(batch) for batch in sample.split(16)])
+        is_right = (margins > 0) == (self.task.target in classes)
+        if is_right.sum() < FEWEST_IMAGES:
+            names = ", ".join(self.task.classes[one] for one in classes)
+            raise cfreg.Skip(f"the classifier gets too few training images of {names} right")
+        return sample[is_right], margins[is_right]
 
-    def _chosen(
-        self, sources: cfreg.Images, shares: Tensor, targets: cfreg.Images
-    ) -> list[Candidate]:
-        """The first edits that work, from sparing to sweeping.
-
-        `shares` are the sources' margins, of the usual one.
-        """
-        most = min(MOST_IN_A_GROUP, MOST_VALUES // sources[0].numel())
-        before, exceptions = sources.subset(shares < 0)[:most], sources.subset(shares > SURE)
-        if min(len(before), len(targets)) < LEAST_IN_A_GROUP:
-            return []
-
-        def toward(after: cfreg.Images, *names: str, overshoots: bool = False) -> Chooser:
-            edits = {name: edit for name, edit in self.edits.items() if name in names}
-            return Chooser(edits, self._margin, before, after[:most], overshoots)
-
-        chain, least_closed = [], self.training.least_closed
-        # Exceptions differ from the rest of their class in what the classifier reads, and else only
-        # by chance.
-        if self.training.exceptions and len(exceptions) >= max(
-            LEAST_IN_A_GROUP, LEAST_EXCEPTION_SHARE * len(sources)
-        ):
-            # But textures shade into each other. Where doubtful images outnumber them, they may be
-            # plain errors.
-            may_be_errors = are_textures(before) and (shares.abs() <= SURE).sum() > len(exceptions)
-            chain = toward(exceptions, *SPARING, overshoots=True).chain(
-                least_closed if may_be_errors else 0
-            )
-        # Going beyond the target's own look would leave the class, but an imitation is a mean and
-        # may fall short.
-        return (
-            chain
-            or toward(targets, *SPARING).chain(least_closed)
-            or toward(targets, "texture").single()
-            or toward(targets, "imitate", overshoots=True).single()
-        )
-
-    def fit(self) -> Mapping[str, Tensor]:
-        (sources, own), (targets, theirs) = (
-            self._asked(*self.task.sources),
-            self._asked(self.task.target),
-        )
-        usual = theirs[theirs > 0].median().nan_to_num(1)
-        chain = self._chosen(sources, own / usual, targets.subset(theirs > 0))
-        state = {"usual": usual, "grain": grain(self.task.train.sample(64)).amax()}
-        for place, chosen in enumerate(chain):
-            state |= {f"{place}/{chosen.name}/{key}": value for key, value in chosen.state.items()}
-        return state
-
-    @cached_property
-    def chain(self) -> list[tuple[Edit, State]]:
-        states: dict[tuple[str, str], State] = {}
-        for place, name, key in sorted(key.split("/") for key in self.state if "/" in key):
-            states.setdefault((place, name), {})[key] = self.state[f"{place}/{name}/{key}"]
-        return [(self.edits[name], state) for (_, name), state in states.items()]
+    def _donor_state(self, targets: Tensor, margins: Tensor) -> State:
+        """Keep the target's clearer images as donors, and the subjects of the clearest."""
+        count = max(FEWEST_IMAGES, len(targets) * 3 // 4)
+        donors = targets[margins.argsort(descending=True)[:count]]
+        subjects = torch.zeros_like(donors[:SURFACE_DONORS, :1], dtype=torch.bool)
+        if "regions" in self.used:
+            subjects, _ = self.used["regions"].find(donors[:SURFACE_DONORS])
+        return {
+            "donors": (255 * donors).round().byte(),
+            "subjects": subjects,
+            "are_textures": torch.tensor(are_textures(targets)),
+        }
 
     @torch.no_grad()
-    def _edited(self, images: Tensor, calm: Tensor) -> Tensor:
-        edited = calm
-        for edit, state in self.chain:
-            edited = applied(edit, state, edited)
-        change, wanted = edited - calm, self.settings.margin * self.state["usual"]
-        if not all(state["overshoots"] for _, state in self.chain):
-            return (images + change).clamp(0, 1)
-        margins = [self._margin((images + strength * change).clamp(0, 1)) for strength in STRENGTHS]
-        # The strength at which the margin is met, or else the best one. Between two, it moves
-        # smoothly with the input.
-        best = torch.stack(margins, 1).argmax(1)
-        strengths = images.new_tensor(STRENGTHS)[best]
-        for (weak, strong), (low, high) in reversed(
-            list(zip(pairwise(STRENGTHS), pairwise(margins), strict=True))
-        ):
-            between = weak + (strong - weak) * ((wanted - low) / (high - low)).clamp(0, 1)
-            strengths = between.where((low < wanted) & (high >= wanted), strengths)
-        strengths = strengths.where(margins[0] < wanted, STRENGTHS[0])
-        return (images + strengths.view(-1, 1, 1, 1) * change).clamp(0, 1)
+    def fit(self) -> Mapping[str, Tensor]:
+        before, _ = self._sample(self.task.sources, MOST_IMAGES)
+        targets, margins = self._sample([self.task.target], MOST_DONORS)
+        state = {"usual": margins.median(), "noise": noise_level(before).amax()}
+        for name, edit in self._edits.items():
+            if (found := edit.measure(before, targets[:MOST_IMAGES])) is not None:
+                state |= {f"{name}/{key}": value for key, value in found.items()}
+                edited = [edit.applied(found, batch) for batch in before.split(16)]
+                before = torch.cat(edited).clamp(0, 1)
+        return state | self._donor_state(targets, margins)
+
+    @cached_property
+    def _learnt(self) -> Learnt:
+        found: dict[str, State] = {}
+        for key, value in self.state.items():
+            if "/" in key:
+                name, part = key.split("/")
+                found.setdefault(name, {})[part] = value
+        return Learnt(
+            edits={name: partial(self._edits[name].applied, found[name]) for name in found},
+            marks=partial(Marks.masks, found["marks"]) if "marks" in found else None,
+            regions=self.used.get("regions"),
+            donors=self.state["donors"] / 255,
+            donor_subjects=self.state["subjects"].float(),
+            are_textures=bool(self.state["are_textures"]),
+            noise=self.state["noise"] if self.settings.steady else None,
+            margin=self._margin,
+            good_margin=float(self.state["usual"]) / 2,
+        )
+
+    @torch.no_grad()
+    def _explained(self, image: Tensor) -> Tensor:
+        offers = Offers(image, self._learnt, self.training.edits)
+        usual, choices = float(self.state["usual"]), []
+
+        def choose_from(changes: Sequence[Change]) -> None:
+            if changes:
+                choices.append(fewest(image, changes, self._margin, usual, self.settings.margin))
+
+        choose_from(offers.sparing())
+        # Many small edits may flip the class by chance, where one surface is the real reason.
+        if not any(one.has_flipped and len(one.edits) == 1 for one in choices):
+            choose_from(offers.with_surfaces())
+        if not any(one.has_flipped for one in choices):
+            choose_from(offers.with_shape())
+
+        if flipped := [one for one in choices if one.has_flipped]:
+            return min(flipped, key=lambda one: len(one.edits)).image
+        return max(choices, key=lambda one: one.margin).image if choices else image
 
     def explain(self, images: Tensor, seeds: Sequence[int]) -> Tensor:
-        calm = (
-            calmed(images, self.state["grain"], self.used["denoiser"])
-            if self.settings.steady
-            else images
-        )
-        results = self._edited(images, calm) if self.chain else images.clone()
-        noise = images - calm
-        # If need be, the fallback sees the noise after all.
-        for left_out in (noise, torch.zeros_like(noise)):
-            if len(rows := (self._margin(results) <= 0).nonzero()[:, 0]):
-                given = (results - left_out)[rows].clamp(0, 1)
-                found = self.used["fallback"].explain(given, [seeds[row] for row in rows.tolist()])
-                results[rows] = (
-                    (found + left_out[rows]).clamp(0, 1).where(found.isfinite(), results[rows])
-                )
-            if not noise.any():
-                break
+        results = torch.cat([self._explained(image) for image in images.split(1)])
+        if "fallback" in self.used and len(rows := (self._margin(results) <= 0).nonzero()[:, 0]):
+            found = self.used["fallback"].explain(
+                images[rows], [seeds[row] for row in rows.tolist()]
+            )
+            results[rows] = found.where(found.isfinite(), results[rows])
         return results

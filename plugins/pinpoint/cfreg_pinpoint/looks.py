@@ -1,0 +1,90 @@
+"""The edits of light and colour.
+
+Two classes also differ in what they show. So each edit has few parameters, and measures them by
+values that the size and shape of the subject hardly move.
+"""
+
+import torch
+from torch import Tensor
+
+from cfreg_pinpoint.edit import Edit, State, differ, quantiles
+
+DARK = 0.1
+"""Below this brightness, a ratio of two pixels means nothing."""
+LEAST_LIGHT, LEAST_TONE, LEAST_SATURATION = 0.05, 0.01, 0.15
+"""The smallest differences that are worth an edit."""
+
+
+def _typical(images: Tensor) -> Tensor:
+    return images.median(0).values
+
+
+class Light(Edit):
+    """A smooth field of light, as from a lamp at one side or a lens that darkens the corners."""
+
+    def measure(self, before: Tensor, after: Tensor) -> State | None:
+        own, wanted = (_typical(images.mean(1)).flatten() for images in (before, after))
+        is_lit = (own > DARK) & (wanted > DARK)
+        if is_lit.float().mean() < 0.5:
+            return None
+
+        down, across = torch.meshgrid(
+            *(torch.linspace(-1, 1, side).to(own) for side in before.shape[2:]), indexing="ij"
+        )
+        terms = [down**0, down, across, down**2, across**2, down * across]
+        basis = torch.stack(terms, 2).flatten(0, 1)
+        ratios, weights = own / wanted.clamp_min(DARK), is_lit.float()
+        for _ in range(12):  # the subject, where the classes really differ, comes to count less
+            weighted = basis.T * weights
+            field = basis @ torch.linalg.solve(weighted @ basis, weighted @ ratios)
+            errors = (ratios - field).abs()
+            weights = is_lit / (1 + (errors / (errors[is_lit].median() + 1e-3)).square())
+
+        # What all places have in common is left to `Tone`.
+        field = field.clamp_min(DARK)
+        field = field / torch.ones_like(field[0]).clamp(field.min(), field.max())
+        if field.max() - field.min() < LEAST_LIGHT:
+            return None
+        return {"gain": 1 / field.view(before.shape[2:])}
+
+    def applied(self, state: State, images: Tensor) -> Tensor:
+        return images * state["gain"]
+
+
+class Saturation(Edit):
+    """The strength of the colours."""
+
+    def measure(self, before: Tensor, after: Tensor) -> State | None:
+        def saturation(images: Tensor) -> Tensor:
+            light = images.mean(1, keepdim=True)
+            varying = (images - light).flatten(2).var(2).mean(1)
+            return ((varying + 1e-5) / (light.flatten(1).var(1) + 1e-5)).log() / 2
+
+        if before.shape[1] == 1:
+            return None
+        own, wanted = saturation(before), saturation(after)
+        step = wanted.median() - own.median()
+        is_different = differ(own, wanted) and step.abs() > LEAST_SATURATION
+        return {"gain": step.exp().clamp_max(3)} if is_different else None
+
+    def applied(self, state: State, images: Tensor) -> Tensor:
+        return images.mean(1, keepdim=True).lerp(images, state["gain"])
+
+
+class Tone(Edit):
+    """A curve for each channel, which moves its shadows, its usual value and its highlights."""
+
+    def measure(self, before: Tensor, after: Tensor) -> State | None:
+        knots, wanted = (_typical(quantiles(one, 0.01, 0.5, 0.99)) for one in (before, after))
+        shifts = wanted - knots
+        # A larger subject moves the median of an image, but not that of most places in it.
+        shifts[:, 1] = (_typical(after) - _typical(before)).flatten(1).median(1).values
+        return {"knots": knots, "shifts": shifts} if shifts.abs().max() > LEAST_TONE else None
+
+    def applied(self, state: State, images: Tensor) -> Tensor:
+        low, middle, high = state["knots"].T[..., None, None]
+        at_low, at_middle, at_high = state["shifts"].T[..., None, None]
+        below = ((middle - images) / (middle - low).clamp_min(0.02)).clamp(0, 1)
+        above = ((images - middle) / (high - middle).clamp_min(DARK)).clamp(0, 1.5)
+        shifts: Tensor = at_middle + below * (at_low - at_middle) + above * (at_high - at_middle)
+        return images + shifts

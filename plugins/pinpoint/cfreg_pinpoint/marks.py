@@ -1,0 +1,182 @@
+"""The edit that erases marks: small things that the source's images have and the target's lack."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from scipy import ndimage
+from torch import Tensor, nn
+from torch.nn.functional import (
+    binary_cross_entropy_with_logits,
+    conv2d,
+    max_pool2d,
+    pad,
+    softplus,
+    unfold,
+)
+
+from cfreg.nn import Optimizer, frozen, inpainted
+from cfreg_pinpoint.edit import Edit, State, blurred
+from cfreg_pinpoint.looks import Tone
+from cfreg_pinpoint.windows import BATCH, random_windows, with_noise
+
+WIDTH, REACH = 24, 2
+"""The finder's channels, and how many pixels it sees to each side."""
+LEAST_ODDS = 2.5
+"""The log-odds from which a place counts as foreign to the target."""
+LEAST_SHARE, MOST_AREA = 0.3, 0.4
+"""Marks are in at least this share of the source's images, and cover at most so much of one."""
+MOST_PARTS = 4
+"""An image's marks are offered to the classifier in at most so many parts."""
+
+
+class _Finder(nn.Module):
+    """Gives each place's log-odds of being from the source. It sees too little to know a shape."""
+
+    def __init__(self, channels: int, reach: int) -> None:
+        super().__init__()
+        layers: list[nn.Module] = []
+        for before in (2 * channels, *[WIDTH] * (reach - 1)):
+            layers += [nn.Conv2d(before, WIDTH, 3), nn.LeakyReLU(0.1)]
+        self.layers, self._reach = nn.Sequential(*layers, nn.Conv2d(WIDTH, 1, 1)), reach
+
+    def forward(self, images: Tensor) -> Tensor:
+        seen = torch.cat([4 * (images - 0.5), 8 * (images - blurred(images, 1.5))], 1)
+        # Mirrored, a thin frame stays thin, and the edge of a crop is no edge.
+        padded = pad(seen, [self._reach] * 4, "reflect").contiguous(
+            memory_format=torch.channels_last
+        )
+        odds: Tensor = self.layers(padded)
+        return odds
+
+
+def _in_any_look(images: Tensor) -> Tensor:
+    """Vary the focus, light and colour at random, so that the finder cannot go by them."""
+
+    def spread(width: float, channels: int = 1) -> Tensor:
+        return width * (2 * torch.rand_like(images[:, :channels, :1, :1]) - 1)
+
+    softened = images.lerp(
+        blurred(images, 0.5 + 1.2 * float(torch.rand(()))), (spread(1) > 0.2).float()
+    )
+    light = softened.mean(1, keepdim=True)
+    coloured = light.lerp(softened, spread(0.4).exp())
+    gains = (spread(0.6) + spread(0.2, images.shape[1])).exp()
+    return with_noise(coloured * gains + spread(0.1), 0.04)
+
+
+def _novelty_among(images: Tensor) -> Callable[[Tensor], Tensor]:
+    """Return a function that gives each 3×3 patch's squared Mahalanobis distance from these."""
+    patches = unfold(images, 3, stride=2).mT.flatten(0, 1)
+    variances, axes = torch.linalg.eigh(torch.cov(patches.T))
+    whitening = (axes * (variances + 3e-4) ** -0.5).T
+    filters, offsets = whitening.reshape(len(whitening), -1, 3, 3), -whitening @ patches.mean(0)
+
+    def novelty(others: Tensor) -> Tensor:
+        white = conv2d(pad(others, [1] * 4, "reflect"), filters, offsets)
+        return white.square().mean(1, keepdim=True).square().clamp(0.05, 20)
+
+    return novelty
+
+
+def _outlined(images: Tensor, near: Tensor) -> Tensor:
+    """Return masks of the marks' own pixels.
+
+    The finder also flags what lies beside a mark. Of those pixels, a mark's own stand out from the
+    surface around them.
+    """
+    mask = near
+    for _ in range(3):  # the smaller the hole, the better the surface under it is known
+        contrast = (images - inpainted(images, mask)).abs().amax(1, keepdim=True) * mask
+        strongest = max_pool2d(contrast, 2 * REACH + 1, 1, REACH)
+        mask = near & (contrast > (0.4 * strongest).clamp_min(0.05))
+    return mask
+
+
+def _windows_on_marks(cutouts: Tensor, size: int) -> Tensor:
+    """Return crops that each hold a pixel of a mark, whose mask is the last channel."""
+    windows: list[Tensor] = []
+    for cutout in cutouts[torch.randint(len(cutouts), (BATCH,))]:
+        pixels = cutout[-1].nonzero()
+        centre = pixels[torch.randint(len(pixels), ())].tolist()
+        spans = []
+        for middle, side in zip(centre, cutout.shape[1:], strict=True):
+            length = min(size, side)
+            start = min(max(0, middle - int(torch.randint(length, ()))), side - length)
+            spans.append(slice(start, start + length))
+        window = cutout[:, *spans]
+        # A mark at a fixed place is moved, or the source would never show it on a clean ground.
+        shifts = [int(torch.randint(size, ())) for _ in spans]
+        windows.append(window.roll(shifts, (1, 2)) if len(windows) % 2 else window)
+    return torch.stack(windows)
+
+
+def in_parts(mask: Tensor) -> list[Tensor]:
+    """Split a `[1, 1, H, W]` mask into things that lie apart. The smallest are taken together."""
+    joined = ndimage.binary_dilation(mask[0, 0].numpy(force=True), np.ones((3, 3)))
+    numbers, count = ndimage.label(joined, np.ones((3, 3)))
+    parts = [mask & torch.tensor(numbers == one, device=mask.device) for one in range(1, count + 1)]
+    parts.sort(key=lambda part: -int(part.sum()))
+    if len(parts) > MOST_PARTS:
+        parts[MOST_PARTS - 1 :] = [torch.stack(parts[MOST_PARTS - 1 :]).any(0)]
+    return parts
+
+
+class Marks(Edit):
+    """A small network learns which patches the target lacks, and their surroundings fill them."""
+
+    def __init__(self, steps: int) -> None:
+        self._steps = steps
+
+    @torch.enable_grad()
+    def _trained_to_tell(self, before: Tensor, after: Tensor) -> _Finder:
+        """Train a finder to say of each place whether it is from the source or the target."""
+        finder = _Finder(before.shape[1], REACH).to(before.device)
+        optimizer = Optimizer(finder, rate=1e-2, steps=self._steps)
+        novelty = _novelty_among(_in_any_look(after[:64]))
+        for _ in range(self._steps):
+            windows = torch.cat([random_windows(before, 28), random_windows(after, 28)])
+            windows = _in_any_look(windows)
+            own, other = finder(windows).chunk(2)
+            # A mark has few pixels, so unusual places count more, in both classes alike.
+            optimizer.step((softplus(torch.cat([-own, other])) * novelty(windows)).mean())
+        return finder
+
+    @torch.enable_grad()
+    def _trained_to_outline(self, before: Tensor, after: Tensor, near: Tensor) -> _Finder:
+        """Train a finder on marks that are cut out and pasted elsewhere, where their pixels are known."""
+        channels = before.shape[1]
+        masks = _outlined(before, near)
+        cutouts = torch.cat([before, masks], 1)[masks.flatten(1).any(1)]
+        unsure = max_pool2d(near.float(), 5, 1, 2)
+        grounds = torch.cat([torch.cat([before, unsure], 1), pad(after, [0, 0, 0, 0, 0, 1])])
+        finder = _Finder(channels, REACH + 1).to(before.device)
+        optimizer = Optimizer(finder, rate=1e-2, steps=self._steps)
+        for _ in range(self._steps):
+            ground, is_unsure = random_windows(grounds, 28).split(channels, 1)
+            paint, mask = _windows_on_marks(cutouts, 28).split(channels, 1)
+            odds = finder(with_noise(ground.lerp(paint, mask), 0.12))
+            losses = binary_cross_entropy_with_logits(odds, mask, reduction="none")
+            optimizer.step((losses * (1 - is_unsure + 2 * mask)).mean())
+        return finder
+
+    def measure(self, before: Tensor, after: Tensor) -> State | None:
+        if tone := Tone().measure(after, before):  # or a tint would pass for a mark
+            after = Tone().applied(tone, after).clamp(0, 1)
+        teller = self._trained_to_tell(before, after)
+        odds, theirs = (torch.cat([*map(teller, one.split(16))]) for one in (before, after))
+        near = odds > max(LEAST_ODDS, float(theirs.amax((1, 2, 3)).median()))
+        areas = near.float().mean((1, 2, 3))
+        if (areas > 0).float().mean() < LEAST_SHARE or areas.median() > MOST_AREA:
+            return None
+        clear = areas <= MOST_AREA
+        return self._trained_to_outline(before[clear], after, near[clear]).state_dict()
+
+    @staticmethod
+    def masks(state: State, images: Tensor) -> Tensor:
+        """Return `[N, 1, H, W]` truth values for the pixels of the marks."""
+        odds: Tensor = frozen(_Finder(images.shape[1], REACH + 1), state).to(images.device)(images)
+        return odds > 0
+
+    def applied(self, state: State, images: Tensor) -> Tensor:
+        return inpainted(images, self.masks(state, images))

@@ -1,0 +1,96 @@
+"""The edit of focus. It blurs by a filter, and sharpens by a small network."""
+
+import torch
+from torch import Tensor, nn
+
+from cfreg.nn import Optimizer, frozen
+from cfreg_pinpoint.edit import Edit, State, blurred, differ
+from cfreg_pinpoint.grain import denoised, noise_level
+from cfreg_pinpoint.windows import random_windows, with_noise
+
+DEVIATIONS = tuple(0.45 * 1.08**step for step in range(30))
+"""The blurs that are tried, in pixels."""
+COMPARED = 2**17
+"""They are tried on so many pixels."""
+WIDTH, DEPTH = 24, 3
+
+
+def _sharpness(images: Tensor) -> Tensor:
+    """The logarithm of each image's fine detail, relative to its coarser detail."""
+    light = images.mean(1, keepdim=True)
+    softer, softest = blurred(light, 0.7), blurred(light, 1.5)
+    fine, coarse = (band.square().mean((1, 2, 3)) for band in (light - softer, softer - softest))
+    return ((fine + 1e-8) / (coarse + 1e-8)).log() / 2
+
+
+def _matching_blur(sharp: Tensor, goal: Tensor) -> float:
+    """Return the deviation of the blur that gives sharp images this median sharpness."""
+    sample = sharp[: max(8, COMPARED // sharp[0, 0].numel())]
+    wanted = _sharpness(sample).median() - (_sharpness(sharp).median() - goal)
+    for deviation in DEVIATIONS:
+        if _sharpness(blurred(sample, deviation)).median() <= wanted:
+            return deviation
+    return DEVIATIONS[-1]
+
+
+class _Restorer(nn.Module):
+    """Gives the detail that a blur took away.
+
+    It has no biases and sees only detail, so it works alike at any brightness and contrast.
+    """
+
+    def __init__(self, channels: int, deviation: float) -> None:
+        super().__init__()
+        self._deviation, spacing = deviation, max(1, round(deviation / 1.2))
+        layers: list[nn.Module] = []
+        for before in (channels, *[WIDTH] * (DEPTH - 1)):
+            layers += [nn.Conv2d(before, WIDTH, 3, 1, spacing, spacing, bias=False), nn.ReLU()]
+        self.layers = nn.Sequential(*layers, nn.Conv2d(WIDTH, channels, 1, bias=False))
+        for layer in layers[::2]:
+            nn.init.kaiming_normal_(layer.get_parameter("weight"))
+        nn.init.zeros_(self.layers[-1].get_parameter("weight"))
+
+    def forward(self, images: Tensor) -> Tensor:
+        detail = images - blurred(images, 1.5 * self._deviation)
+        lost: Tensor = self.layers(4 * detail.contiguous(memory_format=torch.channels_last))
+        return lost
+
+
+class Sharpness(Edit):
+    """Detail is easy to take away, so the sharp class loses it, and a network learns to undo that."""
+
+    def __init__(self, steps: int) -> None:
+        self._steps = steps
+
+    def measure(self, before: Tensor, after: Tensor) -> State | None:
+        own, wanted = _sharpness(before), _sharpness(after)
+        is_sharper = bool(own.median() > wanted.median())
+        sharp, goal = (before, wanted) if is_sharper else (after, own)
+        deviation = _matching_blur(sharp, goal.median())
+        if not differ(own, wanted) or deviation == DEVIATIONS[0]:
+            return None
+        restorer = {} if is_sharper else self._trained(after, deviation).state_dict()
+        return {"deviation": torch.tensor(deviation), **restorer}
+
+    @torch.enable_grad()
+    def _trained(self, sharp: Tensor, deviation: float) -> _Restorer:
+        channels = sharp.shape[1]
+        pairs = torch.cat([sharp, (255 * blurred(sharp, deviation)).round() / 255], 1)
+        restorer = _Restorer(channels, deviation).to(sharp.device)
+        optimizer = Optimizer(restorer, rate=1e-2, steps=self._steps)
+        for step in range(self._steps):
+            whole, soft = random_windows(pairs, 24).rot90(2 * step, (2, 3)).chunk(2, 1)
+            # A noisy input is denoised before it gets here, and what is left must not be sharpened.
+            given = denoised(with_noise(soft, 0.1), noise_level(soft).amax())
+            errors = restorer(given) - (whole - soft)
+            optimizer.step(100 * errors.square().mean())
+        return restorer
+
+    def applied(self, state: State, images: Tensor) -> Tensor:
+        weights = {name: value for name, value in state.items() if name != "deviation"}
+        deviation = float(state["deviation"])
+        if not weights:
+            return blurred(images, deviation)
+        restorer = frozen(_Restorer(images.shape[1], deviation), weights).to(images.device)
+        restored: Tensor = images + restorer(images)
+        return restored
