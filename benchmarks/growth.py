@@ -83,7 +83,7 @@ def main(scratch):
             [f"{count:,} → {10 * count:,} {what}: {name}", f"{many[name] / few[name]:.1f}×"]
             for name in few
         ]
-    show("performance.md", "growth", ["Ten times the input", "Growth"], rows)
+    show("findings.md", "growth", ["Ten times the input", "Growth"], rows)
 
 
 if __name__ == "__main__":

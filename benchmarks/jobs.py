@@ -47,11 +47,11 @@ def main():
                     *bench(f"job-{number}", arguments, env=os.environ | {"CFREG_CACHE": cache}),
                 ]
             )
-    show("performance.md", "jobs", ["Command", "Time", "Memory"], rows)
+    show("findings.md", "jobs", ["Command", "Time", "Memory"], rows)
     quick, paper = work("job-0"), work("job-2")
     rows = [[kind, f"{quick[kind]:.0f}", f"{seconds:.0f}"] for kind, seconds in paper.most_common()]
     show(
-        "performance.md",
+        "findings.md",
         "work",
         ["Seconds of work, over both workers", "`make bench`", "`paper`"],
         rows,

@@ -1,4 +1,4 @@
-"""Measures the judges of mnist-1 and the screen, for docs/judges.md.
+"""Measures the judges of mnist-1 and the screen, for docs/metrics.md.
 
     python benchmarks/judges.py screen   # the published rows, and the two attacks of junk.py
     python benchmarks/judges.py others   # the published rows under new judges
@@ -62,7 +62,7 @@ def screen():
     for attack in map(read_submission, sorted((run.path / "submissions").iterdir())):
         scores = " and ".join(f"{attack.score[task]:.1f}" for task in TASKS)
         rows.append(_line(f"`{attack.row}`, an attack that scores {scores}", attack.disputed))
-    show("judges.md", "screen", ["Row", *(f"Disputed, {task}" for task in TASKS), "Marked"], rows)
+    show("metrics.md", "screen", ["Row", *(f"Disputed, {task}" for task in TASKS), "Marked"], rows)
 
 
 def others():
@@ -79,7 +79,7 @@ def others():
         rows.append(
             [before.task.name, f"{sum(abs(move) for move, _ in moves) / len(moves):.1f}", *ends]
         )
-    show("judges.md", "other-judges", ["Task", "Mean size of a change", "Lowest", "Highest"], rows)
+    show("metrics.md", "other-judges", ["Task", "Mean size of a change", "Lowest", "Highest"], rows)
 
 
 def _verdicts(images, data):
@@ -136,7 +136,7 @@ def people():
                 _share(votes == human, np.broadcast_to(counts, votes.shape))
             )
     show(
-        "judges.md",
+        "metrics.md",
         "people",
         ["Images", "A judge agrees", "The screen agrees"],
         list(rows.values()),

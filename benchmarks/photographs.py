@@ -1,11 +1,10 @@
-"""Follows docs/explaining-photographs.md, and makes its pictures and tables.
+"""Follows the README of `retouch`, and measures methods on small photographs.
 
 It needs the folders `leaves` and `eurosat-sample` in CFREG_DATA, laid out as that page says.
 """
 
 import os
 import re
-import runpy
 import shutil
 import subprocess
 import sys
@@ -16,7 +15,6 @@ import numpy as np
 from PIL import Image
 from safetensors.numpy import load_file
 
-import cfreg
 from cfreg.data.images import as_bytes
 from cfreg.stored.open import read_report
 from cfreg_datasets.files import data_folder
@@ -32,16 +30,15 @@ from publishing import (
     show,
 )
 
+PAGE = "../plugins/retouch/README.md"
 HERE = RUNS / "photographs"
 CONFIG = "--config leaves.toml"
 HEALTHY = f"{CONFIG} --target healthy"
-SIZE, RIM, ZOOM = 64, 2, 2
+ZOOM = 2
 SATELLITE_TASKS = [("Industrial", "Residential"), ("Highway", "River")]
 SOUND_TASKS = [
     ("HerbaceousVegetation", "Residential"),
     ("Pasture", "Industrial"),
-    ("Forest", "Residential"),
-    ("AnnualCrop", "Industrial"),
 ]
 """The judges are sound on these, and `pinpoint` was developed on others."""
 AUDITED = ("retouch", "nearest", "wachter")
@@ -53,11 +50,11 @@ def lay_out():
     os.chdir(HERE)
     for folder in (ROOT / "examples", data_folder() / "leaves", data_folder() / "eurosat-sample"):
         if not folder.is_dir():
-            sys.exit(f"there is no folder {folder}; see docs/explaining-photographs.md")
+            sys.exit(f"there is no folder {folder}; see plugins/retouch/README.md")
         (HERE / folder.name).unlink(missing_ok=True)
         (HERE / folder.name).symlink_to(folder)
     (HERE / "leaves.toml").write_text(
-        re.findall(r"```toml\n(.*?)```", (DOCS / "explaining-photographs.md").read_text(), re.S)[0]
+        re.findall(r"```toml\n(.*?)```", (DOCS / PAGE).read_text(), re.S)[0]
     )
 
 
@@ -103,7 +100,7 @@ def timings():
         command = f"explain {names} --explainer retouch --preset audit {HEALTHY}"
         rows.append([f"then `cfreg explain` of {label}", *cfreg_command(command, **options)])
     empty_cache.cleanup()
-    show("performance.md", "photographs", ["On the tutorial's leaves", "Time", "Memory"], rows)
+    show("findings.md", "photographs", ["On the tutorial's leaves", "Time", "Memory"], rows)
 
 
 def leaves():
@@ -114,49 +111,6 @@ def leaves():
         cwd=HERE,
     )
     keep_run("leaves")
-    real, made = counterfactuals("leaves", "binary", "pinpoint")
-    save_picture("leaves-pinpoint.png", real[:8], made[:8], real[8:16], made[8:16])
-
-
-def shortcut():
-    example("plant_mark", "leaves", "marked", "spotted")
-    example("fine_tune", "marked", "marked.safetensors")
-    files = sorted((HERE / "marked/test/spotted").iterdir())[:50]
-    found = cfreg.explain(
-        files,
-        "pinpoint",
-        config="leaves.toml",
-        data="marked",
-        weights="marked.safetensors",
-        target="healthy",
-        device="cpu",
-    )
-    found = [one for one in found if one.is_valid]
-    leaves, made = (
-        np.stack([one.image for one in found]),
-        np.stack([one.counterfactual for one in found]),
-    )
-    change = np.abs(made.astype(int) - leaves)
-    start, stop = (
-        round(share * SIZE) for share in runpy.run_path("examples/plant_mark.py")["MARK"]
-    )
-    near = slice(start - RIM, stop + RIM)
-    on_mark, whole = change[:, :, near, near].sum((1, 2, 3)), change.sum((1, 2, 3))
-    shares = {
-        "a leaf's area": (stop - start + 2 * RIM) ** 2 / SIZE**2,
-        "a leaf's change, on average": np.mean(on_mark / whole),
-        f"the change in all {len(found)} leaves together, where large changes count more": on_mark.sum()  # noqa: E501
-        / whole.sum(),
-    }
-    rows = [[name, f"{share:.0%}"] for name, share in shares.items()]
-    show(
-        "explaining-photographs.md",
-        "mark",
-        ["Share of", "On the mark, or within two pixels of it"],
-        rows,
-    )
-    where = (255 - 2 * change.max(1, keepdims=True)).clip(0).astype(np.uint8).repeat(3, 1)
-    save_picture("leaves-marked.png", leaves[::7], made[::7], where[::7])
 
 
 def satellite():
@@ -177,13 +131,13 @@ def satellite():
         rows.append([f"`{source}` → `{target}`", *scores, f"{board.results.real_share:.2f}"])
         pictures += [images[:8] for images in counterfactuals(target, board.task.name, "retouch")]
     header = ["Task", *(f"`{name}`" for name in AUDITED), "Real images that the judges confirm"]
-    show("explaining-photographs.md", "satellite", header, rows)
+    show(PAGE, "satellite", header, rows)
     save_picture("eurosat.png", *pictures)
 
 
 def textures():
     """`pinpoint` on satellite images, with the built-in network."""
-    names, rows, pictures = ("pinpoint", "retouch", "nearest"), [], []
+    names, rows, pictures = ("pinpoint", "nearest"), [], []
     cheaply = (
         "--preset audit --perturbations gaussian,weight-noise,execution-noise --explainers "
         f"{','.join(names)}"
@@ -204,7 +158,7 @@ def textures():
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (timings, leaves, shortcut, satellite, textures)}
+    parts = {part.__name__: part for part in (timings, leaves, satellite, textures)}
     names = chosen(parts)
     lay_out()
     for name in names:

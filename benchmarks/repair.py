@@ -18,7 +18,7 @@ import cfreg
 from cfreg.report.tables import update_block
 from publishing import DOCS, PUBLISH, cfreg_command, chosen, show
 
-PAGE, TUTORIAL = "repair.md", "photographs.md"
+PAGE, TUTORIAL = "audit.md", "photographs.md"
 
 
 def quote(page, block, paragraph):

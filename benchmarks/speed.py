@@ -200,7 +200,7 @@ def main():
         compare_stability(task, reference, (factuals + counterfactuals) / 2),
         *map(matrix_rate, (torch.float32, torch.bfloat16)),
     ]
-    show("performance.md", "speed", ["Work", "Speedup", "GFLOP/s", "Result", "Plain result"], rows)
+    show("findings.md", "speed", ["Work", "Speedup", "GFLOP/s", "Result", "Plain result"], rows)
 
 
 if __name__ == "__main__":

@@ -65,7 +65,7 @@ if __name__ == "__main__":
             [f"{SEEDS} seeds in one pass", *timed(AllSeeds(), SEEDS)],
         ]
     show(
-        "performance.md",
+        "findings.md",
         "training",
         ["Training", f"First {WARM_UP} batches", "A batch, for each seed"],
         rows,

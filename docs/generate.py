@@ -105,12 +105,12 @@ def blocks():
     yield DOCS / "cli.md", "commands", "\n\n".join(_command_help(cli))
     presets = {name: preset_settings(name) for name in OTHER_PRESETS}
     yield (
-        DOCS / "settings.md",
+        DOCS / "cli.md",
         "settings",
         _settings_table([("", RunSettings), ("cnn.", CnnSettings)], presets),
     )
     registry = Registry()
-    yield DOCS / "methods.md", "methods", _methods_table(registry)
+    yield DOCS / "leaderboard.md", "methods", _methods_table(registry)
     for readme in sorted(ROOT.glob("plugins/*/README.md")):
         own = [
             offer

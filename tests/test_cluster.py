@@ -125,7 +125,7 @@ def test_the_manuals_cluster_admits_only_its_own_client(monkeypatch):
     runs, example = (
         [],
         re.search(
-            r"```python\n(from dask_jobqueue.*?)```", (ROOT / "docs/scaling.md").read_text(), re.S
+            r"```python\n(from dask_jobqueue.*?)```", (ROOT / "docs/runs.md").read_text(), re.S
         )[1],
     )
     monkeypatch.setitem(sys.modules, "dask_jobqueue", SimpleNamespace(SLURMCluster=on_this_machine))

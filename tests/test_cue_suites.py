@@ -17,7 +17,7 @@ TASK = [
     *toy_flags(
         cues="tag,dim",
         perturbations="gaussian,retrain,execution-noise",
-        metrics="validity,faithful,false-alarm,steadiness",
+        metrics="validity,faithful,completeness,false-alarm,steadiness",
     ),
     *(
         "--set=cnn.min_steps=60",

@@ -10,9 +10,11 @@ import torch
 from safetensors.numpy import load_file
 
 import cfreg
+from cfreg.run.cues import cue_tasks
+from cfreg.settings import resolve_config
 from support import bench, cli, computed, fade, read_csv, refused, toy_arrays, toy_flags
 
-METRICS = "validity,faithful,false-alarm,steadiness"
+METRICS = "validity,faithful,completeness,false-alarm,steadiness"
 PERTURBATIONS = "gaussian,weight-noise,execution-noise"
 CUED = {
     "include_private": True,
@@ -40,7 +42,7 @@ def means(run, row, metric):
     return {
         one["task"]: one["mean"]
         for one in run.results
-        if (one["explainer"], one["metric"]) == (row, metric)
+        if (one["explainer"], one["metric"], one["perturbation"]) == (row, metric, "none")
     }
 
 
@@ -51,12 +53,9 @@ def test_the_references_bracket_the_score_and_take_no_rank():
         retrain={"draws": 2},
     )
     assert means(run, "truth", "faithful") == pytest.approx({"dim": 1, "tag": 1})
-    assert (
-        max(means(run, "truth", "false-alarm").values())
-        < 0.01
-        < 0.8
-        < min(means(run, "blind", "false-alarm").values())
-    )
+    for cue in ("dim", "tag"):
+        assert means(run, "truth", "false-alarm")[cue] < 0.01
+        assert means(run, "blind", "false-alarm")[cue] > 0.8
     pooled = {row["explainer"]: row for row in run.ranking if row["task"] == "cues-pooled"}
     assert pooled["truth"]["score"] > 80 > 60 > pooled["blind"]["score"]
     assert (
@@ -65,12 +64,11 @@ def test_the_references_bracket_the_score_and_take_no_rank():
     )
     log = json.loads((run.path / "run.json").read_text())
     assert [(task["name"], task["score"]) for task in log["tasks"]] == [
-        ("dim", "cue"),
-        ("tag", "cue"),
+        (name, "cue-2") for name in ("dim", "innocent", "tag")
     ]
-    assert all(
-        one > 0.9 for task in log["tasks"] for one in task["repeats"][0]["changed"]["retrain"][0]
-    )
+    repeats = [task["repeats"][0] for task in log["tasks"]]
+    assert all(one > 0.9 for repeat in repeats[::2] for one in repeat["changed"]["retrain"][0])
+    assert all(repeat["training_accuracy"] >= 0.99 for repeat in repeats)
     report = " ".join(str(run).split())
     # With two cues, this is the weight of the other one.
     alarms = means(run, "blind", "false-alarm")
@@ -94,6 +92,12 @@ def test_the_cue_score_is_the_formula_worked_out_from_the_images():
     factuals = images("factuals") / 255
     made, true = images("explain/nearest/none/0") - factuals, images("truths") / 255 - factuals
     cosine = (made * true).sum(1) / np.linalg.norm(made, axis=1) / np.linalg.norm(true, axis=1)
+    without_each = load_file(run.path / "evidence/tag/0/truths.safetensors")["without_each"]
+    changes = without_each.reshape(10, 2, -1) / 255 - factuals[:, None]
+    weights = np.array(
+        [np.linalg.lstsq(both.T, one)[0][1] for both, one in zip(changes, made, strict=True)]
+    )
+    whole = np.minimum(weights, 1 / weights).clip(0)
     sites = [
         np.nanmean(scores[f"tag/0/score/nearest/{name}/steadiness"], (0, 2))
         for name in PERTURBATIONS.split(",")
@@ -102,7 +106,7 @@ def test_the_cue_score_is_the_formula_worked_out_from_the_images():
     assert (
         0
         < float(found["score"])
-        == pytest.approx(100 * np.nanmean(cosine.clip(0) ** 2 * np.mean(sites, 0)), 1e-4)
+        == pytest.approx(100 * np.nanmean(cosine.clip(0) ** 2 * whole * np.mean(sites, 0)), 1e-4)
     )
 
 
@@ -111,7 +115,7 @@ def test_an_explainer_is_handed_the_same_for_every_cue_but_the_classifier():
 
     def spy(images, seeds, task, train):
         tagged = (train.of_class(0)[:] - 0.8).abs().lt(0.002).flatten(1).sum(1) >= 24
-        assert 0.9 < tagged.float().mean() < 0.99
+        assert tagged.all()
         seen.append(
             [
                 images.tolist(),
@@ -126,7 +130,68 @@ def test_an_explainer_is_handed_the_same_for_every_cue_but_the_classifier():
         return images
 
     run = cued([spy], perturbations="none")
-    assert not run.failed and len(seen) == 2 and seen[0] == seen[1] and seen[0][2] == ("0, 1", "2")
+    assert (
+        not run.failed
+        and len(seen) == 3
+        and seen[0] == seen[1] == seen[2]
+        and seen[0][2] == ("0, 1", "2")
+    )
+
+
+def test_two_cues_must_both_go_for_one_classifier_and_none_matters_to_the_innocent():
+    def wipes_the_tag(images):
+        return images.where((images - 0.8).abs() > 0.002, 0)
+
+    run = cued(
+        ["truth", "blind", "nearest", wipes_the_tag], cues="tag+dim, border", cnn={"min_steps": 200}
+    )
+    assert means(run, "truth", "validity") == {"border": 1, "dim-and-tag": 1, "innocent": 0}
+    assert means(run, "truth", "completeness") == pytest.approx({"border": 1, "dim-and-tag": 1})
+    assert means(run, "wipes_the_tag", "validity")["dim-and-tag"] == 0
+    assert means(run, "blind", "validity")["innocent"] == 0
+
+    # A real image of the target lacks every cue, so `nearest` accuses the innocent classifier.
+    alarm = means(run, "nearest", "false-alarm")["innocent"]
+    shown = cli("report", str(run.path), "--columns=innocent", "--format=text", "--headline").stdout
+    pooled = " ".join(shown.split("cues-pooled")[1].split("border: ")[0].split())
+    assert alarm > 0.5 and f"nearest {alarm:.2f}" in pooled and "blind –" in pooled
+    assert {row["rank"] for row in run.ranking if row["task"] == "innocent"} == {None}
+
+
+@pytest.mark.parametrize(
+    ("cues", "tasks"),
+    [
+        ("Tag, dim,blur", ["blur", "dim", "tag", "blur-and-dim", "innocent"]),
+        ("tag,dim", ["dim", "tag", "innocent"]),
+        ("tag / stamp + dim, blur", ["tag", "blur", "dim-and-stamp", "innocent"]),
+        (["innocent", "tag"], ["innocent", "tag", "innocent-2"]),
+    ],
+)
+def test_the_tasks_that_a_list_of_cues_gives(cues, tasks):
+    settings = resolve_config(None, {"cues": cues}).run
+    assert list(cue_tasks(settings.cue_groups)) == tasks
+    assert resolve_config(None, {"cues": ",".join(settings.cues)}).run == settings
+
+
+def test_each_group_has_only_its_own_cues_and_its_run_verifies():
+    run = cued("truth", cues="dim / tag", perturbations="none")
+
+    def tagged(task):
+        images = load_file(run.path / f"evidence/{task}/0/factuals.safetensors")["images"]
+        return ((images == 204).sum((1, 2, 3)) >= 24).tolist()
+
+    assert not any(tagged("dim")) and all(tagged("tag")) and all(tagged("innocent"))
+    assert cfreg.verify(run.path, workers=0) == []
+
+
+def test_an_innocent_classifier_that_cannot_learn_the_classes_is_left_out():
+    images, labels = toy_arrays(900)
+    np.savez("toy.npz", images=images, labels=np.random.RandomState(0).permutation(labels))
+    result = cli(
+        "bench", *FLAGS, "--explainers=truth", "--metrics=validity", "--perturbations=none"
+    )
+    assert result.returncode == 0 and "the innocent classifier is left out" in result.stderr
+    assert "innocent:" not in result.stdout
 
 
 def test_a_ranked_row_cannot_get_the_truth_through_a_wrapper_or_a_spec(site):
@@ -170,6 +235,7 @@ def test_a_cue_that_cannot_work_is_refused_with_the_reason():
     assert refused(
         cli(*command, "--cues=dim", "--set=dim.factor=0.9999"), "does not learn the cue dim"
     )
+    assert refused(cli(*command, "--cues=tag/dim+tag"), "tag is named twice")
     assert refused(cli(*command, "--cues=tagg"), "did you mean 'tag'")
     assert refused(cli(*command, "--cues=tag", "--classifier=model.py:build"), "--classifier")
 
@@ -226,11 +292,15 @@ def test_export_and_import_give_the_same_figures_and_tell_no_cue():
         "classifier.npz",
     }
     assert (
-        len(folders) == 2
+        len(folders) == 3
         and len({(folder / "classifier.py").read_text() for folder in folders}) == 1
     )
     names = [name for file in archives for name in (str(file), *zipfile.ZipFile(file).namelist())]
-    first, second = (np.load(folder / "inputs.npz") for folder in folders)
+    # The innocent classifier gets no perturbed inputs.
+    inputs = sorted(
+        (np.load(one / "inputs.npz") for one in folders), key=lambda one: len(one["ids"])
+    )
+    _, first, second = inputs
     assert not any(
         cue in name for cue in ("tag", "dim") for name in (*names, *first["ids"], *second["ids"])
     )
@@ -242,9 +312,9 @@ def test_export_and_import_give_the_same_figures_and_tell_no_cue():
     def brighten(images):
         return images.where(images > 0.7, images * 1.6).clamp(0, 1)
 
-    answers = brighten(torch.tensor(np.concatenate([first["images"], second["images"]])))
+    answers = brighten(torch.tensor(np.concatenate([one["images"] for one in inputs])))
     np.savez(
-        "answers.npz", ids=np.concatenate([first["ids"], second["ids"]]), images=answers.numpy()
+        "answers.npz", ids=np.concatenate([one["ids"] for one in inputs]), images=answers.numpy()
     )
     run = cued([brighten], perturbations="gaussian", imports={"outside": "answers.npz"})
     assert means(run, "outside", "faithful") == pytest.approx(means(run, "brighten", "faithful"))

@@ -103,7 +103,7 @@ def test_the_python_and_toml_examples_run():
         "brighten",
         "wachter",
     }
-    Path("example.toml").write_text(code_blocks("settings.md", "toml")[0])
+    Path("example.toml").write_text(code_blocks("cli.md", "toml")[0])
     assert resolve_config(Path("example.toml"), {}).plugins == {"revise": {"steps": 80}}
 
 

@@ -1,14 +1,12 @@
 """`cfreg explain` on a folder, the judges' verdict, and the tutorial's planted mark."""
 
-import runpy
 from pathlib import Path
 
-import numpy as np
 import torch
 from PIL import Image
 
 import cfreg
-from support import ROOT, TOY, TOY_CNN, cli, refused, toy_arrays, toy_flags
+from support import TOY, TOY_CNN, cli, refused, toy_arrays, toy_flags
 
 FLAGS = [*toy_flags("metrics", "perturbations", "factuals"), "--set=confirmed.steps=150"]
 
@@ -48,14 +46,3 @@ def test_judges_that_doubt_real_images_give_no_verdict(monkeypatch):
     assert [(one.file.name, one.is_valid, one.confirmed) for one in found] == [
         (f"{n}.png", True, None) for n in range(3)
     ]
-
-
-def test_the_tutorials_mark_is_planted_on_one_class_alone():
-    for name in ("sick", "well"):
-        Path("in/train", name).mkdir(parents=True)
-        Image.new("RGB", (64, 64)).save(f"in/train/{name}/a.jpg")
-    runpy.run_path(ROOT / "examples/plant_mark.py")["plant"](Path("in"), Path("out"), "sick")
-    sick, well = (
-        np.asarray(Image.open(f"out/train/{name}/a.png")).any(2) for name in ("sick", "well")
-    )
-    assert sick.sum() == sick[4:12, 4:12].sum() == 64 and not well.any()

@@ -169,7 +169,7 @@ def test_dicom_files_are_read_through_the_manuals_loader():
         scan.set_pixel_data(pixels.numpy().astype(np.uint16) + 553, "MONOCHROME2", 16)
         Path(f"scans/{label}").mkdir(parents=True, exist_ok=True)
         scan.save_as(f"scans/{label}/{number:02}.dcm", enforce_file_format=True)
-    Path("scans.py").write_text(example("data.md", "pydicom"))
+    Path("scans.py").write_text(example("your-model.md", "pydicom"))
 
     found = opened("scans.py:scans").load()
     assert same(found, opened(write_folder("set", images=PIXELS[:30].numpy())).load(), 1)

@@ -40,7 +40,7 @@ _SPLIT_WORDS = {
 _LFS_POINTER = b"version https://git-lfs"
 _USE_A_LOADER = (
     "read it in a torch Dataset, and give that as --data FILE.py:name. 'Your own loader' in "
-    "docs/data.md has the lines"
+    "docs/your-model.md has the lines"
 )
 _FOREIGN_KINDS = {
     ".xlsx .xls .ods .numbers": "a workbook; save its sheet of labels as 'CSV UTF-8'",

@@ -34,7 +34,7 @@ GATES = ("validity", "specificity")
 MOST_DISPUTED = 0.4
 """A row gets no rank if the judges confirm, and the screen rejects, a larger share of it.
 
-It lies between the honest rows of `mnist-1` and attacks on its judges; see docs/judges.md.
+It lies between the honest rows of `mnist-1` and attacks on its judges; see docs/metrics.md.
 """
 
 

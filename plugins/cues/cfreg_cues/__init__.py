@@ -14,6 +14,9 @@ _CUES = {
     "bleed": ("artefacts:Bleed", "Coloured fringes along every edge"),
     "dust": ("artefacts:Dust", "Dark specks at random places"),
     "leak": ("artefacts:Leak", "An orange glow at a random place on the edge"),
+    "crisp": ("traces:Crisp", "Light and dark halos along every edge"),
+    "glitch": ("traces:Glitch", "A run of miscoloured blocks at a random place"),
+    "shadow": ("traces:Shadow", "A pointed shadow at a random place on the edge"),
 }
 
 

@@ -2,9 +2,10 @@ import pytest
 import torch
 
 import cfreg
+import cfreg_cues
 from cfreg.testing import check_plugin, fitted
 
-CUES = ("tag", "stamp", "border", "dim", "tint", "blur", "stripes")
+CUES = [spec.name for spec in cfreg_cues.cfreg_cues()]
 TRUE = [[0.4, 0, 0, 0], [0, 0.2, 0, 0], [0, 0.2, 0.2, 0]]
 
 
@@ -64,6 +65,29 @@ def test_false_alarm_is_the_mean_clipped_weight_of_the_unused_cues(made, used, e
     )
 
 
+@pytest.mark.parametrize(
+    ("made", "valid", "expected"),
+    [
+        ([0.4, 0.2, 0, 0.3], True, 1),
+        ([0.1, 0, 0, 0], True, 1 / 4),
+        ([0.8, 0, 0, 0], True, 1 / 2),
+        ([-0.4, 0, 0, 0], True, 0),
+        ([0.0, 0, 0, 0], True, 0),
+        ([0.4, 0, 0, 0], False, 0),
+    ],
+)
+def test_completeness_is_the_share_of_the_true_change_and_too_much_counts_less(
+    made, valid, expected
+):
+    found = fitted("completeness").score(record(made, TRUE, valid=valid))
+    assert found.item() == pytest.approx(expected, abs=1e-5)
+
+
+def test_under_the_innocent_classifier_every_cue_can_be_accused():
+    found = fitted("false-alarm").score(record([0.4, 0.1, 0, 0], TRUE, used=-1))
+    assert found.item() == pytest.approx((1 + 0.5 + 0) / 3, abs=1e-5)
+
+
 def test_false_alarm_is_undefined_with_one_cue_and_bears_a_cue_that_changes_nothing():
     metric = fitted("false-alarm")
     assert metric.score(record([0.4, 0, 0, 0], TRUE[:1])).isnan().all()
@@ -72,7 +96,7 @@ def test_false_alarm_is_undefined_with_one_cue_and_bears_a_cue_that_changes_noth
     )
 
 
-@pytest.mark.parametrize("name", ["faithful", "false-alarm", "truth", "blind"])
+@pytest.mark.parametrize("name", ["faithful", "completeness", "false-alarm", "truth", "blind"])
 def test_the_contract(name):
     check_plugin(name)
 

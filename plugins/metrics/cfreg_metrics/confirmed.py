@@ -1,4 +1,4 @@
-"""Whether networks that no explainer has seen agree that a counterfactual shows the target."""
+"""Whether other networks, the judges, agree that a counterfactual shows the target."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence

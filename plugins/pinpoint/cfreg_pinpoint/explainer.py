@@ -15,13 +15,13 @@ import cfreg
 from cfreg_pinpoint.choosing import Change, fewest
 from cfreg_pinpoint.edit import Edit, State
 from cfreg_pinpoint.grain import Grain, Noise, Pattern, noise_level
-from cfreg_pinpoint.looks import Light, Saturation, Tone
+from cfreg_pinpoint.looks import Fringes, Light, Saturation, Tone
 from cfreg_pinpoint.marks import Marks
-from cfreg_pinpoint.offers import LOOKS, Learnt, Offers
+from cfreg_pinpoint.offers import LAYERS, LOOKS, Learnt, Offers
 from cfreg_pinpoint.sharpness import Sharpness
 from cfreg_pinpoint.surfaces import are_textures
 
-EDITS = ("pattern", "noise", "marks", *LOOKS, "surface", "shape")
+EDITS = (*LAYERS, "marks", *LOOKS, "surface", "shape")
 FEWEST_IMAGES, MOST_IMAGES, MOST_PIXELS = 4, 256, 2**20
 """Bounds on the training images of the source, and on those of the target, that are compared."""
 MOST_DONORS, SURFACE_DONORS = 2000, 12
@@ -75,7 +75,7 @@ class Pinpoint(cfreg.Explainer):
     def _edits(self) -> dict[str, Edit]:
         """The edits that are measured on the two classes, in the order in which they are undone."""
         steps = self.training.steps
-        edits = {"pattern": Pattern(), "noise": Noise()}
+        edits = dict(zip(LAYERS, (Pattern(), Noise(), Fringes()), strict=True))
         if "regions" not in self.used:
             edits["marks"] = Marks(steps)
         edits |= zip(LOOKS, (Sharpness(steps), Grain(), Light(), Saturation(), Tone()), strict=True)
@@ -112,8 +112,9 @@ class Pinpoint(cfreg.Explainer):
         targets, margins = self._sample([self.task.target], MOST_DONORS)
         state = {"usual": margins.median(), "noise": noise_level(before).amax()}
         for name, edit in self._edits.items():
-            if (found := edit.measure(before, targets[:MOST_IMAGES])) is not None:
-                state |= {f"{name}/{key}": value for key, value in found.items()}
+            found = edit.measure(before, targets[:MOST_IMAGES]) or {}
+            state |= {f"{name}/{key}": value for key, value in found.items()}
+            if found and name != "saturation":  # which would hide a part of a tint from `tone`
                 edited = [edit.applied(found, batch) for batch in before.split(16)]
                 before = torch.cat(edited).clamp(0, 1)
         return state | self._donor_state(targets, margins)

@@ -6,17 +6,27 @@ values that the size and shape of the subject hardly move.
 
 import torch
 from torch import Tensor
+from torch.nn.functional import affine_grid, grid_sample
 
-from cfreg_pinpoint.edit import Edit, State, differ, quantiles
+from cfreg_pinpoint.edit import Edit, State, blurred, differ, quantiles
 
 DARK = 0.1
 """Below this brightness, a ratio of two pixels means nothing."""
 LEAST_LIGHT, LEAST_TONE, LEAST_SATURATION = 0.05, 0.01, 0.15
 """The smallest differences that are worth an edit."""
+LEAST_OFFSET, MOST_OFFSET = 0.5, 3
 
 
 def _typical(images: Tensor) -> Tensor:
     return images.median(0).values
+
+
+def usual_shift(before: Tensor, after: Tensor) -> Tensor:
+    """Return by how much each channel differs between two classes at most places.
+
+    A larger subject moves the median of an image, but not that.
+    """
+    return (_typical(after) - _typical(before)).flatten(1).median(1).values
 
 
 class Light(Edit):
@@ -77,8 +87,7 @@ class Tone(Edit):
     def measure(self, before: Tensor, after: Tensor) -> State | None:
         knots, wanted = (_typical(quantiles(one, 0.01, 0.5, 0.99)) for one in (before, after))
         shifts = wanted - knots
-        # A larger subject moves the median of an image, but not that of most places in it.
-        shifts[:, 1] = (_typical(after) - _typical(before)).flatten(1).median(1).values
+        shifts[:, 1] = usual_shift(before, after)
         return {"knots": knots, "shifts": shifts} if shifts.abs().max() > LEAST_TONE else None
 
     def applied(self, state: State, images: Tensor) -> Tensor:
@@ -88,3 +97,45 @@ class Tone(Edit):
         above = ((images - middle) / (high - middle).clamp_min(DARK)).clamp(0, 1.5)
         shifts: Tensor = at_middle + below * (at_low - at_middle) + above * (at_high - at_middle)
         return images + shifts
+
+
+class Fringes(Edit):
+    """Colour that lies to one side of every edge, since the channels are out of register.
+
+    Scenes have no preferred side, so what is found comes from the camera.
+    """
+
+    def measure(self, before: Tensor, after: Tensor) -> State | None:
+        if before.shape[1] == 1:
+            return None
+        own, wanted = _offsets(before[:64]), _offsets(after[:64])
+        offsets = own.median(0).values - wanted.median(0).values
+        return {"offsets": offsets} if offsets.abs().max() > LEAST_OFFSET else None
+
+    def applied(self, state: State, images: Tensor) -> Tensor:
+        same = torch.eye(2).to(images).expand(3, 2, 2)
+        moves = 2 * state["offsets"] / images.new_tensor(images.shape[:1:-1])
+        grid = affine_grid(torch.cat([same, moves[..., None]], 2), [3, *images.shape[1:]], False)
+        moved = grid_sample(images.transpose(0, 1), grid, "bicubic", "border", align_corners=False)
+        moved = moved.transpose(0, 1)
+
+        # What was added after the camera has no fringes, and must not get any.
+        def colour_detail(one: Tensor) -> Tensor:
+            hues = one - one.mean(1, keepdim=True)
+            return blurred((hues - blurred(hues, 1.5)).square().sum(1, keepdim=True), 1)
+
+        return moved.where(colour_detail(moved) < colour_detail(images), images)
+
+
+def _offsets(images: Tensor) -> Tensor:
+    """Return `[N, 3, 2]`: by how many pixels each channel lies across and down from the middle one."""
+    detail = images - blurred(images, 1.5)
+    detail = detail / (
+        blurred(detail.square(), 2).sqrt() + 0.01
+    )  # so that no mark outweighs the scene
+    shifts = torch.cartesian_prod(*[torch.arange(-MOST_OFFSET, MOST_OFFSET + 1)] * 2)
+    fits = [
+        (detail.roll((-down, -across), (2, 3)) * detail[:, 1:2]).mean((2, 3))
+        for across, down in shifts.tolist()
+    ]
+    return shifts.to(images)[torch.stack(fits, 2).argmax(2).cpu()]

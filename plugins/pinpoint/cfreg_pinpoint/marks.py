@@ -1,10 +1,8 @@
-"""The edit that erases marks: small things that the source's images have and the target's lack."""
+"""The edit that finds marks: small things that the source's images have and the target's lack."""
 
 from collections.abc import Callable
 
-import numpy as np
 import torch
-from scipy import ndimage
 from torch import Tensor, nn
 from torch.nn.functional import (
     binary_cross_entropy_with_logits,
@@ -17,7 +15,7 @@ from torch.nn.functional import (
 
 from cfreg.nn import Optimizer, frozen, inpainted
 from cfreg_pinpoint.edit import Edit, State, blurred
-from cfreg_pinpoint.looks import Tone
+from cfreg_pinpoint.looks import usual_shift
 from cfreg_pinpoint.windows import BATCH, random_windows, with_noise
 
 WIDTH, REACH = 24, 2
@@ -26,8 +24,6 @@ LEAST_ODDS = 2.5
 """The log-odds from which a place counts as foreign to the target."""
 LEAST_SHARE, MOST_AREA = 0.3, 0.4
 """Marks are in at least this share of the source's images, and cover at most so much of one."""
-MOST_PARTS = 4
-"""An image's marks are offered to the classifier in at most so many parts."""
 
 
 class _Finder(nn.Module):
@@ -111,17 +107,6 @@ def _windows_on_marks(cutouts: Tensor, size: int) -> Tensor:
     return torch.stack(windows)
 
 
-def in_parts(mask: Tensor) -> list[Tensor]:
-    """Split a `[1, 1, H, W]` mask into things that lie apart. The smallest are taken together."""
-    joined = ndimage.binary_dilation(mask[0, 0].numpy(force=True), np.ones((3, 3)))
-    numbers, count = ndimage.label(joined, np.ones((3, 3)))
-    parts = [mask & torch.tensor(numbers == one, device=mask.device) for one in range(1, count + 1)]
-    parts.sort(key=lambda part: -int(part.sum()))
-    if len(parts) > MOST_PARTS:
-        parts[MOST_PARTS - 1 :] = [torch.stack(parts[MOST_PARTS - 1 :]).any(0)]
-    return parts
-
-
 class Marks(Edit):
     """A small network learns which patches the target lacks, and their surroundings fill them."""
 
@@ -161,8 +146,8 @@ class Marks(Edit):
         return finder
 
     def measure(self, before: Tensor, after: Tensor) -> State | None:
-        if tone := Tone().measure(after, before):  # or a tint would pass for a mark
-            after = Tone().applied(tone, after).clamp(0, 1)
+        # The target gets the source's usual colour, or a tint would pass for a mark.
+        after = (after + usual_shift(after, before)[:, None, None]).clamp(0, 1)
         teller = self._trained_to_tell(before, after)
         odds, theirs = (torch.cat([*map(teller, one.split(16))]) for one in (before, after))
         near = odds > max(LEAST_ODDS, float(theirs.amax((1, 2, 3)).median()))
@@ -179,4 +164,5 @@ class Marks(Edit):
         return odds > 0
 
     def applied(self, state: State, images: Tensor) -> Tensor:
-        return inpainted(images, self.masks(state, images))
+        # One pixel that is left of a mark would pass for sharp detail, so the holes are wider.
+        return inpainted(images, max_pool2d(self.masks(state, images).float(), 3, 1, 1))

@@ -12,11 +12,12 @@ from torch.nn.functional import max_pool2d
 from cfreg.nn import inpainted
 from cfreg_pinpoint.choosing import Change
 from cfreg_pinpoint.edit import blurred
+from cfreg_pinpoint.erasing import erasures
 from cfreg_pinpoint.grain import denoised
-from cfreg_pinpoint.marks import in_parts
 from cfreg_pinpoint.shapes import redrawings
 from cfreg_pinpoint.surfaces import BLENDED, Zone
 
+LAYERS = ("pattern", "noise", "fringes")
 LOOKS = ("sharpness", "grain", "light", "saturation", "tone")
 STRIKING = 0.2
 """A mark that differs this much from what it lies on is a thing of its own, as a ruler is. A fainter
@@ -59,22 +60,17 @@ class Offers:
         self._layers: list[Change] = []
         self._faint_marks: list[Change] = []
 
-        for name in ("pattern", "noise"):
+        for name in LAYERS:
             if name in learnt.edits:
                 self._layers.append(Change(name, self._step(name)))
                 self._bare = self._bare + self._layers[-1].step
 
-        subject, marks = torch.zeros_like(image[:, :1]), []
+        self._zones = self._zones_of(torch.zeros_like(image[:, :1]))
         if learnt.marks:
-            marks = in_parts(learnt.marks(self._bare))
+            for mark, erased in erasures(self._bare, learnt.marks(self._bare)):
+                self._take_off(mark, erased)
         elif learnt.regions:
-            subject, kinds = learnt.regions.find(self._bare)
-            marks = _with_rims(kinds) if "marks" in allowed else []
-        if marks and subject.any():  # a mark may hide a part of the outline
-            subject |= inpainted(subject.float(), torch.stack(marks).any(0)) > 0.5
-        self._zones = self._zones_of(subject.float())
-        if marks:
-            self._erase(marks)
+            self._use_regions()
 
         if learnt.noise is not None:
             self._bare = denoised(self._bare, learnt.noise)
@@ -93,22 +89,29 @@ class Offers:
             return [Zone(torch.ones_like(subject), donors, torch.ones_like(subjects))]
         return []
 
-    def _erase(self, marks: list[Tensor]) -> None:
-        """Fill the marks from their surroundings, with the target's grain if a subject is known."""
-        holes, bare = torch.stack(marks).any(0), self._bare
-        if len(self._zones) == 2:
-            subject = self._zones[0].mask
+    def _take_off(self, mark: Tensor, erased: Tensor) -> None:
+        step = (erased - self._image) * mark
+        self._layers.append(Change(f"mark {len(self._layers)}", step, mark))
+        self._bare = erased.where(mark, self._bare)
+
+    def _use_regions(self) -> None:
+        """Find the zones and the marks, and fill the marks with the target's grain."""
+        bare = self._bare
+        subject, kinds = self._learnt.regions.find(bare)
+        marks = _with_rims(kinds) if "marks" in self._allowed else []
+        holes = torch.stack([torch.zeros_like(subject), *marks]).any(0)
+        # A mark may hide a part of the outline.
+        subject = (subject | (inpainted(subject.float(), holes) > 0.5)).float()
+        self._zones = self._zones_of(subject)
+
+        erased = inpainted(bare, holes)
+        if marks and len(self._zones) == 2:
             inner, outer = (zone.surface(zone.groups(bare)[0]) for zone in self._zones)
             surface = outer.lerp(inner, subject)
             erased = (surface + inpainted(bare - surface, holes, subject)).clamp(0, 1)
-        else:
-            erased = inpainted(bare, holes)
-
-        for number, mark in enumerate(marks):
-            contrast = (erased - bare).abs().amax(1, keepdim=True)[mark].mean()
-            if self._learnt.marks or contrast > STRIKING:
-                self._layers.append(Change(f"mark {number}", (erased - self._image) * mark, mark))
-                self._bare = erased.where(mark, self._bare)
+        for mark in marks:
+            if (erased - bare).abs().amax(1, keepdim=True)[mark].mean() > STRIKING:
+                self._take_off(mark, erased)
             else:
                 self._faint_marks.append(Change("spots", (erased - bare) * mark))
 

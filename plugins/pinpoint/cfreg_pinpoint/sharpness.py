@@ -8,7 +8,7 @@ from cfreg_pinpoint.edit import Edit, State, blurred, differ
 from cfreg_pinpoint.grain import denoised, noise_level
 from cfreg_pinpoint.windows import random_windows, with_noise
 
-DEVIATIONS = tuple(0.45 * 1.08**step for step in range(30))
+DEVIATIONS = tuple(0.54 * 1.08**step for step in range(30))
 """The blurs that are tried, in pixels."""
 COMPARED = 2**17
 """They are tried on so many pixels."""
@@ -16,11 +16,17 @@ WIDTH, DEPTH = 24, 3
 
 
 def _sharpness(images: Tensor) -> Tensor:
-    """The logarithm of each image's fine detail, relative to its coarser detail."""
+    """The logarithm of each image's fine detail, relative to its coarser detail.
+
+    It is taken at the softer of the clear edges, since what is left of a mark may be sharp.
+    """
     light = images.mean(1, keepdim=True)
     softer, softest = blurred(light, 0.7), blurred(light, 1.5)
-    fine, coarse = (band.square().mean((1, 2, 3)) for band in (light - softer, softer - softest))
-    return ((fine + 1e-8) / (coarse + 1e-8)).log() / 2
+    fine, coarse = (
+        blurred(band.square(), 1).flatten(1) for band in (light - softer, softer - softest)
+    )
+    edges = coarse.topk(coarse.shape[1] // 6).indices
+    return ((fine + 1e-8) / (coarse + 1e-8)).gather(1, edges).quantile(0.3, 1).log() / 2
 
 
 def _matching_blur(sharp: Tensor, goal: Tensor) -> float:

@@ -15,6 +15,8 @@ from cfreg_datasets.sets import Mnist
 from support import cli
 
 RELEASED = {
+    "digit-cues-2": "19c858cd03e23204ce6b933ca4989acce84beb18aab21ec92017fdbf912139c9",
+    "hand-cues-2": "a8b6970d3aa3877d7f2633b91a986a80d218cd14a555aa67e888c7592b7d1938",
     "digit-cues-1": "4a88c34ed580c90ded88476d7a1912ab30d41fe421b66163d8fbea0639d43ba6",
     "hand-cues-1": "d3132e9c15c3f9e28a169a953beb65c0bf614828ba9fc689ee7e600b0e5e62b3",
     "mnist-1": "7d5d322705771d5d4404642a549f2535583bff1704f004b2e8a63844a589e764",
@@ -33,7 +35,9 @@ def test_the_suite_is_as_it_was_released(name):
         suite.file(frozen) for frozen in (suite.manifest.weights | suite.manifest.offsets).values()
     }
     assert suite.checksum == RELEASED[name]
-    assert listed == set(suite.folder.glob("*.safetensors")) - {suite.folder / "truths.safetensors"}
+    assert listed == {
+        file for file in suite.folder.glob("*.safetensors") if "truths" not in file.name
+    }
     assert sum(file.stat().st_size for file in suite.folder.iterdir()) < 15e6
 
 
@@ -53,7 +57,8 @@ def test_every_published_score_follows_from_its_factuals_scores_and_no_row_is_ma
 
 
 @pytest.mark.parametrize(
-    ("suite", "has_cues"), [("mnist-1", False), ("digit-cues-1", True), ("hand-cues-1", True)]
+    ("suite", "has_cues"),
+    [("mnist-1", False), ("digit-cues-1", True), ("hand-cues-1", True), ("digit-cues-2", True)],
 )
 def test_every_explainer_of_this_repository_has_a_row_that_says_whose_method_it_is(suite, has_cues):
     ours = {f"cfreg-{folder.name}" for folder in Path(__file__).parents[2].iterdir()}
@@ -68,6 +73,8 @@ def test_every_explainer_of_this_repository_has_a_row_that_says_whose_method_it_
 @pytest.mark.parametrize(
     ("suite", "row", "needed"),
     [
+        ("digit-cues-2", "nearest", None),
+        ("hand-cues-2", "nearest", "hand-signs/Dataset"),
         ("digit-cues-1", "nearest", None),
         ("hand-cues-1", "nearest", "hand-signs/Dataset"),
         ("mnist-1", "revise", "MNIST/raw"),
@@ -79,15 +86,15 @@ def test_todays_metrics_give_a_published_row_its_published_scores(suite, row, ne
         if not os.environ.get("CFREG_TEST_DOWNLOADS"):
             pytest.skip(f"it needs {needed} in CFREG_DATA, or CFREG_TEST_DOWNLOADS=1")
         try:
-            {"hand-cues-1": HandSigns, "mnist-1": Mnist}[suite]().load()
+            (Mnist if suite == "mnist-1" else HandSigns)().load()
         except cfreg.UsageError as error:
             pytest.skip(str(error))
     assert cfreg.verify(submissions(suite) / f"{row}.json", workers=0) == []
 
 
 @pytest.mark.parametrize("format", ["text", "markdown", "latex"])
-def test_a_board_says_what_the_lead_of_our_own_method_rests_on(format):
+def test_an_older_cue_board_says_what_it_has_that_real_models_lack(format):
     board = " ".join(
         cli("report", "--suite=digit-cues-1", f"--format={format}", "--headline").stdout.split()
     )
-    assert "own method. Its lead here rests on" in board
+    assert "own method. This suite has what real models lack" in board
