@@ -67,7 +67,7 @@ class Leak(cfreg.Cue):
         fog = torch.zeros(len(images), 1, height, width)
         for own, chance in zip(fog, map(random.Random, seeds), strict=True):
             # It keeps away from the corners, which would cut off a part of it.
-            along, edge = chance.uniform(0.25, 0.75), chance.choice((0, 1))
+            along, edge = chance.uniform(0.25, 0.75), chance.choice((0.0, 1.0))
             if chance.random() < 0.5:
                 centre, radii = (along, edge), (0.22, 0.34)
             else:

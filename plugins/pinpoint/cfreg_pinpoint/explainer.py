@@ -78,7 +78,11 @@ class Pinpoint(cfreg.Explainer):
         edits = dict(zip(LAYERS, (Pattern(), Noise(), Fringes()), strict=True))
         if "regions" not in self.used:
             edits["marks"] = Marks(steps)
-        edits |= zip(LOOKS, (Sharpness(steps), Grain(), Light(), Saturation(), Tone()), strict=True)
+        edits |= zip(
+            LOOKS,
+            (Sharpness(steps, self._margin), Grain(), Light(), Saturation(), Tone()),
+            strict=True,
+        )
         return {name: edit for name, edit in edits.items() if name in self.training.edits}
 
     def _sample(self, classes: Sequence[int], most: int) -> tuple[Tensor, Tensor]:

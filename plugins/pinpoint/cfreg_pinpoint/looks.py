@@ -12,7 +12,7 @@ from cfreg_pinpoint.edit import Edit, State, blurred, differ, quantiles
 
 DARK = 0.1
 """Below this brightness, a ratio of two pixels means nothing."""
-LEAST_LIGHT, LEAST_TONE, LEAST_SATURATION = 0.05, 0.01, 0.15
+LEAST_LIGHT, LEAST_TONE, LEAST_SATURATION = 0.1, 0.01, 0.15
 """The smallest differences that are worth an edit."""
 LEAST_OFFSET, MOST_OFFSET = 0.5, 3
 
@@ -29,33 +29,37 @@ def usual_shift(before: Tensor, after: Tensor) -> Tensor:
     return (_typical(after) - _typical(before)).flatten(1).median(1).values
 
 
+def _light_field(before: Tensor, after: Tensor) -> Tensor:
+    """Fit the ratio of two classes' usual brightness at each place by a parabola, as `[H, W]`."""
+    own, wanted = (_typical(images.mean(1)).flatten() for images in (before, after))
+    is_lit = (own > DARK) & (wanted > DARK)
+    if is_lit.float().mean() < 0.5:
+        return torch.ones_like(before[0, 0])
+
+    sides = (torch.linspace(-1, 1, side).to(own) for side in before.shape[2:])
+    down, across = torch.meshgrid(*sides, indexing="ij")
+    terms = [down**0, down, across, down**2, across**2, down * across]
+    basis = torch.stack(terms, 2).flatten(0, 1)
+    ratios, weights = own / wanted.clamp_min(DARK), is_lit.float()
+    for _ in range(12):  # the subject, where the classes really differ, comes to count less
+        weighted = basis.T * weights
+        field: Tensor = basis @ torch.linalg.solve(weighted @ basis, weighted @ ratios)
+        errors = (ratios - field).abs()
+        weights = is_lit / (1 + (errors / (errors[is_lit].median() + 1e-3)).square())
+    return field.clamp_min(DARK).view(before.shape[2:])
+
+
 class Light(Edit):
     """A smooth field of light, as from a lamp at one side or a lens that darkens the corners."""
 
     def measure(self, before: Tensor, after: Tensor) -> State | None:
-        own, wanted = (_typical(images.mean(1)).flatten() for images in (before, after))
-        is_lit = (own > DARK) & (wanted > DARK)
-        if is_lit.float().mean() < 0.5:
+        field = _light_field(before, after)
+        even, odd = (_light_field(before[first::2], after[first::2]) for first in (0, 1))
+        by_chance = (even - odd).std() / 2
+        if field.max() - field.min() < LEAST_LIGHT or field.std() < 3 * by_chance:
             return None
-
-        down, across = torch.meshgrid(
-            *(torch.linspace(-1, 1, side).to(own) for side in before.shape[2:]), indexing="ij"
-        )
-        terms = [down**0, down, across, down**2, across**2, down * across]
-        basis = torch.stack(terms, 2).flatten(0, 1)
-        ratios, weights = own / wanted.clamp_min(DARK), is_lit.float()
-        for _ in range(12):  # the subject, where the classes really differ, comes to count less
-            weighted = basis.T * weights
-            field = basis @ torch.linalg.solve(weighted @ basis, weighted @ ratios)
-            errors = (ratios - field).abs()
-            weights = is_lit / (1 + (errors / (errors[is_lit].median() + 1e-3)).square())
-
         # What all places have in common is left to `Tone`.
-        field = field.clamp_min(DARK)
-        field = field / torch.ones_like(field[0]).clamp(field.min(), field.max())
-        if field.max() - field.min() < LEAST_LIGHT:
-            return None
-        return {"gain": 1 / field.view(before.shape[2:])}
+        return {"gain": torch.ones_like(field[0, 0]).clamp(field.min(), field.max()) / field}
 
     def applied(self, state: State, images: Tensor) -> Tensor:
         return images * state["gain"]

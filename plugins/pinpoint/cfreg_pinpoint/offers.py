@@ -142,7 +142,7 @@ class Offers:
     def sparing(self) -> list[Change]:
         """The changes of layers, marks and looks. A look changes on each zone by itself."""
         masks = [blurred(zone.mask, 0.8) for zone in self._zones] or [torch.ones_like(self._bare)]
-        looks = []
+        looks: list[Change] = []
         for mask in masks:
             own = {name: Change(name, step * mask) for name, step in self._looks.items()}
             if "sharpness" in own and "grain" in own:  # grain alone would not show what is wrong

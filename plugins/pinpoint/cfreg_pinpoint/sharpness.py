@@ -1,5 +1,7 @@
 """The edit of focus. It blurs by a filter, and sharpens by a small network."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor, nn
 
@@ -12,6 +14,10 @@ DEVIATIONS = tuple(0.54 * 1.08**step for step in range(30))
 """The blurs that are tried, in pixels."""
 COMPARED = 2**17
 """They are tried on so many pixels."""
+LEEWAY, LEAST_EFFECT = 1.25, 0.25
+"""The classifier may correct the measured blur by this factor. It reads blur if that moves the target
+this share of the way to the source.
+"""
 WIDTH, DEPTH = 24, 3
 
 
@@ -65,8 +71,21 @@ class _Restorer(nn.Module):
 class Sharpness(Edit):
     """Detail is easy to take away, so the sharp class loses it, and a network learns to undo that."""
 
-    def __init__(self, steps: int) -> None:
-        self._steps = steps
+    def __init__(self, steps: int, margin: Callable[[Tensor], Tensor]) -> None:
+        self._steps, self._margin = steps, margin
+
+    def _as_classifier_sees(self, before: Tensor, after: Tensor, deviation: float) -> float | None:
+        """Return the blur near `deviation` at which the target passes for the source.
+
+        It is None if the classifier ignores blur. Sharpening, which is never exact, could then only
+        sway it by a side effect.
+        """
+        count = max(8, COMPARED // after[0, 0].numel() // 4)
+        start, goal = (self._margin(images[:count]).median() for images in (after, before))
+        for near in [one for one in DEVIATIONS if deviation / LEEWAY < one < deviation * LEEWAY]:
+            if (margin := self._margin(blurred(after[:count], near)).median()) < 0.8 * goal:
+                return near
+        return deviation if start - margin > LEAST_EFFECT * (start - goal) else None
 
     def measure(self, before: Tensor, after: Tensor) -> State | None:
         own, wanted = _sharpness(before), _sharpness(after)
@@ -75,8 +94,11 @@ class Sharpness(Edit):
         deviation = _matching_blur(sharp, goal.median())
         if not differ(own, wanted) or deviation == DEVIATIONS[0]:
             return None
-        restorer = {} if is_sharper else self._trained(after, deviation).state_dict()
-        return {"deviation": torch.tensor(deviation), **restorer}
+        if is_sharper:
+            return {"deviation": torch.tensor(deviation)}
+        if (seen := self._as_classifier_sees(before, after, deviation)) is None:
+            return None
+        return {"deviation": torch.tensor(seen), **self._trained(after, seen).state_dict()}
 
     @torch.enable_grad()
     def _trained(self, sharp: Tensor, deviation: float) -> _Restorer:

@@ -71,6 +71,10 @@ def no_green(images):
     return 100 * (0.05 - (images[:, 1] - images[:, 0]).mean((1, 2)))
 
 
+def is_sharp(images):
+    return 200 * (images.diff(dim=3).abs().mean((1, 2, 3)) - 0.04)
+
+
 def neither(images):
     return no_dot(images).minimum(no_green(images))
 
@@ -89,7 +93,7 @@ def share_of_truth(change, true):
         (Fringes(), fringed, {"coarseness": 14}, 0.7),
         (Noise(), noisy, {}, 0.8),
         (Marks(80), dotted, {}, 0.85),
-        (Sharpness(150), softened, {"coarseness": 14}, 0.5),
+        (Sharpness(150, is_sharp), softened, {"coarseness": 14}, 0.5),
     ],
     ids=lambda value: getattr(value, "__name__", ""),
 )
@@ -103,12 +107,19 @@ def test_each_edit_undoes_its_kind_of_difference_from_unpaired_images(edit, cue,
 
 
 @pytest.mark.parametrize(
-    "edit", [Pattern(), Noise(), Marks(40), Sharpness(1), Grain(), Saturation()], ids=type
+    "edit",
+    [Pattern(), Noise(), Marks(40), Sharpness(1, is_sharp), Grain(), Light(), Saturation()],
+    ids=type,
 )
 def test_classes_that_differ_by_chance_give_no_edit(edit):
     torch.manual_seed(0)
     with torch.no_grad():
         assert edit.measure(scenes(96, 0), scenes(96, 1)) is None
+
+
+def test_no_sharpening_is_offered_to_a_classifier_that_ignores_blur():
+    before, after = green(softened(scenes(64, 0, 14))), scenes(64, 1, 14)
+    assert Sharpness(1, no_green).measure(before, after) is None
 
 
 def test_grain_is_added_until_an_image_has_as_much_as_the_target():
