@@ -119,12 +119,18 @@ class Marks(Edit):
         finder = _Finder(before.shape[1], REACH).to(before.device)
         optimizer = Optimizer(finder, rate=1e-2, steps=self._steps)
         novelty = _novelty_among(_in_any_look(after[:64]))
-        for _ in range(self._steps):
+        for step in range(self._steps):
             windows = torch.cat([random_windows(before, 28), random_windows(after, 28)])
             windows = _in_any_look(windows)
             own, other = finder(windows).chunk(2)
             # A mark has few pixels, so unusual places count more, in both classes alike.
-            optimizer.step((softplus(torch.cat([-own, other])) * novelty(windows)).mean())
+            losses = (softplus(torch.cat([-own, other])) * novelty(windows)).mean((1, 2, 3))
+            # A few of the target's images may have the mark too. So the one that looks most like
+            # that is left out, once the finder knows anything.
+            if step > self._steps // 4:
+                suspect = BATCH + other.amax((1, 2, 3)).argmax()
+                losses = losses * (torch.arange(len(losses)).to(suspect) != suspect)
+            optimizer.step(losses.mean())
         return finder
 
     @torch.enable_grad()
@@ -150,12 +156,14 @@ class Marks(Edit):
         after = (after + usual_shift(after, before)[:, None, None]).clamp(0, 1)
         teller = self._trained_to_tell(before, after)
         odds, theirs = (torch.cat([*map(teller, one.split(16))]) for one in (before, after))
-        near = odds > max(LEAST_ODDS, float(theirs.amax((1, 2, 3)).median()))
+        least = max(LEAST_ODDS, float(theirs.amax((1, 2, 3)).median()))
+        near = odds > least
         areas = near.float().mean((1, 2, 3))
         if (areas > 0).float().mean() < LEAST_SHARE or areas.median() > MOST_AREA:
             return None
         clear = areas <= MOST_AREA
-        return self._trained_to_outline(before[clear], after, near[clear]).state_dict()
+        unmarked = after[theirs.amax((1, 2, 3)) <= least]
+        return self._trained_to_outline(before[clear], unmarked, near[clear]).state_dict()
 
     @staticmethod
     def masks(state: State, images: Tensor) -> Tensor:

@@ -14,10 +14,8 @@ DEVIATIONS = tuple(0.54 * 1.08**step for step in range(30))
 """The blurs that are tried, in pixels."""
 COMPARED = 2**17
 """They are tried on so many pixels."""
-LEEWAY, LEAST_EFFECT = 1.25, 0.25
-"""The classifier may correct the measured blur by this factor. It reads blur if that moves the target
-this share of the way to the source.
-"""
+LEEWAY = 1.25
+"""The classifier may correct the measured blur by this factor."""
 WIDTH, DEPTH = 24, 3
 
 
@@ -77,15 +75,15 @@ class Sharpness(Edit):
     def _as_classifier_sees(self, before: Tensor, after: Tensor, deviation: float) -> float | None:
         """Return the blur near `deviation` at which the target passes for the source.
 
-        It is None if the classifier ignores blur. Sharpening, which is never exact, could then only
-        sway it by a side effect.
+        It is None if no such blur changes the class. Sharpening, which is never exact, could then
+        only sway the classifier by a side effect.
         """
         count = max(8, COMPARED // after[0, 0].numel() // 4)
-        start, goal = (self._margin(images[:count]).median() for images in (after, before))
+        goal = self._margin(before[:count]).median()
         for near in [one for one in DEVIATIONS if deviation / LEEWAY < one < deviation * LEEWAY]:
             if (margin := self._margin(blurred(after[:count], near)).median()) < 0.8 * goal:
                 return near
-        return deviation if start - margin > LEAST_EFFECT * (start - goal) else None
+        return deviation if margin < 0 else None
 
     def measure(self, before: Tensor, after: Tensor) -> State | None:
         own, wanted = _sharpness(before), _sharpness(after)
