@@ -3,11 +3,11 @@ BIN := .venv/bin
 PLUGINS := $(patsubst %/pyproject.toml,%,$(wildcard plugins/*/pyproject.toml))
 MAIN_JOB := revise,countergan,c3lt,wachter,nearest,identity,constant,random
 CUE_JOB := pinpoint,revise,countergan,c3lt,retouch,nearest,wachter,truth,blind
-SUITES := digit-cues-1 hand-cues-1 mnist-1
-SCORED := gaussian,gradient,retrain,execution-noise,jpeg
-TIMED := jobs speed training growth photographs.timings repair.background
+SUITES := digit-cues-2 hand-cues-2 digit-cues-1 hand-cues-1 mnist-1
+SCORED := gaussian,retrain,execution-noise,jpeg
+TIMED := jobs speed training growth photographs.timings repair.background real_models.costs
 STUDY := $(TIMED) boards judges digits junk cues false_marks audit.backgrounds audit.marks audit.subjects \
-	repair.ruler repair.labs $(addprefix photographs.,leaves shortcut satellite textures)
+	repair.ruler repair.labs real_models.places $(addprefix photographs.,leaves satellite textures)
 CODE = $(shell find cfreg plugins/*/cfreg_* examples -name '*.py' -o -name '*.toml')
 
 .PHONY: install bench bench-all bench-cues lint test speed study suite site weights docs
@@ -27,7 +27,7 @@ bench-all: install
 	$(BIN)/cfreg bench --explainers all $(ARGS)
 
 bench-cues: install
-	$(BIN)/cfreg bench --cues tag,dim,blur --explainers $(CUE_JOB) --perturbations $(SCORED) $(ARGS)
+	$(BIN)/cfreg bench --cues stamp,dim,blur --explainers $(CUE_JOB) --perturbations $(SCORED) $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .
@@ -51,7 +51,7 @@ runs/study/done/%: benchmarks/$$(basename $$*).py benchmarks/publishing.py $(COD
 	CFREG_CACHE=$(CURDIR)/runs/study/cache $(BIN)/python $< $(subst .,,$(suffix $*)) --publish
 	mkdir -p $(@D) && touch $@
 
-runs/study/done/cues: benchmarks/cue_junk.py
+runs/study/done/cues: benchmarks/cue_junk.py runs/study/done/boards
 runs/study/done/judges: benchmarks/junk.py runs/study/done/boards
 
 # How the suites were made. Training rounds differently elsewhere, so this writes siblings and leaves the released ones.

@@ -8,6 +8,8 @@ from cfreg.suites.suite import open_suite
 from publishing import DOCS, ROOT, RUNS, bench, chosen, publish_file
 
 PICTURES = {
+    "digit-cues-2": {},
+    "hand-cues-2": {},
     "digit-cues-1": {},
     "hand-cues-1": {},
     "mnist-1": {

@@ -1,62 +1,73 @@
-"""Measures the runs with cues. Name some of them to run only those, as in `cues.py digit-cues`."""
+"""Measures the runs with cues. Name some of them to run only those, as in `cues.py junk`."""
 
 from cue_junk import JUNK
 
 import cfreg
-from cfreg_datasets.files import data_folder
-from publishing import DOCS, RUNS, chosen, keep_run, publish_file
+from cfreg.stored.open import read_report
+from publishing import DOCS, ROOT, RUNS, cfreg_command, chosen, keep_run, publish_file, show
 
-SCORED = {"perturbations": "gaussian,gradient,retrain,execution-noise,jpeg", "device": "cpu"}
-METRICS = "validity,specificity,faithful,false-alarm,steadiness"
-OTHER_METRICS = (
-    "confirmed,closeness,instability-l1,instability-ssim,lipschitz,"
-    "invalidation-rate,relaxed-stability"
-)
-FEW = ["pinpoint", "retouch", "nearest", "wachter", "truth", "blind"]
-HANDS = {"data": "hand-signs", "size": 64, "source": "0,1,2", "target": "3", "preset": "audit"}
-SATELLITE = {"data": data_folder() / "eurosat-sample", "preset": "audit"}
-FIELDS = {**SATELLITE, "source": "AnnualCrop,Pasture", "target": "Residential"}
-EDITS = ("tone", "shade", "spectrum", "detail", "erase", "restore")
-ABLATIONS = {
-    "no-exceptions": {"exceptions": False},
-    "no-denoising": {"steady": False},
-    **{
-        f"no-{left_out}": {"edits": [edit for edit in EDITS if edit != left_out]}
-        for left_out in EDITS
-    },
-}
-
-JOBS = {
-    "digit-cues": {
-        "cues": "tag,dim,blur",
-        "explainers": ["all", *JUNK],
-        "metrics": f"{METRICS},{OTHER_METRICS}",
-    },
-    "digit-other-cues": {"cues": "border,stamp,stripes", "explainers": ["truth", "blind", *JUNK]},
-    "ablation": {
-        "cues": "tag,dim,blur",
-        "explainers": dict.fromkeys(["pinpoint", *ABLATIONS], "pinpoint"),
-        **ABLATIONS,
-    },
-    "hand-cues": {"cues": "tint,tag,blur", "explainers": FEW, **HANDS},
-    "hand-other-cues": {"cues": "border,stamp,stripes", "explainers": FEW, **HANDS},
-    "field-cues": {
-        "cues": "border,tag,stripes",
-        "explainers": ["wachter", "truth", "blind"],
-        **FIELDS,
-    },
-}
+SUITES = ("digit-cues-2", "hand-cues-2")
+STUDY_METRICS = "instability-l1,instability-ssim,lipschitz,invalidation-rate,relaxed-stability"
+HELD_OUT = {"first": "bleed,dust,leak", "second": "crisp,glitch,shadow"}
+"""Two sets of cues that were written without knowledge of `pinpoint`."""
 
 
-def main():
-    for name in chosen(JOBS):
-        print(
-            cfreg.bench(**{**SCORED, "metrics": METRICS, **JOBS[name]}, out=RUNS / name), flush=True
+def junk():
+    """The methods that are built to win, on both suites."""
+    scores = []
+    for suite in SUITES:
+        run = cfreg.bench(suite=suite, explainers=JUNK, device="cpu", out=RUNS / f"{suite}-junk")
+        pooled = [row for row in run.ranking if row["task"] == "cues-pooled"]
+        scores.append({row["explainer"].split()[0]: f"{row['score']:.1f}" for row in pooled})
+    names = ["truth", "blind", *(one.__name__ for one in JUNK)]
+    rows = [[f"`{name}`", *(of_suite[name] for of_suite in scores)] for name in names]
+    show("cues.md", "junk", ["Cue score", *(f"`{suite}`" for suite in SUITES)], rows)
+
+
+def study_metrics():
+    """The study's robustness metrics for every published row, which the findings compare."""
+    cfreg_command(f"score --suite {SUITES[0]} --metrics {STUDY_METRICS} --out {RUNS}/digit-cues")
+    keep_run("digit-cues")
+
+
+def held_out():
+    rows = []
+    for name, cues in HELD_OUT.items():
+        cfreg_command(
+            f"bench --cues {cues} --data hand-signs --size 64 --source 6,7,8 --target 4 "
+            "--factuals 30 --set cnn.min_steps=600 --perturbations none "
+            "--metrics validity,faithful,completeness,false-alarm --explainers pinpoint "
+            f"--device cpu --out {RUNS}/held-out-{name}"
         )
-        keep_run(name)
-        if name == "hand-cues":
-            publish_file(RUNS / name / "figures/cues.png", DOCS / "figures/hand-cues.png")
+        rows += held_out_rows(name, RUNS / f"held-out-{name}")
+    show_held_out(rows)
+
+
+def held_out_rows(name, run):
+    boards = [board for board in read_report(run).boards if board.name in HELD_OUT[name].split(",")]
+    roles = ("faithful", "completeness", "false-alarm")
+    return [
+        [f"`{board.name}`, of the {name} set"]
+        + [f"{board.mean_of_role('pinpoint', role):.2f}" for role in roles]
+        for board in boards
+    ]
+
+
+def show_held_out(rows):
+    header = ["The classifier reads", "`faithful`", "`completeness`", "`false-alarm`"]
+    show("../plugins/pinpoint/README.md", "held-out", header, rows)
+
+
+def picture():
+    """Four of the published rows on the hands."""
+    published = ROOT / f"plugins/suites/cfreg_suites/{SUITES[1]}-submissions"
+    rows = ("pinpoint", "retouch", "steex", "blind")
+    imports = " ".join(f"--import {row}={published / row}.json" for row in rows)
+    cfreg_command(f"bench --suite {SUITES[1]} {imports} --out {RUNS}/hand-cues")
+    publish_file(RUNS / "hand-cues/figures/cues.png", DOCS / "figures/hand-cues.png")
 
 
 if __name__ == "__main__":
-    main()
+    PARTS = {part.__name__: part for part in (junk, study_metrics, held_out, picture)}
+    for part in chosen(PARTS):
+        PARTS[part]()

@@ -198,7 +198,6 @@ def places():
         rows.append([name, f"{int(valid.sum())} of {len(valid)}", share])
         first = int(valid.int().argmax())
         columns.append((f"it reads {name}", network, images[first], changes[first]))
-        torch.save((images, changes, valid), HERE / f"{name}.pt")
     show(PAGE, "places", ["The network reads", "Valid", "Squared change that lies there"], rows)
     draw([columns[place] for place in (2, 3, 1, 0, 4)], "pinpoint.jpg")
 

@@ -14,12 +14,12 @@ from cfreg.report.formats import render
 from cfreg.report.tables import update_block
 from cfreg.settings import CnnSettings, RunSettings, preset_settings
 from cfreg.stored.open import read_report
-from cfreg.suites.board import board_of
+from cfreg.suites.board import board_of, with_further
 from cfreg.suites.suite import open_suite
 
 DOCS = Path(__file__).parent
 ROOT = DOCS.parent
-CUE_SUITES = ("digit-cues-1", "hand-cues-1")
+CUE_SUITES = ("digit-cues-2", "hand-cues-2", "digit-cues-1", "hand-cues-1")
 OTHER_PRESETS = ("smoke", "paper", "audit")
 WITH_SETTINGS = ("explainer", "perturbation", "metric", "prior", "cue")
 
@@ -89,15 +89,12 @@ def _methods_table(registry):
 
 def _cue_blocks(runs, suite):
     tables = runpy.run_path(str(DOCS / "prediction.py"))
-    for name in ("digit-cues", "hand-cues", "hand-other-cues", "field-cues"):
-        yield DOCS / "cues.md", name, tables["board"](runs[name])
-    for block, name in {"junk": "digit-cues", "junk-elsewhere": "digit-other-cues"}.items():
-        yield DOCS / "cues.md", block, tables["board"](runs[name], tables["JUNK"])
     for name in CUE_SUITES:
         yield DOCS / "leaderboard.md", name, tables["ranks"](runs[name])
-    yield ROOT / "README.md", "scores", tables["beside"](runs[CUE_SUITES[0]], suite)
-    yield ROOT / "plugins/pinpoint/README.md", "ablation", tables["board"](runs["ablation"])
-    yield DOCS / "findings.md", "prediction", tables["prediction"](runs["digit-cues"], suite)
+    digits, hands, older, _ = (runs[name] for name in CUE_SUITES)
+    yield ROOT / "README.md", "scores", tables["beside"](digits, hands, suite)
+    with_metrics = with_further(digits, runs["digit-cues"])
+    yield DOCS / "findings.md", "prediction", tables["prediction"](with_metrics, older, suite)
 
 
 def blocks():

@@ -1,22 +1,14 @@
-"""The tables on runs with cues: their boards, and whether other figures predict `faithful`."""
+"""The tables on the suites with cues: their boards, and what predicts the cue score."""
 
 import numpy as np
 from scipy.stats import spearmanr
 
 from cfreg.report.headline import headline
-from cfreg.report.tables import escape_markdown, markdown_table
+from cfreg.report.tables import markdown_table
 from cfreg.results.cells import main_column
 from cfreg.results.statistics import REPLICATES, central_95
 
-JUNK = ("deaf", "timid", "rote")
 TUNED_FOR_CUES = "pinpoint"
-STUDY_METRICS = (
-    "instability-l1",
-    "instability-ssim",
-    "lipschitz",
-    "invalidation-rate",
-    "relaxed-stability",
-)
 
 
 def _table(header, rows):
@@ -30,42 +22,22 @@ def _with_interval(estimate):
     return f"{estimate.mean:.1f}&nbsp;<sub>[{low:.1f},&nbsp;{high:.1f}]</sub>"
 
 
-def board(run, rows=None):
-    """The pooled cue score of some rows, best first, with `faithful` for each cue."""
-    (pool,) = run.pools
-    cards, others = pool.cards, pool.other_cards
-    names = sorted(
-        rows or cards.keys() - set(JUNK), key=lambda name: (-cards[name].score.mean, name)
-    )
-    lines = []
-    for name in names:
-        shares = [one.mean_of_role(name, "faithful") for one in (pool, *pool.tasks)]
-        shares += [pool.mean_of_role(name, role) for role in ("false-alarm", "validity")]
-        figures = ["–" if share is None else f"{share:.2f}" for share in shares]
-        standard = [f"{others[name].score.mean:.1f}"] if others else []
-        lines.append([f"`{name}`", _with_interval(cards[name].score), *figures, *standard])
-    cues = [escape_markdown(one.task.name) for one in pool.tasks]
-    header = ["Explainer", "Cue score", "Faithful", *cues, "False alarm", "Validity"]
-    return _table(header + ["Standard score"] * bool(others), lines)
-
-
 def ranks(run):
     """The board that counts on a suite with cues."""
     (pool,) = run.pools
     return markdown_table(headline(pool))
 
 
-def beside(cued, suite):
-    """The README's table: the top of a cue suite's board, beside a suite without cues."""
-    (pool,) = cued.pools
+def beside(digits, hands, mnist):
+    """The README's table: the top of the digits' board, beside two other suites."""
+    (pool,), (on_hands,), binary = digits.pools, hands.pools, mnist.boards[0]
     lines = []
     for rank, label, *_ in headline(pool).rows[:5]:
         name = label.main
-        standard = [f"{board.cards[name].score.mean:.1f}" for board in suite.boards]
-        score = _with_interval(pool.cards[name].score)
-        lines.append([rank.main, f"`{name}` {label.tag}".strip(), score, *standard])
-    tasks = [f"`mnist-1`, {board.task.name}" for board in suite.boards]
-    return _table(["Rank", "Method", "Cue score", *tasks], lines)
+        cards = [board.cards.get(name) for board in (pool, on_hands, binary)]
+        scores = [_with_interval(card.score) if card else "–" for card in cards]
+        lines.append([rank.main, f"`{name}` {label.tag}".strip(), *scores])
+    return _table(["Rank", "Method", "`digit-cues-2`", "`hand-cues-2`", "`mnist-1`, binary"], lines)
 
 
 def _correlation(first, second):
@@ -77,16 +49,16 @@ def _correlation(first, second):
     return f"{spearmanr(first, second).statistic:.2f}&nbsp;<sub>[{low:.2f},&nbsp;{high:.2f}]</sub>"
 
 
-def prediction(cued, suite):
-    """Each figure has the sign by which higher is better, so a good predictor has a correlation
-    near 1.
+def prediction(cued, older, mnist):
+    """Each value has the sign by which higher is better, so a good predictor is near 1.
+
+    `cued` is the board of `digit-cues-2` with further metrics, and `older` that of `digit-cues-1`.
     """
-    (pool,) = cued.pools
-    shared = sorted(pool.cards.keys() & suite.boards[0].cards.keys())
+    (pool,), (older_pool,), binary = cued.pools, older.pools, mnist.boards[0]
     names = [
         name
-        for name in shared
-        if suite.log.plugins[name].family != "control" and name != TUNED_FOR_CUES
+        for name in sorted(pool.cards.keys() & binary.cards.keys())
+        if mnist.log.plugins[name].family != "control" and name != TUNED_FOR_CUES
     ]
 
     def over_cues(metric):
@@ -97,16 +69,18 @@ def prediction(cued, suite):
             for name in names
         ]
 
-    figures = {
-        f"the score on `mnist-1`, {board.task.name}": [
-            board.cards[name].score.mean for name in names
-        ]
-        for board in suite.boards
+    predictors = {
+        "the cue score on `digit-cues-1`": [older_pool.cards[name].score.mean for name in names],
+        "the score on `mnist-1`, binary": [binary.cards[name].score.mean for name in names],
     }
-    figures["the standard score of the same run"] = [
-        pool.other_cards[name].score.mean for name in names
-    ]
-    figures |= {f"`{metric}`": over_cues(metric) for metric in STUDY_METRICS}
+    for part in ("input", "model", "execution"):
+        predictors[f"its part `{part}`"] = [binary.cards[name].parts[part] for name in names]
+    predictors |= {f"`{metric}`": over_cues(metric) for metric in cued.log.further_metrics}
+
+    scores = np.array([pool.cards[name].score.mean for name in names])
     faithful = np.array([pool.mean_of_role(name, "faithful") for name in names])
-    lines = [[label, _correlation(np.array(values), faithful)] for label, values in figures.items()]
-    return _table(["Figure", f"Rank correlation with `faithful`, over {len(names)} methods"], lines)
+    lines = [
+        [label, *(_correlation(np.array(values), one) for one in (scores, faithful))]
+        for label, values in predictors.items()
+    ]
+    return _table([f"Rank correlation over {len(names)} methods", "Cue score", "`faithful`"], lines)

@@ -119,12 +119,15 @@ def picture_of_cues(report: Report) -> str:
     return data_uri("image/png", png.getvalue())
 
 
+def _place_on_the_site(board: Board) -> tuple[bool, bool, int, str]:
+    """A board with cues knows the true answer, so it says most, unless it has exceptions."""
+    has_exceptions = any(cues.has_exceptions for cues in board.suite.cue_tasks.values())
+    return has_exceptions, not board.has_cues, -len(board.suite.published), board.suite.name
+
+
 class Website:
     def __init__(self, boards: list[Board], registry: Registry, repository: str) -> None:
-        # A board with cues knows the true answer, so it says most about a method.
-        self._boards = sorted(
-            boards, key=lambda one: (not one.has_cues, -len(one.suite.published), one.suite.name)
-        )
+        self._boards = sorted(boards, key=_place_on_the_site)
         self._registry = registry
         self._repository = repository
         self._join = manual_address(ROOT / "CONTRIBUTING.md")
