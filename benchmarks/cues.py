@@ -19,7 +19,7 @@ def junk():
         run = cfreg.bench(suite=suite, explainers=JUNK, device="cpu", out=RUNS / f"{suite}-junk")
         pooled = [row for row in run.ranking if row["task"] == "cues-pooled"]
         scores.append({row["explainer"].split()[0]: f"{row['score']:.1f}" for row in pooled})
-    names = ["truth", "blind", *(one.__name__ for one in JUNK)]
+    names = [one.__name__ for one in JUNK]
     rows = [[f"`{name}`", *(of_suite[name] for of_suite in scores)] for name in names]
     show("cues.md", "junk", ["Cue score", *(f"`{suite}`" for suite in SUITES)], rows)
 

@@ -107,7 +107,7 @@ def leaves():
     example("fine_tune", "leaves", "leaves.safetensors")
     bench(
         "leaves",
-        f"--preset audit --explainers pinpoint,steex,{','.join(AUDITED)} {HEALTHY}",
+        f"--preset audit --explainers steex,{','.join(AUDITED)} {HEALTHY}",
         cwd=HERE,
     )
     keep_run("leaves")

@@ -9,11 +9,12 @@ import subprocess
 import sys
 import tempfile
 import time
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import torch
-from audit import HEALTHY, HERE, healthy_or_scab, kept, leaf_resnet, read
+from audit import HEALTHY, HERE, SCAB, healthy_or_scab, kept, leaf_resnet, read
 from leaf_marks import marked
 from leaf_networks import (
     LEAVES,
@@ -132,32 +133,52 @@ def diseased(split):
     """Leaves of the three diseases in turn, with their masks."""
     images, labels, masks = read(split)
     rows = torch.stack([(labels == one).nonzero()[:, 0] for one in range(4) if one != HEALTHY], 1)
-    return images[rows.flatten()[:: 3 + 1]], masks[rows.flatten()[:: 3 + 1]]
+    return images[rows.flatten()[::4]], masks[rows.flatten()[::4]]
+
+
+@dataclass
+class Case:
+    """A network, its images with their changes, and each change's share that is in the right place."""
+
+    reads: str
+    network: torch.nn.Module
+    images: torch.Tensor
+    changes: torch.Tensor
+    valid: torch.Tensor
+    shares: torch.Tensor
+    remark: str = ""
+
+    def column(self, row, title=""):
+        return title or f"it reads {self.reads}", self.network, self.images[row], self.changes[row]
 
 
 def cases(split="test"):
-    """Yield each network's name, the network, its images, their changes and validity, and masks of
-    what it reads.
-    """
     images, masks = diseased(split)
     parts = {"leaf": (reads_the_leaf(), masks), "background": (reads_the_background(), 1 - masks)}
     for part, (network, where) in parts.items():
         rows, changes, valid = explained(network, LEAVES / "images", images)
-        yield f"the {part}", network, images[rows], changes, valid, where[rows]
+        shares = share_on(where[rows], changes)
+        yield Case(f"the {part}", network, images[rows], changes, valid, shares)
 
     clean, labels = healthy_or_scab(split, False)
     clean, every = clean[labels == 1], torch.ones(int(labels.sum()), dtype=torch.bool)
     images = (255 * with_ruler(clean, every)).round() / 255
     rulers = max_pool2d(((images - clean).abs().amax(1, keepdim=True) > 0.02).float(), 5, 1, 2)
-    leaves = read(split)[2][read(split)[1] == 3]
+    leaves = read(split)[2][read(split)[1] == SCAB]
     for reads, where in (("ruler", rulers), ("spots", leaves * (1 - rulers))):
         network = of_healthy_and_scab(reads, with_ruler)
         rows, changes, valid = explained(network, planted_on_scab(with_ruler), images, target=0)
-        yield f"the {reads}", network, images[rows], changes, valid, where[rows]
+        true = (clean - images)[rows].flatten(1)
+        is_gone = (changes.flatten(1) * true).sum(1) > true.square().sum(1) / 2
+        remark = f"the ruler goes in {int(is_gone.sum())}"
+        shares = share_on(where[rows], changes)
+        yield Case(f"the {reads}", network, images[rows], changes, valid, shares, remark)
 
     network, images = of_healthy_and_scab("blur", with_blur), with_blur(clean, every)
     rows, changes, valid = explained(network, planted_on_scab(with_blur), images, target=0)
-    yield "a blur", network, images[rows], changes, valid, None
+    true = (clean - images)[rows].flatten(1)
+    shares = torch.cosine_similarity(changes.flatten(1), true).relu().square()
+    yield Case("a blur", network, images[rows], changes, valid, shares, "this share is `faithful`")
 
 
 def grad_cam(network, image):
@@ -192,14 +213,21 @@ def draw(columns, name):
 
 
 def places():
-    rows, columns = [], []
-    for name, network, images, changes, valid, where in cases():
-        share = "" if where is None else f"{share_on(where, changes)[valid].mean():.0%}"
-        rows.append([name, f"{int(valid.sum())} of {len(valid)}", share])
-        first = int(valid.int().argmax())
-        columns.append((f"it reads {name}", network, images[first], changes[first]))
-    show(PAGE, "places", ["The network reads", "Valid", "Squared change that lies there"], rows)
-    draw([columns[place] for place in (2, 3, 1, 0, 4)], "pinpoint.jpg")
+    leaf, background, ruler, spots, blur = found = list(cases())
+    rows = [
+        [
+            one.reads,
+            f"{int(one.valid.sum())} of {len(one.valid)}",
+            f"{one.shares[one.valid].mean():.0%}",
+            one.remark,
+        ]
+        for one in found
+    ]
+    show(PAGE, "places", ["The network reads", "Valid", "Share of the change there", ""], rows)
+    draw([one.column(0) for one in (ruler, spots, background, leaf)], "pinpoint.jpg")
+    order = blur.shares.argsort(descending=True)
+    titles = {"a blur: its best": 0, "a blur: its median": len(order) // 2, "a blur: its worst": -1}
+    draw([blur.column(order[place], title) for title, place in titles.items()], "pinpoint-blur.jpg")
 
 
 def _seconds(*command):

@@ -24,6 +24,9 @@ LEAST_ODDS = 2.5
 """The log-odds from which a place counts as foreign to the target."""
 LEAST_SHARE, MOST_AREA = 0.3, 0.4
 """Marks are in at least this share of the source's images, and cover at most so much of one."""
+FEWEST_SHARING, MOST_SHARING = 0.01, 0.15
+"""If a share of the target's images between these seems to have the marks, those are left out."""
+LEAST_FOREIGN = 0.5
 
 
 class _Finder(nn.Module):
@@ -52,9 +55,10 @@ def _in_any_look(images: Tensor) -> Tensor:
     def spread(width: float, channels: int = 1) -> Tensor:
         return width * (2 * torch.rand_like(images[:, :channels, :1, :1]) - 1)
 
-    softened = images.lerp(
-        blurred(images, 0.5 + 1.2 * float(torch.rand(()))), (spread(1) > 0.2).float()
-    )
+    # A share of 1 blurs an image, and a negative one sharpens it.
+    shares = torch.tensor([1.0, 1.0, 0.0, 0.0, -1.0, -3.0]).to(images)
+    shares = shares[torch.randint(len(shares), (len(images), 1, 1, 1))]
+    softened = images.lerp(blurred(images, 0.5 + 1.2 * float(torch.rand(()))), shares).clamp(0, 1)
     light = softened.mean(1, keepdim=True)
     coloured = light.lerp(softened, spread(0.4).exp())
     gains = (spread(0.6) + spread(0.2, images.shape[1])).exp()
@@ -107,6 +111,20 @@ def _windows_on_marks(cutouts: Tensor, size: int) -> Tensor:
     return torch.stack(windows)
 
 
+def _share_that_is_foreign(images: Tensor, masks: Tensor, targets: Tensor) -> float:
+    """Return how much of what erasing these masks changes brings the images nearer to the target.
+
+    It is about 1 for marks, and less where the finder has taken the subject's own shape for one.
+    """
+    erased = inpainted(images, masks)
+    before, after = (
+        torch.cdist(one.flatten(1), targets.flatten(1)).square() for one in (images, erased)
+    )
+    nearest = before.topk(min(5, len(targets)), largest=False).indices
+    gains = (before - after).gather(1, nearest).mean(1)
+    return float(gains.sum() / (erased - images).square().sum())
+
+
 class Marks(Edit):
     """A small network learns which patches the target lacks, and their surroundings fill them."""
 
@@ -119,18 +137,12 @@ class Marks(Edit):
         finder = _Finder(before.shape[1], REACH).to(before.device)
         optimizer = Optimizer(finder, rate=1e-2, steps=self._steps)
         novelty = _novelty_among(_in_any_look(after[:64]))
-        for step in range(self._steps):
+        for _ in range(self._steps):
             windows = torch.cat([random_windows(before, 28), random_windows(after, 28)])
             windows = _in_any_look(windows)
             own, other = finder(windows).chunk(2)
             # A mark has few pixels, so unusual places count more, in both classes alike.
-            losses = (softplus(torch.cat([-own, other])) * novelty(windows)).mean((1, 2, 3))
-            # A few of the target's images may have the mark too. So the one that looks most like
-            # that is left out, once the finder knows anything.
-            if step > self._steps // 4:
-                suspect = BATCH + other.amax((1, 2, 3)).argmax()
-                losses = losses * (torch.arange(len(losses)).to(suspect) != suspect)
-            optimizer.step(losses.mean())
+            optimizer.step((softplus(torch.cat([-own, other])) * novelty(windows)).mean())
         return finder
 
     @torch.enable_grad()
@@ -154,16 +166,29 @@ class Marks(Edit):
     def measure(self, before: Tensor, after: Tensor) -> State | None:
         # The target gets the source's usual colour, or a tint would pass for a mark.
         after = (after + usual_shift(after, before)[:, None, None]).clamp(0, 1)
-        teller = self._trained_to_tell(before, after)
-        odds, theirs = (torch.cat([*map(teller, one.split(16))]) for one in (before, after))
-        least = max(LEAST_ODDS, float(theirs.amax((1, 2, 3)).median()))
-        near = odds > least
+        odds, theirs = self._odds(before, after)
+
+        # If a few of the target's images have the mark too, the finder never gets sure of it.
+        has_it_too = theirs > 0.7 * odds.amax((1, 2, 3)).median()
+        if FEWEST_SHARING < has_it_too.float().mean() < MOST_SHARING:
+            after = after[~has_it_too]
+            odds, theirs = self._odds(before, after)
+
+        near = odds > max(LEAST_ODDS, float(theirs.median()))
         areas = near.float().mean((1, 2, 3))
         if (areas > 0).float().mean() < LEAST_SHARE or areas.median() > MOST_AREA:
             return None
+        masks = _outlined(before[:64], near[:64])
+        if not masks.any() or _share_that_is_foreign(before[:64], masks, after) < LEAST_FOREIGN:
+            return None
         clear = areas <= MOST_AREA
-        unmarked = after[theirs.amax((1, 2, 3)) <= least]
-        return self._trained_to_outline(before[clear], unmarked, near[clear]).state_dict()
+        return self._trained_to_outline(before[clear], after, near[clear]).state_dict()
+
+    def _odds(self, before: Tensor, after: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the odds of each place in the source, and the highest in each image of the target."""
+        finder = self._trained_to_tell(before, after)
+        own, theirs = (torch.cat([*map(finder, one.split(16))]) for one in (before, after))
+        return own, theirs.amax((1, 2, 3))
 
     @staticmethod
     def masks(state: State, images: Tensor) -> Tensor:
