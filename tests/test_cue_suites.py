@@ -113,6 +113,15 @@ def test_a_submission_cannot_hide_a_false_accusation(suite):
     refused(cli("report", "--suite=toy-1", "edited.json"), "damaged")
 
 
+def test_a_suite_runs_whose_innocent_task_comes_first_by_name(site, toy_data):
+    save_data()
+    task = [flag.replace("tag,dim", "tag") for flag in TASK if "dim.factor" not in flag]
+    result = cli("freeze", "--out=made/toy-1", *task)
+    install_suite(site, Path("made/toy-1"), result.stdout.split()[-1])
+    run_on_suite("--explainers=truth")
+    assert list(submission("truth")["score"]) == ["innocent", "tag"]
+
+
 def test_the_small_tier_has_the_first_factuals_and_their_true_changes(suite):
     run_on_suite("--explainers=blind")
     run_on_suite("--explainers=blind", "--tier=small", out="small")

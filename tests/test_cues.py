@@ -150,11 +150,18 @@ def test_two_cues_must_both_go_for_one_classifier_and_none_matters_to_the_innoce
     assert means(run, "wipes_the_tag", "validity")["dim-and-tag"] == 0
     assert means(run, "blind", "validity")["innocent"] == 0
 
-    # A real image of the target lacks every cue, so `nearest` accuses the innocent classifier.
-    alarm = means(run, "nearest", "false-alarm")["innocent"]
+    # The innocent classifier reads no cue, so the weights of all three count as false alarms.
+    def kept(name, tensor="images"):
+        return load_file(run.path / f"evidence/innocent/0/{name}.safetensors")[tensor].astype(float)
+
+    factuals = kept("factuals").reshape(10, 1, -1) / 255
+    true = kept("truths", "without_each").reshape(10, 3, -1) / 255 - factuals
+    made = kept("explain/nearest/none/0").reshape(10, 1, -1) - factuals
+    alarm = (np.linalg.pinv(true.swapaxes(1, 2)) @ made.swapaxes(1, 2)).clip(0, 1).mean()
+    assert means(run, "nearest", "false-alarm")["innocent"] == pytest.approx(alarm, abs=1e-3)
     shown = cli("report", str(run.path), "--columns=innocent", "--format=text", "--headline").stdout
     pooled = " ".join(shown.split("cues-pooled")[1].split("border: ")[0].split())
-    assert alarm > 0.5 and f"nearest {alarm:.2f}" in pooled and "blind –" in pooled
+    assert f"nearest {alarm:.2f}" in pooled and "blind –" in pooled
     assert {row["rank"] for row in run.ranking if row["task"] == "innocent"} == {None}
 
 
@@ -192,6 +199,13 @@ def test_an_innocent_classifier_that_cannot_learn_the_classes_is_left_out():
     )
     assert result.returncode == 0 and "the innocent classifier is left out" in result.stderr
     assert "innocent:" not in result.stdout
+
+
+@pytest.mark.figures
+def test_a_run_opens_although_none_of_its_metrics_applies_to_the_innocent_classifier():
+    run = cued("nearest", metrics="faithful,completeness,steadiness")
+    assert "cues-pooled" in cli("report", str(run.path)).stdout
+    assert cfreg.verify(run.path, workers=0) == []
 
 
 def test_a_ranked_row_cannot_get_the_truth_through_a_wrapper_or_a_spec(site):

@@ -466,4 +466,5 @@ def tasks_chart(boards: Sequence[Leaderboard]) -> Figure | None:
 
 def columns_chart(boards: Sequence[Leaderboard]) -> Figure | None:
     """Plot the columns that the user chose, if any, for all tasks."""
-    return _chart_across_tasks(boards, chosen_columns(boards[0], []))
+    boards = [board for board in boards if not board.task.is_innocent]
+    return _chart_across_tasks(boards, chosen_columns(boards[0], [])) if boards else None

@@ -137,9 +137,11 @@ def _cue_findings(boards: Sequence[Leaderboard], row: str) -> list[TableCell]:
         return [TableCell("not measured")] * 2
 
     lost = ", ".join(f"{cue} ({share:.2f})" for cue, share in missed(boards, row).items())
+    believed = [board for board in boards if board.results.shows_false_alarms(row)]
     accused = "; ".join(
-        f"{one.cue} for {one.under} ({one.weight:.2f})" for one in accusations(boards, row)
+        f"{one.cue} for {one.under} ({one.weight:.2f})" for one in accusations(believed, row)
     )
+    unknown = "" if len(believed) == len(boards) else "; unknown for innocent"
     is_weighed = any(
         board.log.plugins[column.metric].role == "false-alarm"
         for board in boards
@@ -147,7 +149,7 @@ def _cue_findings(boards: Sequence[Leaderboard], row: str) -> list[TableCell]:
     )
     return [
         TableCell(lost or "none"),
-        TableCell(accused or ("none" if is_weighed else "not measured")),
+        TableCell((accused or "none") + unknown if is_weighed else "not measured"),
     ]
 
 

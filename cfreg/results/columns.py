@@ -18,7 +18,7 @@ from cfreg.results.cells import (
 from cfreg.results.leaderboard import Leaderboard
 from cfreg.results.score import Score
 from cfreg.results.statistics import Bootstrap, Estimate, Scores, averaged
-from cfreg.results.task import TaskResults, paired_bootstraps, under_gate
+from cfreg.results.task import TaskResults, paired_bootstraps
 
 ALL = "all"
 """The perturbation of a column that belongs to no metric. No plugin can have this name."""
@@ -114,11 +114,9 @@ def chosen_columns(board: Leaderboard, otherwise: Sequence[Column]) -> list[Colu
 def _false_alarm(innocent: TaskResults, row: str) -> Cell | None:
     """Return a row's false alarm under the innocent classifier.
 
-    A row with too few valid answers gets none, or it could keep back those that accuse a cue. The
-    cell has no scores, and so no paired test, for its images are not those of every task.
+    The cell has no scores, and so no paired test, for its images are not those of every task.
     """
-    validity = innocent.mean_of_role(row, "validity")
-    if validity is not None and under_gate(innocent.log, "validity", validity):
+    if not innocent.shows_false_alarms(row):
         return None
     alarms = with_role(innocent.log, innocent.cells, "false-alarm")
     cell = innocent.cells[alarms[0]].get(row) if alarms else None
@@ -182,13 +180,12 @@ def column_values(board: Leaderboard, columns: Sequence[Column]) -> list[ColumnV
     table = []
     for column in columns:
         values = ColumnValues(column, *_labels(board, column), cells={}, scores={})
+        tasks = board.tasks[:1] if column == INNOCENT else board.tasks  # it belongs to none of them
         for row in rows:
             cells = [
-                cell
-                for one in board.tasks
-                if (cell := _cell(board, one, column, row, bootstraps[one]))
+                cell for one in tasks if (cell := _cell(board, one, column, row, bootstraps[one]))
             ]
-            if len(cells) < len(board.tasks):
+            if len(cells) < len(tasks):
                 continue
             estimates = [cell.estimate for cell in cells if cell.estimate]
             status = next((cell.status for cell in cells if cell.status != "ok"), "ok")

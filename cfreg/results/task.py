@@ -279,6 +279,17 @@ class TaskResults:
             return "it was not screened; run cfreg verify --record-screen on its submission"
         return self.doubt
 
+    def shows_false_alarms(self, explainer: str) -> bool:
+        """Tell whether a row's false alarms in this task can be believed.
+
+        Under the innocent classifier, where an invalid answer costs no score, a row could keep back
+        those that accuse a cue. So it needs enough valid ones.
+        """
+        validity = self.mean_of_role(explainer, "validity")
+        has_too_few = validity is not None and under_gate(self.log, "validity", validity)
+        is_measured = self.mean_of_role(explainer, "false-alarm") is not None
+        return not self.task.is_innocent or (is_measured and not has_too_few)
+
     def mean_of_role(self, explainer: str, role: str) -> float | None:
         """Return a row's unperturbed mean in the first metric of this role that has one."""
         cells = [

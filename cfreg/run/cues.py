@@ -31,8 +31,8 @@ CUE_TRAINING_STEPS = 1000
 """A cue's classifier trains on this many batches, unless the user sets `cnn.min_steps`."""
 INNOCENT_TRAINS_LONGER = 2
 """The shape of a thing takes so many times as long to learn as a cue."""
-LEAST_ACCURACY = 0.95
-"""A classifier must follow its cue on this share of the test images."""
+LEAST_ACCURACY, LEAST_INNOCENT_ACCURACY = 0.95, 0.9
+"""A classifier must follow its cue, or the true class, on this share of the test images."""
 LEAST_TRAINING_ACCURACY = 0.99
 """It must get this share of the explainers' training images right, as a real classifier does."""
 
@@ -131,7 +131,8 @@ class CueSetup:
                 recipe=_recipe(config, cues),
                 cues=cues,
             )
-            for name, cues in tasks.items()
+            # The first trial stands for all, and the innocent one lacks some plugins.
+            for name, cues in sorted(tasks.items(), key=lambda task: task[1].is_innocent)
             for repeat in range(config.run.repeats)
         ]
 
@@ -241,10 +242,9 @@ def _shortcoming(trial: Trial) -> str:
     if not (trial.cues and trial.classifier):
         return ""
     accuracy, on_training = trial.classifier.accuracy, trial.classifier.training_accuracy
-    if accuracy < LEAST_ACCURACY and not trial.cues.is_innocent:
-        return (
-            f"it follows it on {accuracy:.1%} of test images, and {LEAST_ACCURACY:.0%} are needed"
-        )
+    least = LEAST_INNOCENT_ACCURACY if trial.cues.is_innocent else LEAST_ACCURACY
+    if accuracy < least:
+        return f"it gets {accuracy:.1%} of test images right, and {least:.0%} are needed"
     if on_training is not None and on_training < LEAST_TRAINING_ACCURACY:
         return (
             f"it gets {on_training:.1%} of the explainers' training images right, and "

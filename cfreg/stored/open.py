@@ -66,7 +66,9 @@ def _task_faults(task: TaskLog, log: RunLog) -> Iterator[str]:
         yield f"its target or a source is not one of its {len(task.classes)} classes"
     if not task.repeats or not all(repeat.factuals for repeat in task.repeats):
         yield "it has no factuals"
-    if not task.series or task.explainers.keys() != {series.explainer for series in task.series}:
+    rows = {series.explainer for series in task.series}
+    # Perhaps none of the run's metrics applies to the innocent classifier.
+    if (rows != task.explainers.keys()) if rows else not task.is_innocent:
         yield "its series are not those of its explainers"
     for name, counts in task.left_out.items():
         if name not in log.plugins or len(counts) not in (0, len(log.plugins[name].levels)):

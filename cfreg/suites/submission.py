@@ -280,7 +280,8 @@ def impossible_figure(scores: NDArray[Any], metric: PluginLog, perturbed: bool) 
     values = scores[~np.isnan(scores)]
     # A metric of the whole set spreads its one value over the factuals, and then only their mean
     # is bounded.
-    may_be_spread = not perturbed and metric.role not in (*SCORE_ROLES, "validity", "proximity")
+    of_one_image = (*SCORE_ROLES, "validity", "proximity", "faithful", "completeness")
+    may_be_spread = not perturbed and metric.role not in of_one_image
     if may_be_spread and len(values):
         values = values.mean(keepdims=True)
 

@@ -40,7 +40,7 @@ class Completeness(cfreg.Metric):
     def score(self, record: cfreg.Record) -> Tensor:
         made, true, used = _flat(record)
         weight = _weights(made, true)[used].relu()
-        return weight.minimum(1 / weight) * record.valid.cpu()
+        return weight.where(weight <= 1, 1 / weight) * record.valid.cpu()
 
 
 class FalseAlarm(cfreg.Metric):

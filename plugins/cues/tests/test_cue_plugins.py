@@ -83,6 +83,10 @@ def test_completeness_is_the_share_of_the_true_change_and_too_much_counts_less(
     assert found.item() == pytest.approx(expected, abs=1e-5)
 
 
+def test_an_unchanged_image_has_no_completeness_with_one_cue_either():
+    assert fitted("completeness").score(record([0.0] * 4, [[-0.4, 0, 0, 0]], valid=False)) == 0
+
+
 def test_under_the_innocent_classifier_every_cue_can_be_accused():
     found = fitted("false-alarm").score(record([0.4, 0.1, 0, 0], TRUE, used=-1))
     assert found.item() == pytest.approx((1 + 0.5 + 0) / 3, abs=1e-5)

@@ -17,13 +17,15 @@ from cfreg_pinpoint.edit import Edit, State
 from cfreg_pinpoint.grain import Grain, Noise, Pattern, noise_level
 from cfreg_pinpoint.looks import Fringes, Light, Saturation, Tone
 from cfreg_pinpoint.marks import Marks
-from cfreg_pinpoint.offers import LAYERS, LOOKS, Learnt, Offers
+from cfreg_pinpoint.offers import LARGE, LAYERS, LOOKS, Learnt, Offers
 from cfreg_pinpoint.sharpness import Sharpness
 from cfreg_pinpoint.surfaces import are_textures
 
 EDITS = (*LAYERS, "marks", *LOOKS, "surface", "shape")
 FEWEST_IMAGES, MOST_IMAGES, MOST_PIXELS = 4, 256, 2**20
 """Bounds on the training images of the source, and on those of the target, that are compared."""
+MOST_DRAWS = 10
+"""So often it draws such a sample, if the classifier gets few of the images right."""
 MOST_DONORS, SURFACE_DONORS = 2000, 12
 
 
@@ -58,7 +60,7 @@ class Pinpoint(cfreg.Explainer):
     training: Training
     settings: Search
     presets = {"check": {"steps": 5}, "smoke": {"steps": 60}}
-    uses_from_side = {"regions": 97}
+    uses_from_side = {"regions": LARGE}
 
     @property
     def uses(self) -> Mapping[str, str]:
@@ -89,13 +91,19 @@ class Pinpoint(cfreg.Explainer):
         """Return training images of these classes that the classifier gets right, with margins."""
         images = self.task.train.of_class(*classes)
         count = max(16, min(most, MOST_PIXELS // images[0][0].numel()))
-        sample = images[torch.randperm(len(images))[:count]]
-        margins = torch.cat([self._margin(batch) for batch in sample.split(16)])
-        is_right = (margins > 0) == (self.task.target in classes)
-        if is_right.sum() < FEWEST_IMAGES:
+        samples, margins = [], []
+        for rows in torch.randperm(len(images)).split(count)[:MOST_DRAWS]:
+            sample = images[rows]
+            found = torch.cat([self._margin(batch) for batch in sample.split(16)])
+            is_right = (found > 0) == (self.task.target in classes)
+            samples.append(sample[is_right])
+            margins.append(found[is_right])
+            if sum(map(len, samples)) >= 3 * FEWEST_IMAGES:
+                break
+        if sum(map(len, samples)) < FEWEST_IMAGES:
             names = ", ".join(self.task.classes[one] for one in classes)
             raise cfreg.Skip(f"the classifier gets too few training images of {names} right")
-        return sample[is_right], margins[is_right]
+        return torch.cat(samples), torch.cat(margins)
 
     def _donor_state(self, targets: Tensor, margins: Tensor) -> State:
         """Keep the target's clearer images as donors, and the subjects of the clearest."""

@@ -19,6 +19,8 @@ from cfreg_pinpoint.surfaces import BLENDED, Zone
 
 LAYERS = ("pattern", "noise", "fringes")
 LOOKS = ("sharpness", "grain", "light", "saturation", "tone")
+LARGE = 97
+"""The side from which an image counts as large."""
 STRIKING = 0.2
 """A mark that differs this much from what it lies on is a thing of its own, as a ruler is. A fainter
 one belongs to the surface, as spots do.
@@ -90,7 +92,7 @@ class Offers:
         return []
 
     def _take_off(self, mark: Tensor, erased: Tensor) -> None:
-        step = (erased - self._image) * mark
+        step = (erased - self._bare) * mark
         self._layers.append(Change(f"mark {len(self._layers)}", step, mark))
         self._bare = erased.where(mark, self._bare)
 
@@ -161,8 +163,8 @@ class Offers:
 
     def with_shape(self) -> list[Change]:
         """The sparing changes, and one that redraws the image."""
-        # Blends of large photographs look like ghosts, so a known subject keeps its outline.
-        if len(self._zones) == 2 or "shape" not in self._allowed:
+        # Blends of large photographs look like ghosts.
+        if min(self._image.shape[2:]) >= LARGE or "shape" not in self._allowed:
             return []
         # The donors lack all that the other edits undo, and that must stay unless it is chosen.
         undone = sum(self._looks.values(), self._bare).clamp(0, 1)

@@ -85,7 +85,7 @@ class Zone:
         return (smooth.mean(0) + grain.sum(0) / masks.sum(0).clamp_min(1) ** 0.6).clamp(0, 1)[None]
 
     def steps(self, image: Tensor, surface: Tensor) -> tuple[Tensor, Tensor]:
-        """Split the change to a surface in two: that of the colour, and that of all finer things."""
+        """Split the change to a surface in two: that of the colour, and that of finer things."""
         colour = _coarse(inpainted(surface - image, 1 - self.mask))
         soft_mask = blurred(self.mask, 0.8)
         return colour * soft_mask, (surface - image - colour) * soft_mask

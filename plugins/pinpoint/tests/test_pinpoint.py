@@ -9,12 +9,14 @@ from torch import nn
 from torch.nn.functional import avg_pool2d, interpolate, pad
 
 import cfreg
+from cfreg.nn import inpainted
 from cfreg.testing import check_plugin
 from cfreg_pinpoint.choosing import Change, fewest
 from cfreg_pinpoint.erasing import erasures
 from cfreg_pinpoint.grain import Grain, Noise, Pattern, denoised, noise_level
 from cfreg_pinpoint.looks import Fringes, Light, Saturation, Tone
 from cfreg_pinpoint.marks import Marks
+from cfreg_pinpoint.offers import Learnt, Offers
 from cfreg_pinpoint.shapes import redrawings
 from cfreg_pinpoint.sharpness import Sharpness
 from cfreg_pinpoint.surfaces import Zone, are_textures
@@ -235,6 +237,25 @@ def test_without_exceptions_it_changes_just_what_the_classifier_reads(margin, ke
     found = answers(loaded(margin), factuals)
     assert (margin(found) > 0).all()
     assert share_of_truth(found - factuals, kept(plain) - factuals) > 0.8
+
+
+def test_a_mark_and_a_pattern_under_it_go_together_without_a_trace():
+    plain = scenes(1, 5)
+    image = dotted(rippled(plain))
+    learnt = Learnt(
+        edits={"pattern": lambda one: one - (rippled(plain) - plain)},
+        marks=lambda one: one[:, :1] > 0.9,
+        regions=None,
+        donors=plain,
+        donor_subjects=torch.zeros(1, 1, 24, 24),
+        are_textures=False,
+        noise=None,
+        margin=no_dot,
+        good_margin=1,
+    )
+    unmarked = inpainted(plain, image[:, :1] > 0.9)
+    both = image + sum(one.step for one in Offers(image, learnt, ["marks"]).sparing())
+    assert both == pytest.approx(unmarked, abs=0.01)
 
 
 def test_a_classifier_may_read_one_thing_in_this_image_and_another_in_that():
