@@ -4,7 +4,7 @@ from cue_junk import JUNK
 
 import cfreg
 from cfreg.stored.open import read_report
-from publishing import DOCS, ROOT, RUNS, cfreg_command, chosen, keep_run, publish_file, show
+from publishing import DOCS, RUNS, cfreg_command, chosen, keep_run, publish_file, show
 
 SUITES = ("digit-cues-2", "hand-cues-2")
 STUDY_METRICS = "instability-l1,instability-ssim,lipschitz,invalidation-rate,relaxed-stability"
@@ -60,11 +60,9 @@ def show_held_out(rows):
 
 def picture():
     """Four of the published rows on the hands."""
-    published = ROOT / f"plugins/suites/cfreg_suites/{SUITES[1]}-submissions"
-    rows = ("pinpoint", "retouch", "steex", "blind")
-    imports = " ".join(f"--import {row}={published / row}.json" for row in rows)
-    cfreg_command(f"bench --suite {SUITES[1]} {imports} --out {RUNS}/hand-cues")
-    publish_file(RUNS / "hand-cues/figures/cues.png", DOCS / "figures/hand-cues.png")
+    rows = "pinpoint,retouch,steex,blind"
+    cfreg_command(f"report --suite {SUITES[1]} --rows {rows} --figures {RUNS}/hand-cues")
+    publish_file(RUNS / "hand-cues/cues.png", DOCS / "figures/hand-cues.png")
 
 
 if __name__ == "__main__":

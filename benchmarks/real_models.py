@@ -138,7 +138,7 @@ def diseased(split):
 
 @dataclass
 class Case:
-    """A network, its images with their changes, and each change's share that is in the right place."""
+    """A network, its images, their changes, and the share of each that is in the right place."""
 
     reads: str
     network: torch.nn.Module
@@ -223,7 +223,9 @@ def places():
         ]
         for one in found
     ]
-    show(PAGE, "places", ["The network reads", "Valid", "Share of the change there", ""], rows)
+    show(
+        PAGE, "places", ["The network reads", "Valid", "Share of the change there", "Remark"], rows
+    )
     draw([one.column(0) for one in (ruler, spots, background, leaf)], "pinpoint.jpg")
     order = blur.shares.argsort(descending=True)
     titles = {"a blur: its best": 0, "a blur: its median": len(order) // 2, "a blur: its worst": -1}

@@ -132,7 +132,7 @@ class Fringes(Edit):
 
 
 def _offsets(images: Tensor) -> Tensor:
-    """Return `[N, 3, 2]`: by how many pixels each channel lies across and down from the middle one."""
+    """Return `[N, 3, 2]`: how far each channel lies across and down from the middle one."""
     detail = images - blurred(images, 1.5)
     detail = detail / (
         blurred(detail.square(), 2).sqrt() + 0.01

@@ -147,7 +147,7 @@ class Marks(Edit):
 
     @torch.enable_grad()
     def _trained_to_outline(self, before: Tensor, after: Tensor, near: Tensor) -> _Finder:
-        """Train a finder on marks that are cut out and pasted elsewhere, where their pixels are known."""
+        """Train a finder on marks that are pasted elsewhere, where their pixels are known."""
         channels = before.shape[1]
         masks = _outlined(before, near)
         cutouts = torch.cat([before, masks], 1)[masks.flatten(1).any(1)]
@@ -185,7 +185,7 @@ class Marks(Edit):
         return self._trained_to_outline(before[clear], after, near[clear]).state_dict()
 
     def _odds(self, before: Tensor, after: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the odds of each place in the source, and the highest in each image of the target."""
+        """Return the odds of each place in the source, and the highest in each target image."""
         finder = self._trained_to_tell(before, after)
         own, theirs = (torch.cat([*map(finder, one.split(16))]) for one in (before, after))
         return own, theirs.amax((1, 2, 3))

@@ -22,8 +22,8 @@ LOOKS = ("sharpness", "grain", "light", "saturation", "tone")
 LARGE = 97
 """The side from which an image counts as large."""
 STRIKING = 0.2
-"""A mark that differs this much from what it lies on is a thing of its own, as a ruler is. A fainter
-one belongs to the surface, as spots do.
+"""A mark that differs this much from what it lies on is a thing of its own, as a ruler is. A
+fainter one belongs to the surface, as spots do.
 """
 
 OfImages = Callable[[Tensor], Tensor]

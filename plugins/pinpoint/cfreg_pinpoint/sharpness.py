@@ -67,7 +67,7 @@ class _Restorer(nn.Module):
 
 
 class Sharpness(Edit):
-    """Detail is easy to take away, so the sharp class loses it, and a network learns to undo that."""
+    """Detail is easy to take away, so the target loses it, and a network learns to undo that."""
 
     def __init__(self, steps: int, margin: Callable[[Tensor], Tensor]) -> None:
         self._steps, self._margin = steps, margin
