@@ -100,7 +100,7 @@ def timings():
         command = f"explain {names} --explainer retouch --preset audit {HEALTHY}"
         rows.append([f"then `cfreg explain` of {label}", *cfreg_command(command, **options)])
     empty_cache.cleanup()
-    show("findings.md", "photographs", ["On the tutorial's leaves", "Time", "Memory"], rows)
+    show("findings.md", "photographs", ["On leaves of 64 pixels", "Time", "Memory"], rows)
 
 
 def leaves():
