@@ -127,5 +127,5 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE)
             assert anchor in [
-                heading.lower().replace(".", "").replace(" ", "-") for heading in headings
+                re.sub("[.,]", "", heading.lower()).replace(" ", "-") for heading in headings
             ]

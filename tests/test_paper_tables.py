@@ -55,7 +55,7 @@ def test_chosen_rows_keep_their_ranks_and_the_best_ranked_figure_is_bold():
         [rank["nearest"], "nearest", "40.2", "0.90", "44.3", "1.00"],
         ["–", "random", "114.3", "1.00", "8.6", "1.00"],
         [rank["revise"], "revise", "**32.4**", "0.56", "45.0", "1.00"],
-        ["1", "c3lt", "34.2", "**0.91**", "**58.1**", "1.00"],
+        [rank["c3lt"], "c3lt", "34.2", "**0.91**", "**58.1**", "1.00"],
     ]
 
 
