@@ -24,7 +24,7 @@ def code_blocks(page, language):
 
 
 def test_generated_pages_agree_with_the_code_and_the_run_records():
-    for page, name, content in runpy.run_path(ROOT / "docs/generate.py")["blocks"]():
+    for page, name, content in runpy.run_path(str(ROOT / "docs/generate.py"))["blocks"]():
         copy = Path(shutil.copy(page, "page.md"))
         update_block(copy, content, name)
         assert copy.read_text() == page.read_text(), f"{page} is out of date: run `make docs`"
